@@ -1,0 +1,40 @@
+"""Task-driven language modelling: a text classifier with no pretrained model.
+
+The names in `__all__` are the public API. Every module is private, and may change.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tlm_jax.errors import TlmError
+
+if TYPE_CHECKING:
+    from tlm_jax.config.loading import default_config, load_config
+    from tlm_jax.pipeline import train
+    from tlm_jax.preparation import build_index, select_data, write_records
+
+__all__ = [
+    "TlmError",
+    "build_index",
+    "default_config",
+    "load_config",
+    "select_data",
+    "train",
+    "write_records",
+]
+
+# Names are imported on first use, so that the data steps never load JAX.
+_HOMES = {
+    "default_config": "config.loading",
+    "load_config": "config.loading",
+    "build_index": "preparation",
+    "select_data": "preparation",
+    "write_records": "preparation",
+    "train": "pipeline",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tlm_jax' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"tlm_jax.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Settings: their keys and defaults, their checks, and how config files and flags set them."""

@@ -1,0 +1,152 @@
+"""Turns a mutable config into frozen `Settings`, or says which key is wrong."""
+
+import dataclasses
+import difflib
+import math
+import numbers
+import operator
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from tlm_jax import storage
+from tlm_jax.config.schema import Paths, Settings
+from tlm_jax.errors import TlmError
+
+_BOUNDS = {
+    "low": (operator.ge, "at least"),
+    "high": (operator.le, "at most"),
+    "above": (operator.gt, "above"),
+    "below": (operator.lt, "below"),
+}
+_TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+
+
+def _walk(section: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field, Any]]:
+    for field in dataclasses.fields(section):
+        value = getattr(section, field.name)
+        if dataclasses.is_dataclass(value):
+            yield from _walk(value, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name, field, value
+
+
+KEYS = {name: field for name, field, _ in _walk(Settings())}
+
+
+def binding_values(settings: Settings) -> dict[str, Any]:
+    """The keys that a resumed run may not change, with their values."""
+    values = {name: v for name, field, v in _walk(settings) if not field.metadata.get("free")}
+    return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
+
+
+def unknown_key(name: str) -> TlmError:
+    close = difflib.get_close_matches(name, KEYS, n=1)
+    hint = f"Did you mean {close[0]}?" if close else "docs/config.md lists the keys."
+    return TlmError(f"There is no config key {name}. {hint}")
+
+
+def as_paths(value: Any) -> Paths:
+    """One path, several separated by commas, or a sequence of them."""
+    if value is None:
+        return ()
+    if not isinstance(value, str | os.PathLike):
+        return tuple(path for item in value for path in as_paths(item))
+    text = os.fspath(value)
+    if "," in text and os.path.exists(storage.resolve(text)):
+        return (text,)
+    return tuple(part.strip() for part in text.split(",") if part.strip())
+
+
+def _number(value: Any, whole: bool) -> int | float:
+    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
+        raise ValueError(value)
+    number = float(value)
+    if not math.isfinite(number) or (whole and not number.is_integer()):
+        raise ValueError(value)
+    return int(number) if whole else number
+
+
+def _convert(name: str, value: Any) -> Any:
+    field = KEYS[name]
+    if field.default is None and str(value).lower() in ("none", ""):
+        return None
+    whole = field.type in (int, int | None)
+    wanted = "a whole number" if whole else "a finite number"
+    try:
+        if field.type == Paths:
+            wanted = "text, or a list of texts"
+            return as_paths(value)
+        if field.type is bool:
+            wanted = "true or false"
+            return _TRUTH[str(value).lower()]
+        if field.type is str:
+            wanted = "text"
+            return str(value) if isinstance(value, int) else os.fspath(value or "")
+        return _number(value, whole)
+    except (KeyError, TypeError, ValueError):
+        raise TlmError(f"{name} must be {wanted}, not {value!r}.") from None
+
+
+def checked(name: str, value: Any) -> Any:
+    """The value of a key in its declared type. Text is parsed, as it comes from a flag."""
+    if name not in KEYS:
+        raise unknown_key(name)
+    value, rules = _convert(name, value), KEYS[name].metadata
+    if value is None:
+        return None
+    if "choices" in rules:
+        for item in (value or ("",)) if isinstance(value, tuple) else (value,):
+            if item not in rules["choices"]:
+                raise TlmError(f"{name} must be one of {', '.join(rules['choices'])}: not {item!r}.")
+    for rule, (holds, words) in _BOUNDS.items():
+        if rule in rules and not holds(value, rules[rule]):
+            raise TlmError(f"{name} must be {words} {rules[rule]}, not {value}.")
+    return value
+
+
+def _build(default: Any, values: dict[str, Any], prefix: str = "") -> Any:
+    changes = {}
+    for name, value in values.items():
+        section = getattr(default, name, None)
+        if dataclasses.is_dataclass(section) and isinstance(value, dict):
+            changes[name] = _build(section, value, f"{prefix}{name}.")
+        else:
+            changes[name] = checked(prefix + name, value)
+    return dataclasses.replace(default, **changes)
+
+
+def _conflicts(settings: Settings) -> Iterator[str]:
+    model, joint, finetune = settings.model, settings.joint, settings.finetune
+    if model.width % model.heads:
+        yield f"model.width ({model.width}) must be a multiple of model.heads ({model.heads})."
+    elif model.arch == "modern" and model.width // model.heads % 2:
+        yield "model.width / model.heads must be even, for rotary positions."
+    for name, stage in (("joint", joint), ("finetune", finetune)):
+        if stage.batch_size % stage.accumulation:
+            yield (
+                f"{name}.batch_size ({stage.batch_size}) must be a multiple of "
+                f"{name}.accumulation ({stage.accumulation})."
+            )
+    if joint.external_only and settings.selection.method == "none":
+        yield "joint.external_only needs selected text, but selection.method is none."
+    if joint.external_only and joint.steps and not finetune.steps:
+        yield "finetune.steps=0 scores the joint stage's head, which joint.external_only never trains."
+    if not (joint.steps or finetune.steps or settings.init_from):
+        yield "joint.steps and finetune.steps are both 0, so there is nothing to train."
+    axes = dataclasses.asdict(settings.mesh)
+    for axis, size in axes.items():
+        if size == 0:
+            yield f"mesh.{axis} must be 1 or more, or -1 for the devices that are left."
+    if settings.device.attention in ("splash", "cudnn") and model.attention_dropout:
+        yield f"device.attention={settings.device.attention} needs model.attention_dropout=0."
+
+
+def freeze(config: ConfigDict | dict[str, Any]) -> Settings:
+    """Checks every key, alone and against the others."""
+    settings = _build(Settings(), config.to_dict() if isinstance(config, ConfigDict) else config)
+    for conflict in _conflicts(settings):
+        raise TlmError(conflict)
+    return settings

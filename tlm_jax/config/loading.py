@@ -1,0 +1,117 @@
+"""Config files, by path or by shipped name, and the `--config.KEY=VALUE` flags that change them."""
+
+import dataclasses
+import inspect
+import re
+import runpy
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from tlm_jax import storage
+from tlm_jax.config import checking
+from tlm_jax.config.schema import Paths, Settings
+from tlm_jax.errors import TlmError
+
+_PREFIX = "--config."
+
+
+def shipped_dir(name: str) -> Path:
+    """`configs` or `tools`: inside the package in a wheel, and beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    installed = package / "_shipped" / name
+    return installed if installed.is_dir() else package.parent / name
+
+
+def _as_config(section: Any) -> ConfigDict:
+    # `freeze` checks types, so a key may be given a Path, or a list in place of one path.
+    config = ConfigDict(type_safe=False)
+    for field in dataclasses.fields(section):
+        value = getattr(section, field.name)
+        config[field.name] = _as_config(value) if dataclasses.is_dataclass(value) else _plain(value)
+    return config
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple) and len(value) < 2:
+        return value[0] if value else ""
+    return value
+
+
+def default_config() -> ConfigDict:
+    """Every key at its default, locked against new keys. A config file starts from this."""
+    return _as_config(Settings()).lock()
+
+
+def _run_config_file(name: str) -> ConfigDict:
+    file, _, argument = name.partition(":")
+    path, folder = Path(file).expanduser(), shipped_dir("configs")
+    if not path.is_file() and path.parent in (Path(), Path("configs")):
+        path = folder / f"{path.stem}.py"
+    if not path.is_file():
+        shipped = ", ".join(sorted(p.stem for p in folder.glob("[a-z]*.py")))
+        raise TlmError(f"There is no config {file}. Give a Python file, or one of {shipped}.")
+    try:
+        get_config = runpy.run_path(str(path))["get_config"]
+        arguments = [argument] if argument else []
+        inspect.signature(get_config).bind(*arguments)
+        config = get_config(*arguments)
+    except TlmError:
+        raise
+    except Exception as error:
+        # ml_collections follows the name of a misspelt key with every other key and value.
+        reason = re.sub(r" Other fields present:.*?(Did you mean|$)", r" \1", str(error), flags=re.S)
+        raise TlmError(f"The config {name} failed: {type(error).__name__}: {reason}") from error
+    if not isinstance(config, ConfigDict):
+        raise TlmError(f"get_config() in {file} must return a ConfigDict.")
+    return config
+
+
+def load_config(name: storage.PathLike, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+    """Loads a config.
+
+    Args:
+        name: a file or a shipped name, with its argument if it takes one: `paper:sciie,small`.
+        overrides: new values by dotted key, such as `{"joint.steps": 100}`.
+    """
+    config = default_config()
+    for key, value in {**_flatten(_run_config_file(str(name))), **(overrides or {})}.items():
+        value, (section, _, leaf) = checking.checked(key, value), key.rpartition(".")
+        (config[section] if section else config)[leaf] = _plain(value)
+    checking.freeze(config)
+    return config
+
+
+def _flatten(config: ConfigDict, prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for name, value in config.items():
+        if isinstance(value, ConfigDict):
+            flat |= _flatten(value, f"{prefix}{name}.")
+        else:
+            flat[prefix + name] = value
+    return flat
+
+
+def split_overrides(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """Separates `--config.KEY=VALUE` and `--config.KEY VALUE` from the other arguments."""
+    overrides: dict[str, Any] = {}
+    others, queue = [], list(arguments)
+    while queue:
+        argument = queue.pop(0)
+        if not argument.startswith(_PREFIX):
+            others.append(argument)
+            continue
+        key, equals, value = argument.removeprefix(_PREFIX).partition("=")
+        if key not in checking.KEYS:
+            raise checking.unknown_key(key)
+        kind = checking.KEYS[key].type
+        if not equals and queue and not queue[0].startswith("--"):
+            value = queue.pop(0)
+        elif not equals and kind is bool:
+            value = "true"
+        elif not equals:
+            raise TlmError(f"{argument} needs a value, as in {argument}=VALUE.")
+        overrides[key] = [*overrides.get(key, []), value] if kind == Paths else value
+    return overrides, others

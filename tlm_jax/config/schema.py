@@ -1,0 +1,201 @@
+"""Every config key with its default, declared once. The defaults are the fast recipe on a CPU."""
+
+import dataclasses
+from typing import Any
+
+METRICS = ("macro_f1", "micro_f1", "accuracy", "matthews", "pearson", "spearman")
+DEFAULT_TOP_K = 50
+
+Paths = tuple[str, ...]
+
+
+def key(default: Any, doc: str, **rules: Any) -> Any:
+    """Declares a key.
+
+    Rules: `choices`; `low` and `high` (inclusive); `above` and `below` (exclusive); and `free`,
+    for a key that may change when a run is resumed, because the records or the weights vouch for
+    it or because it leaves the updates as they are.
+    """
+    return dataclasses.field(default=default, metadata={"doc": doc, **rules})
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    path: Paths = key((), "Files, folders, globs, `gs://`, `hf://` or `tfds:NAME`.", free=True)
+    text_column: str = key("", "The column of text; found by name if empty.", free=True)
+    max_words: int = key(100, "Longest passage, in words; 0 keeps rows whole.", low=0, free=True)
+    encoding: str = key("", "The files' encoding; detected if empty.", free=True)
+    skip_bad_files: bool = key(False, "Leave out files that cannot be read.", free=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    path: Paths = key((), "A folder of splits, one file to split, or `tfds:NAME`.", free=True)
+    text_column: str = key("", "A name, or a number from 0; found by name if empty.", free=True)
+    pair_column: str = key("", "Likewise, for a second text; `none` ignores one.", free=True)
+    label_column: str = key("", "Likewise, for the label.", free=True)
+    label_separator: str = key("", "Splits a cell into several labels.", free=True)
+    encoding: str = key("", "The files' encoding; detected if empty.", free=True)
+    kind: str = key(
+        "auto",
+        "What the labels are.",
+        choices=("auto", "classification", "multilabel", "regression"),
+        free=True,
+    )
+    split_seed: int = key(0, "Seeds the cutting of missing splits.", low=0, free=True)
+    metric: Paths = key(
+        ("macro_f1",), "Picks the best checkpoint; one, or one for each task.", choices=METRICS
+    )
+    class_weights: bool = key(False, "Weigh each class by the inverse of its frequency.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    path: Paths = key((), "An existing SELECTION, or files of selected text.", free=True)
+    method: str = key("bm25", "`none` trains on the task only.", choices=("bm25", "random", "none"))
+    top_k: int | None = key(
+        None,
+        f"Passages for each query. Unset: {DEFAULT_TOP_K}, or all of `selection.path`.",
+        low=1,
+        free=True,
+    )
+    queries: str = key(
+        "text", "Whole texts, or their top 20 RAKE phrases.", choices=("text", "rake"), free=True
+    )
+    overlap_words: int = key(
+        12,
+        "Leave out passages that share so long a run with dev or test; 0 keeps them.",
+        low=0,
+        free=True,
+    )
+    published: str = key(
+        "", "Selected text with its task beside it, used when no path is given.", free=True
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Vocabulary:
+    name: str = key("", "A hub name, folder or file; one is trained if empty.", free=True)
+    size: int = key(4096, "The most word pieces in a trained vocabulary.", low=64, free=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    arch: str = key("modern", "The encoder.", choices=("bert", "modern"))
+    layers: int = key(3, "Transformer layers.", low=1)
+    width: int = key(128, "Hidden size.", low=2)
+    heads: int = key(4, "Attention heads.", low=1)
+    mlp_width: int = key(256, "Inner size of the MLP.", low=1)
+    dropout: float = key(0.0, "Dropout on embeddings and residual branches.", low=0, below=1)
+    attention_dropout: float = key(0.0, "Any of it rules out the fused kernels.", low=0, below=1)
+    head_activation: str = key("tanh", "In the task head of `bert`.", choices=("tanh", "gelu"))
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    task_length: int = key(128, "Tokens in a row of the task; longer texts are cut.", low=8)
+    external_length: int = key(64, "Tokens in a row of selected text.", low=8)
+    packed: bool = key(True, "Fill rows with several texts, which do not attend to each other.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """The keys that both stages have, with the joint stage's defaults."""
+
+    steps: int = key(12000, "Optimiser updates.", low=0)
+    batch_size: int = key(32, "Rows in an update, over all devices.", low=1)
+    accumulation: int = key(1, "Passes that a batch is split into.", low=1, free=True)
+    optimizer: str = key("muon", "`muon` uses AdamW outside the layers.", choices=("adamw", "muon"))
+    learning_rate: float = key(4e-3, "The peak rate.", above=0)
+    warmup: float = key(0.05, "Share of the steps before the linear decay.", low=0, high=1)
+    weight_decay: float = key(0.01, "On matrices only.", low=0)
+    epsilon: float = key(1e-8, "Adam's epsilon.", above=0)
+    clip_norm: float = key(1.0, "Bound on the gradient's norm; 0 for none.", low=0)
+
+
+def _stage_key(name: str, default: Any) -> Any:
+    return dataclasses.field(default=default, metadata=Stage.__dataclass_fields__[name].metadata)
+
+
+@dataclasses.dataclass(frozen=True)
+class Joint(Stage):
+    rho1: int = key(19, "ρ1: batches of selected text for each batch of the task.", low=0)
+    rho2: float = key(20.0, "ρ2: weight of the MLM loss in a batch of the task.", low=0)
+    external_only: bool = key(False, "Train on the selected text alone.")
+    mask_rate: float = key(0.25, "Share of ordinary tokens to predict.", above=0, high=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Finetune(Stage):
+    steps: int = _stage_key("steps", 600)
+    batch_size: int = _stage_key("batch_size", 16)
+    learning_rate: float = _stage_key("learning_rate", 1e-3)
+    warmup: float = _stage_key("warmup", 0.1)
+    dropout: float | None = key(None, "Replaces `model.dropout` in this stage.", low=0, below=1)
+    eval_every: float = key(0.1, "Share of the steps between scores on dev.", above=0, high=1)
+    seed: int | None = key(None, "Seeds this stage alone; `seed` if unset.", low=0, below=2**31)
+
+
+@dataclasses.dataclass(frozen=True)
+class Mesh:
+    data: int = key(-1, "Replicas; -1 takes the devices that are left.", low=-1, free=True)
+    fsdp: int = key(1, "Ways that weights and rows are split.", low=-1, free=True)
+    tensor: int = key(1, "Ways that heads and the MLP are split.", low=-1, free=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Device:
+    platform: str = key(
+        "auto",
+        "Fail unless this is present.",
+        choices=("auto", "cpu", "gpu", "tpu", "accelerator"),
+        free=True,
+    )
+    dtype: str = key(
+        "auto",
+        "For compute; `auto` is bfloat16 on accelerators.",
+        choices=("auto", "float32", "bfloat16"),
+    )
+    attention: str = key(
+        "auto", "The kernel.", choices=("auto", "plain", "splash", "cudnn"), free=True
+    )
+    remat: bool = key(False, "Recompute each layer in the backward pass.", free=True)
+    compilation_cache: bool = key(True, "Keep compiled steps on disk.", free=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    every: int = key(1000, "Steps between checkpoints.", low=1, free=True)
+    keep: int = key(1, "Latest checkpoints kept in each stage, beside the best.", low=1, free=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """A checked, frozen config."""
+
+    seed: int = key(0, "Seeds weights, order, masks and a random selection.", low=0, below=2**31)
+    init_from: str = key("", "A run, one of its checkpoints, or a Hugging Face model.", free=True)
+    index: str = key("", "An existing INDEX.", free=True)
+    records: str = key("", "Existing RECORDS.", free=True)
+    memory_gb: float = key(2.0, "Bound on the memory of the data steps.", low=0.5, free=True)
+    corpus: Corpus = Corpus()
+    task: Task = Task()
+    selection: Selection = Selection()
+    vocabulary: Vocabulary = Vocabulary()
+    model: Model = Model()
+    rows: Rows = Rows()
+    joint: Joint = Joint()
+    finetune: Finetune = Finetune()
+    mesh: Mesh = Mesh()
+    device: Device = Device()
+    checkpoint: Checkpoint = Checkpoint()
+
+    @property
+    def uses_external(self) -> bool:
+        """Whether any batch comes from the selected text."""
+        wanted = self.joint.rho1 > 0 or self.joint.external_only
+        return self.joint.steps > 0 and self.selection.method != "none" and wanted
+
+    @property
+    def finetune_seed(self) -> int:
+        return self.seed if self.finetune.seed is None else self.finetune.seed

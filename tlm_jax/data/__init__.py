@@ -1,0 +1,1 @@
+"""Readers for corpora, tasks and the inputs of prediction."""

@@ -1,0 +1,93 @@
+"""Reads selected text: a SELECTION, or plain files such as the `text,id,rank` CSVs of the paper."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tlm_jax import artifacts, storage
+from tlm_jax.data import sources, tables
+from tlm_jax.data.columns import Columns
+from tlm_jax.data.files import File
+from tlm_jax.errors import TlmError
+
+FORMAT = artifacts.Format("selection", 1, ("part-*.parquet", "work"))
+SCHEMA = pa.schema(
+    {
+        "text": pa.string(),
+        "source": pa.string(),
+        "row": pa.int64(),
+        "rank": pa.int32(),
+        "score": pa.float32(),
+    }
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Selected:
+    """Files of passages, of which those ranked below `top_k` count (all, if it is None)."""
+
+    files: tuple[File, ...]
+    fingerprint: str
+    top_k: int | None
+    passages: int | None  # if it is known without reading them
+
+    def _rows(self, file: File) -> Iterator[tuple[str, int | None]]:
+        with tables.open_table(file, Columns(label="rank", labels="optional", section="corpus")) as t:
+            for line, text, _, rank in t.rows:
+                try:
+                    yield text, None if rank in (None, "") else int(float(rank))
+                except (TypeError, ValueError):
+                    raise TlmError(f"{file.path}, line {line}: the rank is not a number.") from None
+
+    def texts(self, files: Sequence[File] | None = None) -> Iterator[str]:
+        for file in self.files if files is None else files:
+            for text, rank in self._rows(file):
+                if text and (self.top_k is None or rank is None or rank < self.top_k):
+                    yield text
+
+
+def files_of(folder: artifacts.Folder) -> list[File]:
+    found = []
+    for name, size in folder.counts["files"].items():
+        path, actual = f"{folder.path}/{name}", None
+        with contextlib.suppress(FileNotFoundError):
+            actual = storage.size(path)
+        if actual != size:
+            raise TlmError(f"{path} is missing or truncated. Copy the selection again.")
+        found.append(File(path, name, size))
+    return found
+
+
+def read_part(file: File) -> pa.Table:
+    with storage.open_read(file.path) as stream:
+        try:
+            return pq.ParquetFile(stream, page_checksum_verification=True).read(use_threads=False)
+        except (pa.ArrowException, OSError) as error:
+            raise TlmError(f"{file.path} is damaged: {error}") from error
+
+
+def open_selected(paths: Sequence[str], top_k: int | None) -> Selected:
+    """Opens selections. A `top_k` below a selection's own keeps only its better ranks."""
+    found, identities, whole, passages = [], [], True, 0
+    for path in paths:
+        if artifacts.kind_of(storage.resolve(path)) is None:
+            its_files = sources.find(path, corpus=True)
+            identities += map(sources.identity, its_files)
+            whole = False
+        else:
+            folder = artifacts.load(path, FORMAT)
+            its_files, stored = files_of(folder), folder.settings["top_k"]
+            if top_k is not None and top_k > stored:
+                raise TlmError(
+                    f"selection.top_k is {top_k}, but {path} holds only the top {stored}. Select "
+                    f"again, or set selection.top_k={stored}."
+                )
+            identities.append(folder.fingerprint)
+            whole &= top_k in (None, stored)
+            passages += folder.counts["passages"]
+        found += its_files
+    extent = (None, passages) if whole else (top_k, None)
+    return Selected(tuple(found), storage.digest(identities), *extent)

@@ -1,0 +1,53 @@
+"""Finds a model's files, whether it is named by a folder, a checkpoint or a Hugging Face id."""
+
+import os
+import re
+from typing import NamedTuple
+
+from tlm_jax import storage
+from tlm_jax.errors import TlmError
+
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_CHECKPOINT = re.compile(r"(.+)/checkpoints/(joint|finetune)(?:/(\d+))?")
+
+
+class Location(NamedTuple):
+    """A folder, and the stage and step if the path went on into a run's checkpoints."""
+
+    folder: str
+    stage: str | None = None
+    step: int | None = None
+
+
+def is_hub_id(source: str) -> bool:
+    """A name such as `runs/demo` is a path if its first folder exists here."""
+    return bool(_HUB_ID.fullmatch(source)) and not os.path.exists(source.split("/")[0])
+
+
+def locate(source: str) -> Location:
+    path = storage.resolve(source)
+    match = _CHECKPOINT.fullmatch(path)
+    return Location(match[1], match[2], int(match[3]) if match[3] else None) if match else Location(path)
+
+
+def model_file(source: str, name: str) -> str | None:
+    """A local path of the model's file, fetched if need be. None if the model has no such file."""
+    if not is_hub_id(source):
+        folder = locate(source).folder
+        if not storage.exists(folder):
+            raise TlmError(f"{source} does not exist.")
+        path = f"{folder}/{name}"
+        if not storage.exists(path):
+            return None
+        return storage.local_copy(path, storage.checksum(path)) if storage.is_remote(path) else path
+    import huggingface_hub  # slow to import
+
+    try:
+        return huggingface_hub.hf_hub_download(source, name)
+    except huggingface_hub.errors.RemoteEntryNotFoundError:
+        return None
+    except Exception as error:  # the hub's client raises those of its HTTP library too
+        reason = str(error).strip().split("\n")[0]
+        raise TlmError(
+            f"{source} is not a folder here, and the Hugging Face hub does not give it: {reason}"
+        ) from error

@@ -1,0 +1,105 @@
+"""The two encoders. They compute what transformers' BERT and ModernBERT do.
+
+The layers' weights are stacked along a first axis. Both encoders have two norms in a layer: in
+`modern`, a layer's `end_norm` is the pre-norm of the next one's attention, or the final norm.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from tlm_jax.model import attention
+from tlm_jax.model.dropout import Seed, branch, dropout
+from tlm_jax.model.parts import Parts, gelu
+from tlm_jax.model.spec import Execution, Spec
+from tlm_jax.records.packing import Rows
+
+# The residual stream and its normed copy. In the post-norm `bert` the copy is the stream.
+Carry = tuple[jax.Array | None, jax.Array]
+
+
+class Layer(nnx.Module):
+    def __init__(self, parts: Parts) -> None:
+        self.spec, self.execution = spec, _ = parts.spec, parts.execution
+        last = 1.0 if spec.is_bert else (2 * spec.layers) ** -0.5
+        self.query = parts.linear(spec.width, spec.width)
+        self.key = parts.linear(spec.width, spec.width)
+        self.value = parts.linear(spec.width, spec.width)
+        self.output = parts.linear(spec.width, spec.width, scale=last)
+        self.mid_norm = parts.norm()
+        self.up = parts.linear(spec.width, spec.mlp_width)
+        if not spec.is_bert:
+            self.gate = parts.linear(spec.width, spec.mlp_width)
+        self.down = parts.linear(spec.mlp_width, spec.width, scale=last)
+        self.end_norm = parts.norm()
+
+    def _attend(self, x_BLD: jax.Array, rows: Rows, sliding: bool, seed: Seed) -> jax.Array:
+        spec, by_head = self.spec, (*x_BLD.shape[:2], self.spec.heads, -1)
+        q, k, v = (project(x_BLD).reshape(by_head) for project in (self.query, self.key, self.value))
+        if not spec.is_bert:
+            base = spec.sliding_rope_base if sliding else spec.rope_base
+            angles = attention.rotary_angles(rows.positions, spec.head_size, base)
+            q, k = attention.rotate(q, angles), attention.rotate(k, angles)
+        window, rate = spec.window if sliding else None, spec.attention_dropout
+        mixed = attention.attend(
+            q, k, v, rows.segments, self.execution, window=window, rate=rate, seed=seed
+        )
+        return self.output(mixed.reshape(x_BLD.shape))
+
+    def _mlp(self, x_BLD: jax.Array) -> jax.Array:
+        inner = gelu(self.up(x_BLD))
+        return self.down(inner if self.spec.is_bert else inner * self.gate(x_BLD))
+
+    def _add(self, carry: Carry, update_BLD: jax.Array, norm: nnx.LayerNorm, seed: Seed) -> Carry:
+        stream = carry[1] if carry[0] is None else carry[0]
+        stream = self.execution.by_rows(stream + dropout(update_BLD, self.spec.dropout, seed))
+        return None if self.spec.is_bert else stream, norm(stream)
+
+    def __call__(self, carry: Carry, rows: Rows, sliding: bool, seed: Seed) -> Carry:
+        attended = self._attend(carry[1], rows, sliding, branch(seed, 0))
+        carry = self._add(carry, attended, self.mid_norm, branch(seed, 1))
+        return self._add(carry, self._mlp(carry[1]), self.end_norm, branch(seed, 2))
+
+
+class Encoder(nnx.Module):
+    def __init__(self, spec: Spec, execution: Execution, rngs: nnx.Rngs) -> None:
+        self.spec, self.execution = spec, execution
+        parts = Parts(spec, execution, rngs)
+        self.tokens = parts.table(spec.vocabulary_size)
+        if spec.is_bert:
+            self.positions = parts.table(spec.max_positions)
+            self.types = parts.table(spec.token_types)
+        self.norm = parts.norm()
+        new_layer = nnx.vmap(lambda key: Layer(Parts(spec, execution, nnx.Rngs(key))))
+        self.layers = new_layer(jax.random.split(rngs.params(), spec.layers))
+
+    def _embed(self, rows: Rows, seed: Seed) -> jax.Array:
+        x_BLD = self.execution.by_rows(self.tokens(rows.tokens))
+        if self.spec.is_bert:
+            x_BLD += self.positions(rows.positions)
+            x_BLD += self.types(jnp.minimum(rows.types, self.spec.token_types - 1))
+        return dropout(self.norm(x_BLD), self.spec.dropout, seed)
+
+    def __call__(self, rows: Rows, seed: Seed = None) -> jax.Array:
+        """The hidden state of every token, [B, L, D]. Dropout is on if there is a seed."""
+        spec, execution = self.spec, self.execution
+        graph, stacked = nnx.split(self.layers)
+
+        def layer(carry: Carry, inputs: tuple[Any, Any], sliding: bool = False) -> tuple[Carry, None]:
+            def run(carry: Carry, weights: Any, number: Any) -> Carry:
+                return nnx.merge(graph, weights)(carry, rows, sliding, branch(seed, number))
+
+            return (jax.checkpoint(run) if execution.remat else run)(carry, *inputs), None
+
+        x_BLD = self._embed(rows, branch(seed, spec.layers))
+        # A long sum drifts in bfloat16, so the pre-norm stream stays in float32.
+        carry: Carry = (None if spec.is_bert else x_BLD.astype(jnp.float32), x_BLD)
+        if execution.scan and not any(spec.sliding):
+            return jax.lax.scan(layer, carry, (stacked, jnp.arange(spec.layers)))[0][1]
+        leaves, structure = jax.tree.flatten(stacked)
+        for number, weights in enumerate(zip(*map(jnp.unstack, leaves), strict=True)):
+            sliding = bool(spec.sliding) and spec.sliding[number]
+            carry, _ = layer(carry, (structure.unflatten(weights), number), sliding)
+        return carry[1]

@@ -1,0 +1,51 @@
+"""The masked-language-model head and the task head."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from tlm_jax.model.dropout import Seed, dropout
+from tlm_jax.model.parts import Parts, gelu
+from tlm_jax.records.packing import Rows
+
+
+class MlmHead(nnx.Module):
+    def __init__(self, parts: Parts) -> None:
+        self.dense = parts.linear(parts.spec.width, parts.spec.width)
+        self.norm = parts.norm()
+        self.bias = nnx.Param(jnp.zeros(parts.spec.vocabulary_size))
+
+    def __call__(self, hidden_BLD: jax.Array, places_BP: jax.Array, embedding_VD: jax.Array) -> jax.Array:
+        """float32 logits [B, P, V] at the given places only, tied to the token embedding."""
+        x_BPD = self.norm(gelu(self.dense(jax.vmap(lambda x, at: x[at])(hidden_BLD, places_BP))))
+        decoder_VD = embedding_VD.astype(x_BPD.dtype)
+        logits = jnp.einsum("bpd,vd->bpv", x_BPD, decoder_VD, preferred_element_type=jnp.float32)
+        return logits + self.bias[...]
+
+
+class TaskHead(nnx.Module):
+    def __init__(self, parts: Parts, outputs: int) -> None:
+        self.spec = spec = parts.spec
+        self.dense = parts.linear(spec.width, spec.width)
+        if not spec.is_bert:
+            self.norm = parts.norm()
+        self.out = parts.linear(spec.width, outputs, bias=True)
+        self.out.dtype = jnp.float32  # bfloat16 would tie close logits
+
+    def _pool(self, hidden_BLD: jax.Array, rows: Rows, slots: int) -> jax.Array:
+        member_BML = rows.segments[:, None, :] == jnp.arange(1, slots + 1)[:, None]
+        if self.spec.is_bert or self.spec.pooling == "cls":
+            member_BML &= rows.positions[:, None, :] == 0
+        total_BMD = jnp.matmul(
+            member_BML.astype(hidden_BLD.dtype), hidden_BLD, preferred_element_type=jnp.float32
+        )
+        return total_BMD / jnp.maximum(1, member_BML.sum(-1, keepdims=True))
+
+    def __call__(self, hidden_BLD: jax.Array, rows: Rows, slots: int, seed: Seed = None) -> jax.Array:
+        """float32 outputs [B, M, C], for each of a row's first `slots` texts."""
+        x_BMD = self.dense(self._pool(hidden_BLD, rows, slots))
+        if not self.spec.is_bert:
+            x_BMD = self.norm(gelu(x_BMD))
+        else:
+            x_BMD = jnp.tanh(x_BMD) if self.spec.head_activation == "tanh" else gelu(x_BMD)
+        return self.out(dropout(x_BMD, self.spec.dropout, seed))

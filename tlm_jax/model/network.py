@@ -1,0 +1,61 @@
+"""An encoder with its heads, and the view of it as a pure function of a tree of weights."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import jax
+from flax import nnx
+
+from tlm_jax.model.encoder import Encoder
+from tlm_jax.model.heads import MlmHead, TaskHead
+from tlm_jax.model.parts import Parts
+from tlm_jax.model.spec import Execution, Spec
+
+Weights = dict[str, Any]  # nested, under `encoder`, `mlm` and `heads`; this is what is stored
+
+
+def head_name(task: int) -> str:
+    return f"task_{task}"
+
+
+class Model(nnx.Module):
+    def __init__(self, network: "Network", rngs: nnx.Rngs) -> None:
+        parts = Parts(network.spec, network.execution, rngs)
+        self.encoder = Encoder(network.spec, network.execution, rngs)
+        if network.mlm:
+            self.mlm = MlmHead(parts)
+        self.heads = nnx.Dict({head_name(i): TaskHead(parts, n) for i, n in enumerate(network.outputs)})
+
+    def mlm_logits(self, hidden_BLD: jax.Array, places_BP: jax.Array) -> jax.Array:
+        return self.mlm(hidden_BLD, places_BP, self.encoder.tokens.embedding[...])
+
+
+@dataclasses.dataclass(frozen=True)
+class Network:
+    """`outputs` has the size of each task's head, and `mlm` says if there is an MLM head."""
+
+    spec: Spec
+    outputs: tuple[int, ...]
+    mlm: bool = False
+    execution: Execution = dataclasses.field(default_factory=Execution)
+
+    def initialise(self, key: jax.Array) -> Weights:
+        return nnx.to_pure_dict(nnx.state(Model(self, nnx.Rngs(key))))
+
+    @functools.cached_property
+    def _abstract(self) -> tuple[nnx.GraphDef, Any]:
+        return nnx.split(nnx.eval_shape(lambda: Model(self, nnx.Rngs(0))))
+
+    @property
+    def shapes(self) -> Weights:
+        return nnx.to_pure_dict(self._abstract[1])
+
+    @property
+    def parameters(self) -> int:
+        return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(self.shapes))
+
+    def bind(self, weights: Weights) -> Model:
+        graph, state = self._abstract
+        return nnx.merge(graph, jax.tree.structure(state).unflatten(jax.tree.leaves(weights)))

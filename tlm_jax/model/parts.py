@@ -1,0 +1,48 @@
+"""The linear layers and norms that the encoder and the heads are made of."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from tlm_jax.model.spec import Execution, Spec
+
+INIT_DEVIATION = 0.02
+
+
+def gelu(x: jax.Array) -> jax.Array:
+    """The exact one, as in BERT. XLA's `erf` is much cheaper than the `erfc` in `jax.nn.gelu`."""
+    return x * (0.5 + 0.5 * jax.lax.erf(x * 0.5**0.5))
+
+
+@dataclasses.dataclass(frozen=True)
+class Parts:
+    """Makes layers in an architecture's style: `bert` has biases, and `modern` none."""
+
+    spec: Spec
+    execution: Execution
+    rngs: nnx.Rngs
+
+    def linear(self, inputs: int, outputs: int, *, scale: float = 1.0, bias: bool = False) -> nnx.Linear:
+        return nnx.Linear(
+            inputs,
+            outputs,
+            use_bias=bias or self.spec.is_bert,
+            dtype=jnp.dtype(self.execution.dtype),
+            kernel_init=nnx.initializers.normal(INIT_DEVIATION * scale),
+            rngs=self.rngs,
+        )
+
+    def table(self, entries: int) -> nnx.Embed:
+        normal = nnx.initializers.normal(INIT_DEVIATION)
+        return nnx.Embed(entries, self.spec.width, embedding_init=normal, rngs=self.rngs)
+
+    def norm(self) -> nnx.LayerNorm:
+        return nnx.LayerNorm(
+            self.spec.width,
+            epsilon=self.spec.norm_epsilon,
+            use_bias=self.spec.is_bert,
+            dtype=jnp.dtype(self.execution.dtype),
+            rngs=self.rngs,
+        )

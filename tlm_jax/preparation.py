@@ -1,0 +1,228 @@
+"""The data steps, from raw text to RECORDS, as functions and as a config asks for them. No JAX."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from tlm_jax import artifacts, storage
+from tlm_jax.config import checking, schema
+from tlm_jax.config.schema import Settings
+from tlm_jax.data import checks, selected, tasks
+from tlm_jax.data.tasks import Task
+from tlm_jax.errors import MismatchError, TlmError
+from tlm_jax.progress import log
+from tlm_jax.records import vocabulary, writing
+from tlm_jax.runners import DEFAULT_MEMORY_GB, Resources
+
+Paths = storage.PathLike | Sequence[storage.PathLike]
+
+NO_CORPUS = (
+    "There is no corpus to select from. Choose one of:\n"
+    "  your own text         --config.corpus.path='GLOB'\n"
+    "  2 GB of Wikipedia     tlm build-index --corpus wikipedia:2 --out INDEX, "
+    "then --config.index=INDEX\n"
+    "  the task's text only  --config.selection.method=none\n"
+    "  a pretrained model    --config finetune --config.init_from=google-bert/bert-base-uncased"
+)
+
+
+def _section(name: str, **values: Any) -> Any:
+    """One checked section of the settings, from those of `values` that are given."""
+    given = {key: checking.checked(f"{name}.{key}", v) for key, v in values.items() if v is not None}
+    return dataclasses.replace(getattr(Settings(), name), **given)
+
+
+def read_and_describe(options: schema.Task) -> list[Task]:
+    found = tasks.read_tasks(options)
+    for task in found:
+        checks.describe(task)
+    return found
+
+
+def build_index(
+    corpus: Paths,
+    out: storage.PathLike,
+    *,
+    max_words: int | None = None,
+    text_column: str | None = None,
+    encoding: str | None = None,
+    skip_bad_files: bool = False,
+    append: bool = False,
+    overwrite: bool = False,
+    shard_mb: float | None = None,
+    threads: int = 0,
+    memory_gb: float = DEFAULT_MEMORY_GB,
+    runner: str = "",
+    beam_options: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Cuts a corpus into passages and indexes them. Returns the manifest's counts.
+
+    The arguments are the flags of `tools/build_index.py`.
+    """
+    from tlm_jax.retrieval import building  # Numba is slow to import, and training needs none
+
+    options = _section(
+        "corpus",
+        path=corpus,
+        max_words=max_words,
+        text_column=text_column,
+        encoding=encoding,
+        skip_bad_files=skip_bad_files,
+    )
+    resources = Resources(threads, memory_gb, runner, beam_options)
+    shard_mb = building.DEFAULT_SHARD_MB if shard_mb is None else shard_mb
+    return building.build(
+        options, out, resources, shard_mb=shard_mb, append=append, overwrite=overwrite
+    ).counts
+
+
+def select_data(
+    index: storage.PathLike,
+    task: Paths,
+    out: storage.PathLike,
+    *,
+    top_k: int | None = None,
+    method: str | None = None,
+    queries: str | None = None,
+    overlap_words: int | None = None,
+    seed: int = 0,
+    engine: str = "tlm",
+    scoring: str | None = None,
+    task_options: dict[str, Any] | None = None,
+    overwrite: bool = False,
+    threads: int = 0,
+    memory_gb: float = DEFAULT_MEMORY_GB,
+    runner: str = "",
+    beam_options: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Selects the passages for a task. Returns the manifest's counts.
+
+    The arguments are the flags of `tools/select_data.py`. `task_options` holds keys of a config's
+    `task` section, such as `text_column`.
+    """
+    from tlm_jax.retrieval import selection
+    from tlm_jax.retrieval.index import Index
+
+    options = _section(
+        "selection", top_k=top_k, method=method, queries=queries, overlap_words=overlap_words
+    )
+    scoring = scoring or ("okapi" if engine == "rank_bm25" else "lucene")
+    if (engine, scoring) not in (("tlm", "lucene"), ("tlm", "okapi"), ("rank_bm25", "okapi")):
+        raise TlmError(
+            f"The engine {engine} has no scoring {scoring}: tlm has lucene and okapi, and "
+            "rank_bm25 has okapi."
+        )
+    if options.method == "none":
+        raise TlmError("The method none selects nothing. Run write_records with no selection.")
+    resources = Resources(threads, memory_gb, runner, beam_options)
+    return selection.select(
+        Index(index),
+        read_and_describe(_section("task", path=task, **task_options or {})),
+        options,
+        out,
+        resources,
+        seed=checking.checked("seed", seed),
+        engine=engine,
+        scoring=scoring,
+        overwrite=overwrite,
+    ).counts
+
+
+def _records(
+    settings: Settings,
+    found: Sequence[Task],
+    tokens: vocabulary.Vocabulary | None,
+    out: storage.PathLike,
+    resources: Resources,
+    overwrite: bool,
+) -> artifacts.Folder:
+    paths = settings.selection.path
+    text = selected.open_selected(paths, settings.selection.top_k) if paths else None
+    return writing.write(
+        found, text, tokens or settings.vocabulary.size, out, resources, overwrite=overwrite
+    )
+
+
+def write_records(
+    task: Paths,
+    config: ConfigDict,
+    out: storage.PathLike,
+    *,
+    selection: Paths | None = None,
+    top_k: int | None = None,
+    overwrite: bool = False,
+    runner: str = "",
+    beam_options: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Tokenizes a task and a selection with the config's vocabulary. Returns the manifest's counts.
+
+    The whole selection is written, whatever K the config has, unless `top_k` is given.
+    """
+    settings = checking.freeze(config)
+    settings = dataclasses.replace(
+        settings, selection=_section("selection", path=selection, top_k=top_k)
+    )
+    resources = Resources(0, settings.memory_gb, runner, beam_options)
+    found = read_and_describe(dataclasses.replace(settings.task, path=checking.as_paths(task)))
+    tokens = vocabulary.choose(settings.init_from, settings.vocabulary.name)
+    return _records(settings, found, tokens, out, resources, overwrite).counts
+
+
+def _with_published_data(settings: Settings) -> Settings:
+    """Falls back on `selection.published` for whichever of the task and the text is not given."""
+    task, selection = settings.task, settings.selection
+    if not selection.published:
+        return settings
+    if not (task.path or selection.path or settings.index or settings.corpus.path):
+        if settings.uses_external and selection.method != "bm25":
+            raise TlmError(f"selection.method={selection.method} needs corpus.path or index.")
+        selection = dataclasses.replace(selection, path=(selection.published,))
+    task = dataclasses.replace(task, path=task.path or (selection.published.rpartition("/")[0],))
+    return dataclasses.replace(settings, task=task, selection=selection)
+
+
+def _reusing(step: Callable[..., artifacts.Folder], overwrite: bool) -> artifacts.Folder:
+    """Runs a step. Even with `overwrite`, a folder made from the same inputs is kept."""
+    try:
+        return step(overwrite=False)
+    except MismatchError:
+        if not overwrite:
+            raise
+    return step(overwrite=True)
+
+
+def _select(settings: Settings, found: Sequence[Task], workdir: str, overwrite: bool) -> str:
+    from tlm_jax.retrieval import building, selection
+    from tlm_jax.retrieval.index import Index
+
+    resources, index = Resources(memory_gb=settings.memory_gb), settings.index
+    if not index:
+        build = functools.partial(building.build, settings.corpus, f"{workdir}/index", resources)
+        index = _reusing(build, overwrite).path
+    arguments = Index(index), found, settings.selection, f"{workdir}/selection", resources
+    folder = _reusing(functools.partial(selection.select, *arguments, seed=settings.seed), overwrite)
+    log.info(selection.summary(folder))
+    return folder.path
+
+
+def records_for(settings: Settings, workdir: str, *, overwrite: bool) -> str:
+    """Runs the data steps that are missing, in `workdir`, and returns the path of the RECORDS."""
+    if settings.records:
+        return storage.resolve(settings.records)
+    settings = _with_published_data(settings)
+    paths = settings.selection.path if settings.uses_external else ()
+    must_select = settings.uses_external and not paths
+    found = read_and_describe(settings.task)
+    if must_select and not (settings.index or settings.corpus.path):
+        raise TlmError(NO_CORPUS)
+    tokens = vocabulary.choose(settings.init_from, settings.vocabulary.name)
+    if must_select:
+        paths = (_select(settings, found, workdir, overwrite),)
+    settings = dataclasses.replace(settings, selection=dataclasses.replace(settings.selection, path=paths))
+    arguments = settings, found, tokens, f"{workdir}/records", Resources(memory_gb=settings.memory_gb)
+    folder = _reusing(functools.partial(_records, *arguments), overwrite)
+    log.info(writing.summary(folder))
+    return folder.path

@@ -1,0 +1,52 @@
+"""Everything that goes to standard error: notices and progress bars."""
+
+import logging
+import re
+import sys
+
+from tqdm import tqdm
+
+log = logging.getLogger("tlm_jax")
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that a user's text cannot drive the terminal."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def excerpt(text: str, width: int = 80) -> str:
+    """The start of a text, on one line."""
+    line = " ".join(text[: 4 * width].split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+class _AboveBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(printable(prefix + record.getMessage()), file=sys.stderr)
+
+
+def show() -> None:
+    """Turns notices and bars on. Library users get them by setting the logger's level to INFO."""
+    log.handlers = [_AboveBars()]
+    log.setLevel(logging.INFO)
+    log.propagate = False
+
+
+def bar(name: str, total: int | None, unit: str, initial: int = 0) -> tqdm:
+    """A progress bar with the time remaining. It redraws rarely when it goes to a file."""
+    interval = 0.2 if sys.stderr.isatty() else 15
+    return tqdm(
+        desc=name,
+        total=total,
+        initial=initial,
+        unit=unit,
+        unit_scale=unit == "B",
+        mininterval=interval,
+        maxinterval=60,
+        smoothing=0.05,
+        dynamic_ncols=sys.stderr.isatty(),
+        disable=not log.isEnabledFor(logging.INFO),
+    )

@@ -1,0 +1,1 @@
+"""From text to RECORDS of token ids, and from RECORDS to batches."""

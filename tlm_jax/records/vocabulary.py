@@ -1,0 +1,158 @@
+"""The tokenizer: loaded from a model, or trained so that the same text gives the same pieces."""
+
+import collections
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+
+from tlm_jax import hub, storage
+from tlm_jax.errors import TlmError
+
+FILE = "tokenizer.json"
+SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+_PROBE = "Crème BRÛLÉE, 東京 & unaffable 42!"
+_RAREST_CHARACTER = 2e-6  # of the text; a rarer one is not worth two entries
+
+Text = str | tuple[str, str]
+
+
+class Vocabulary:
+    def __init__(self, tokenizer: Tokenizer, origin: str = "") -> None:
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        self.tokenizer = tokenizer
+        if missing := [t for t in SPECIAL_TOKENS[2:] if tokenizer.token_to_id(t) is None]:
+            raise TlmError(
+                f"The vocabulary of {origin} has no {missing[0]}. Only those of BERT and "
+                "ModernBERT models can be used."
+            )
+        self.pad, self.unknown, self.cls, self.sep, self.mask = map(
+            tokenizer.token_to_id, SPECIAL_TOKENS
+        )
+        # [UNK] stands for a word, and is masked and predicted like one.
+        self.special = tuple(i for i in (self.pad, self.cls, self.sep, self.mask) if i is not None)
+
+    @functools.cached_property
+    def size(self) -> int:
+        return max(self.tokenizer.get_vocab().values()) + 1
+
+    @functools.cached_property
+    def hash(self) -> str:
+        """Of the pieces, and of how a text is cut, but not of how a file spells that."""
+        pieces = sorted(self.tokenizer.get_vocab().items())
+        return storage.digest([pieces, self.tokenizer.encode(_PROBE, _PROBE).ids])
+
+    def encode(self, texts: Sequence[Text]) -> list[list[int]]:
+        """Whole texts or pairs, with [CLS] and [SEP]."""
+        return [encoding.ids for encoding in self.tokenizer.encode_batch_fast(list(texts))]
+
+    def save(self, folder: str) -> None:
+        storage.write_bytes(f"{folder}/{FILE}", self.tokenizer.to_str().encode())
+
+
+def _word_pieces(pieces: dict[str, int], normalizer: normalizers.Normalizer) -> Tokenizer:
+    tokenizer = Tokenizer(models.WordPiece(pieces, unk_token="[UNK]"))
+    tokenizer.normalizer = normalizer
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.decoder = decoders.WordPiece()
+    tokenizer.add_special_tokens([token for token in SPECIAL_TOKENS if token in pieces])
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="[CLS] $A [SEP]",
+        pair="[CLS] $A [SEP] $B:1 [SEP]:1",
+        special_tokens=[(token, pieces.get(token, 0)) for token in ("[CLS]", "[SEP]")],
+    )
+    return tokenizer
+
+
+def _alphabet(texts: Sequence[str], normalizer: normalizers.Normalizer, most: int) -> list[str]:
+    raw: collections.Counter[str] = collections.Counter()
+    for text in texts:
+        raw.update(set(text))
+    counts: collections.Counter[str] = collections.Counter()
+    for character, count in raw.items():
+        counts.update(dict.fromkeys("".join(normalizer.normalize_str(character).split()), count))
+    floor = _RAREST_CHARACTER * sum(map(len, texts))
+    ranked = sorted(counts, key=lambda character: (-counts[character], character))
+    return [c for c in ranked if counts[c] >= floor or c.isascii()][:most]
+
+
+def train(texts: Sequence[str], size: int) -> Vocabulary:
+    """A lower-cased WordPiece vocabulary of at most `size` pieces."""
+    # Accents stay: taking them off would merge Japanese kana and drop Indic vowels.
+    normalizer = normalizers.BertNormalizer(lowercase=True, strip_accents=False)
+    split = pre_tokenizers.BertPreTokenizer().pre_tokenize_str
+    alphabet, inner = [], []
+    for character in _alphabet(texts, normalizer, size):
+        if len(SPECIAL_TOKENS) + len(alphabet) + len(inner) + 2 <= size * 0.9:
+            alphabet.append(character)
+            if len(split(normalizer.normalize_str(f"a{character}"))) == 1:
+                inner.append(f"##{character}")
+    # The trainer breaks ties by id, and numbers `##x` pieces in hash order, which differs from
+    # run to run. Declaring them first fixes their ids, and with those the whole vocabulary.
+    trainer = trainers.WordPieceTrainer(
+        vocab_size=size,
+        special_tokens=[*SPECIAL_TOKENS, *sorted(inner)],
+        initial_alphabet=alphabet,
+        limit_alphabet=len(alphabet),
+        show_progress=False,
+    )
+    learner = _word_pieces({"[UNK]": 0}, normalizer)
+    learner.train_from_iterator(texts, trainer)
+    return Vocabulary(_word_pieces(learner.get_vocab(with_added_tokens=False), normalizer))
+
+
+def from_file(path: str) -> Vocabulary:
+    """Reads `tokenizer.json`, or a `vocab.txt` with the `tokenizer_config.json` beside it."""
+    try:
+        if not path.endswith(".txt"):
+            return Vocabulary(Tokenizer.from_str(storage.read_bytes(path).decode()), path)
+        beside = Path(path).with_name("tokenizer_config.json")
+        options = storage.read_json(str(beside)) if beside.exists() else {}
+        normalizer = normalizers.BertNormalizer(
+            lowercase=options.get("do_lower_case", True),
+            strip_accents=options.get("strip_accents"),
+            handle_chinese_chars=options.get("tokenize_chinese_chars", True),
+        )
+        return Vocabulary(_word_pieces(models.WordPiece.read_file(path), normalizer), path)
+    except TlmError:
+        raise
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise TlmError(f"The vocabulary {path} is missing or damaged: {error}") from error
+
+
+def find(source: str) -> Vocabulary | None:
+    """The vocabulary in a file, a run, a model's folder or a model on the hub, if it has one."""
+    if source.endswith((".json", ".txt")):
+        return from_file(storage.local_copy(storage.resolve(source), ""))
+    if path := hub.model_file(source, FILE):
+        return from_file(path)
+    if path := hub.model_file(source, "vocab.txt"):
+        hub.model_file(source, "tokenizer_config.json")
+        return from_file(path)
+    return None
+
+
+def choose(init_from: str, name: str) -> Vocabulary | None:
+    """That of `init_from`, else the named one. None if one is to be trained."""
+    for source in filter(None, (init_from, name)):
+        if found := find(source):
+            return found
+    if init_from or name:
+        raise TlmError(
+            f"{name or init_from} has no {FILE} or vocab.txt. If it is complete, set "
+            "vocabulary.name to the vocabulary that the model was trained with."
+        )
+    return None
+
+
+def load_stored(folder: str, expected_hash: str) -> Vocabulary:
+    """The vocabulary of RECORDS or a RUN, checked against the hash in its manifest."""
+    vocabulary = from_file(f"{folder}/{FILE}")
+    if vocabulary.hash != expected_hash:
+        raise TlmError(
+            f"{folder} was made with another vocabulary than the {FILE} that is in it now "
+            f"(hash {expected_hash}, not {vocabulary.hash}). Put the original back."
+        )
+    return vocabulary

@@ -1,0 +1,213 @@
+"""Writes RECORDS: the selected text and the tasks as TFRecords of token ids."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tlm_jax import artifacts, progress, runners, storage
+from tlm_jax.data import labels, sources
+from tlm_jax.data.files import File
+from tlm_jax.data.selected import Selected
+from tlm_jax.data.tasks import Task
+from tlm_jax.errors import TlmError
+from tlm_jax.progress import log
+from tlm_jax.records import store, tfrecord, vocabulary
+from tlm_jax.records.vocabulary import Text, Vocabulary
+
+FILE_CHARS = 32 << 20  # of text in one TFRecord file
+_PART_BYTES = 32 << 20  # of stored selection for one worker
+_BATCH_CHARS = 1 << 18
+_SAMPLE_CHARS = 12 << 20  # of selected text, and of the tasks, to train a vocabulary on
+
+Item = tuple[Text, dict[str, Sequence[Any]]]  # a text, and its other features
+
+
+def _runs(items: Iterable[Item], chars: int) -> Iterator[Iterator[Item]]:
+    """Cuts a stream into runs of about `chars` characters."""
+    seen = 0
+
+    def run_number(item: Item) -> int:
+        nonlocal seen
+        before = seen
+        seen += 16 + (len(item[0]) if isinstance(item[0], str) else sum(map(len, item[0])))
+        return before // chars
+
+    return (run for _, run in itertools.groupby(items, run_number))
+
+
+def _encode(items: Sequence[Item], tokens: Vocabulary) -> tuple[bytes, list[int], list[int]]:
+    rows = tokens.encode([text for text, _ in items])
+    records = [
+        tfrecord.frame(tfrecord.encode({"input_ids": row, **features}))
+        for row, (_, features) in zip(rows, items, strict=True)
+    ]
+    return b"".join(records), list(map(len, records)), list(map(len, rows))
+
+
+def _write_files(
+    prefix: str, items: Iterable[Item], tokens: Vocabulary, advance: Callable[[int], Any] = int
+) -> None:
+    """Writes `PREFIX-N.tfrecord` and its index, for each N that is not there yet."""
+    for number, run in enumerate(_runs(items, FILE_CHARS)):
+        path = f"{prefix}-{number:05d}.tfrecord"
+        if storage.exists(store.index_of(path)):
+            advance(sum(1 for _ in run))
+            continue
+        sizes, lengths = [], []
+        batches = map(list, _runs(run, _BATCH_CHARS))
+        with storage.writing(path) as file:
+            # Tokenizing takes every core, so a second thread is only there to frame records.
+            for data, its_sizes, its_lengths in runners.map_threads(
+                functools.partial(_encode, tokens=tokens), batches, 2
+            ):
+                file.write(data)
+                sizes += its_sizes
+                lengths += its_lengths
+                advance(len(its_sizes))
+        index = np.zeros(len(sizes), store.INDEX_ENTRY)
+        index["offset"], index["size"], index["tokens"] = np.cumsum(sizes) - sizes, sizes, lengths
+        storage.write_array(store.index_of(path), index)
+
+
+def _write_part(
+    part: tuple[int, Sequence[File]], out: str, selected: Selected, advance: Callable[[int], Any] = int
+) -> None:
+    items: Iterable[Item] = ((text, {}) for text in selected.texts(part[1]))
+    tokens = vocabulary.from_file(f"{out}/{vocabulary.FILE}")
+    _write_files(f"{out}/external/part-{part[0]:05d}", items, tokens, advance)
+
+
+def _write_external(out: str, selected: Selected, resources: runners.Resources) -> None:
+    parts = list(enumerate(sources.group(selected.files, _PART_BYTES)))
+    write = functools.partial(_write_part, out=out, selected=selected)
+    if resources.runner:
+        runners.run_on_beam("Records", write, parts, resources, f"{out}/external")
+        return
+    with progress.bar("records", selected.passages, "passage") as bar:
+        for part in parts:
+            write(part, advance=bar.update)
+
+
+def _write_task(out: str, task: Task, tokens: Vocabulary) -> dict[str, Any]:
+    every_label = [e.label for part in task.splits.values() for e in part if e.label is not None]
+    targets, unseen = task.scheme.encode(every_label)
+    target_of = dict(zip(every_label, targets, strict=True))
+    for split, examples in task.splits.items():
+        leaks = task.in_train(split) if split != "train" else [False] * len(examples)
+        items: list[Item] = []
+        for (text, pair, label), in_train in zip(examples, leaks, strict=True):
+            features: dict[str, Sequence[Any]] = {"in_train": [1]} if in_train else {}
+            if label is not None:
+                target = target_of[label]
+                features["label"] = target if isinstance(target, tuple) else [target]
+            items.append((text if pair is None else (text, pair), features))
+        _write_files(f"{out}/tasks/{task.name}/{split}", items, tokens)
+    counts = collections.Counter(n for e in task.splits["train"] for n in labels.names_in(e.label or ()))
+    sample = tokens.encode(_thinned((e.whole_text for e in task.splits["dev"]), _BATCH_CHARS))
+    return {
+        "scheme": dataclasses.asdict(task.scheme),
+        "unseen_labels": unseen,
+        "class_counts": [counts[name] for name in task.scheme.labels],
+        "examples": {split: len(examples) for split, examples in task.splits.items()},
+        "unknown_share": sum(row.count(tokens.unknown) for row in sample) / sum(map(len, sample)),
+    }
+
+
+def _thinned(texts: Iterable[str], chars: int) -> list[str]:
+    """Every n-th text, for the least power of two that leaves at most `chars` characters."""
+    kept, size, stride = [], 0, 1
+    for number, text in enumerate(texts):
+        if number % stride == 0:
+            kept.append(text)
+            size += len(text)
+            if size > chars and len(kept) > 1:
+                kept, stride = kept[::2], stride * 2
+                size = sum(map(len, kept))
+    return kept
+
+
+def _train_vocabulary(tasks: Sequence[Task], selected: Selected | None, size: int) -> Vocabulary:
+    log.info("Training a vocabulary of %d pieces.", size)
+    sample = _thinned((e.whole_text for task in tasks for e in task.splits["train"]), _SAMPLE_CHARS)
+    return vocabulary.train(sample + _thinned(selected.texts() if selected else (), _SAMPLE_CHARS), size)
+
+
+def _describe_file(path: str) -> dict[str, Any]:
+    index = storage.read_array(store.index_of(path))
+    return {
+        "records": len(index),
+        "tokens": int(index["tokens"].sum()),
+        "bytes": int(index["size"].sum()),
+        "checksum": storage.checksum(path),
+        "index": storage.digest(index.tobytes()),
+    }
+
+
+def write(
+    tasks: Sequence[Task],
+    selected: Selected | None,
+    tokens: Vocabulary | int,
+    out: storage.PathLike,
+    resources: runners.Resources,
+    *,
+    overwrite: bool = False,
+) -> artifacts.Folder:
+    """Writes the records with a vocabulary, or with one of that size trained on their text."""
+    settings = {
+        "vocabulary": f"{tokens} trained pieces" if isinstance(tokens, int) else tokens.hash,
+        "top_k": selected and selected.top_k,
+    }
+    inputs = {
+        "selection": selected and selected.fingerprint,
+        "task": {task.name: task.fingerprint for task in tasks}
+        if tasks[1:]
+        else tasks[0].fingerprint,
+    }
+    if selected and next(selected.texts(), None) is None:
+        raise TlmError(f"The selection is empty: there is no text in {selected.files[0].path}.")
+    folder = artifacts.start(out, store.FORMAT, settings, inputs, overwrite=overwrite)
+    if folder.finished:
+        log.info("The records %s are already finished.", folder.path)
+        return folder
+    out = folder.path
+    if not storage.exists(f"{out}/{vocabulary.FILE}"):
+        (_train_vocabulary(tasks, selected, tokens) if isinstance(tokens, int) else tokens).save(out)
+    tokens = vocabulary.from_file(f"{out}/{vocabulary.FILE}")
+    described = {task.name: _write_task(out, task, tokens) for task in tasks}
+    if selected:
+        _write_external(out, selected, resources)
+    names = [
+        f"{subfolder}/{name}"
+        for subfolder in ("external", *(f"tasks/{name}" for name in described))
+        for name in storage.names(f"{out}/{subfolder}")
+        if name.endswith(".tfrecord")
+    ]
+    facts = runners.map_threads(_describe_file, (f"{out}/{name}" for name in names), 4)
+    files = dict(zip(names, facts, strict=True))
+    external = [facts for name, facts in files.items() if name.startswith("external/")]
+    return folder.finish(
+        {
+            "vocabulary": tokens.hash,
+            "vocabulary_size": tokens.size,
+            "external": {key: sum(f[key] for f in external) for key in ("records", "tokens")},
+            "tasks": described,
+            "files": files,
+        }
+    )
+
+
+def summary(folder: artifacts.Folder) -> str:
+    counts = folder.counts
+    lines = [
+        f"Records: {counts['external']['records']:,} selected passages "
+        f"({counts['external']['tokens']:,} tokens), in a vocabulary of {counts['vocabulary_size']:,}."
+    ]
+    for name, task in counts["tasks"].items():
+        sizes = ", ".join(f"{count:,} {split}" for split, count in task["examples"].items())
+        lines.append(f"  {name}: {sizes}; {task['unknown_share']:.2%} of dev's tokens are unknown.")
+    return "\n".join(lines)

@@ -1,0 +1,144 @@
+"""Builds an INDEX, continues one, or adds files to one."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from tlm_jax import artifacts, progress, runners, storage
+from tlm_jax.config import schema
+from tlm_jax.data import sources, tables
+from tlm_jax.data.columns import Columns
+from tlm_jax.data.files import UnreadableFileError
+from tlm_jax.errors import TlmError
+from tlm_jax.progress import log
+from tlm_jax.retrieval import index, parts
+from tlm_jax.retrieval.analyser import Analyser
+from tlm_jax.retrieval.parts import Indexer, Part
+
+DEFAULT_SHARD_MB = 32.0
+_MAX_PASSAGES = 2**32 - 1
+_MEMORY_FOR_A_SHARD = 10  # times its text
+
+
+def _check_readable(files: Part, indexer: Indexer) -> None:
+    """Finds an empty corpus or a wrong column name before anything is written."""
+    for file in files:
+        with contextlib.suppress(UnreadableFileError):  # the build reports it, and keeps its work
+            try:
+                with tables.open_table(file, indexer.columns) as table:
+                    if not any(row.text for row in table.rows):
+                        continue
+            except TlmError:
+                if not indexer.skip_bad_files:
+                    raise
+        return
+    raise TlmError(f"The corpus is empty: there is no text in {next(iter(files)).path}.")
+
+
+def _accept_mended_files(stored: artifacts.Folder, files: dict[str, str], indexer: Indexer) -> None:
+    before = stored.inputs.get("files", {})
+    changed = [name for name in {*before, *files} if before.get(name) != files.get(name)]
+    if changed and all(storage.exists(indexer.failure_note(name)) for name in changed):
+        dataclasses.replace(stored, inputs={"files": files}).save()
+
+
+def _index_parts(todo: Sequence[Part], indexer: Indexer, resources: runners.Resources) -> None:
+    if resources.runner:
+        runners.run_on_beam("Index", indexer, todo, resources, indexer.folder)
+        return
+    write = functools.partial(indexer.write, analyser=index.load_analyser(indexer.path))
+    items = (item for part in todo for item in indexer.read(part))
+    workers = resources.workers(_MEMORY_FOR_A_SHARD * indexer.shard_bytes)
+    passages = 0
+    with progress.bar("index", sum(file.size for part in todo for file in part), "B") as bar:
+        for result in indexer.record(runners.map_threads(write, items, workers)):
+            if isinstance(result, parts.PartRead):
+                bar.update(sum(file.size for file in result.part))
+            else:
+                passages += result.passages
+                bar.set_postfix_str(f"{passages:,} passages", refresh=False)
+                bar.update(0)
+
+
+def _add_files(
+    folder: artifacts.Folder, files: Part, indexer: Indexer, resources: runners.Resources
+) -> artifacts.Folder:
+    """Indexes `files`, and only then replaces the manifest, so the index is never half changed."""
+    if not storage.exists(f"{folder.path}/{index.ANALYSER_FILE}"):
+        storage.write_bytes(f"{folder.path}/{index.ANALYSER_FILE}", Analyser.current().to_bytes())
+    runs = sources.group(files, indexer.shard_bytes // 2)
+    groups = [{file: files[file] for file in run} for run in runs]
+    _index_parts([p for p in groups if not storage.exists(indexer.receipt(p))], indexer, resources)
+    receipts = [storage.read_json(indexer.receipt(part)) for part in groups]
+    listed = [*folder.counts.get("shards", []), *(s for r in receipts for s in r["shards"])]
+    skipped = folder.counts.get("skipped", {}) | {k: v for r in receipts for k, v in r["skipped"].items()}
+    counts: dict[str, Any] = {
+        key: sum(shard[key] for shard in listed) for key in ("passages", "terms", "text_bytes")
+    }
+    if not counts["terms"]:
+        raise TlmError("The corpus is empty: no file that could be read has a word in it.")
+    if counts["passages"] > _MAX_PASSAGES:
+        raise TlmError(f"An index holds at most {_MAX_PASSAGES:,} passages. Raise --max_words.")
+    names = [*folder.counts.get("files", []), *(f.name for f in files if f.name not in skipped)]
+    inputs = {"files": folder.inputs["files"] | {file.name: files[file] for file in files}}
+    folder = dataclasses.replace(folder, inputs=inputs).finish(
+        counts | {"files": names, "skipped": skipped, "shards": listed}
+    )
+    kept = {shard["name"] + suffix for shard in listed for suffix in (".arrow", ".parquet")}
+    for name in set(storage.names(indexer.folder)) - kept:
+        storage.remove(f"{indexer.folder}/{name}")
+    return folder
+
+
+def _new_files(stored: artifacts.Folder, files: Part) -> Part:
+    known, taken = set(stored.inputs["files"].values()), set(stored.inputs["files"])
+    return {sources.renamed(f, taken): files[f] for f in files if files[f] not in known}
+
+
+def build(
+    corpus: schema.Corpus,
+    out: storage.PathLike,
+    resources: runners.Resources,
+    *,
+    shard_mb: float = DEFAULT_SHARD_MB,
+    append: bool = False,
+    overwrite: bool = False,
+) -> artifacts.Folder:
+    """Indexes a corpus into `out`, doing only the work that is missing."""
+    if append and overwrite:
+        raise TlmError("--append and --overwrite contradict each other.")
+    if not corpus.path:
+        raise TlmError("No corpus is given.")
+    if not 0 < shard_mb <= 1000:
+        raise TlmError(f"shard_mb must be above 0 and at most 1000, not {shard_mb}.")
+    found = sources.find_corpus(corpus.path)
+    files = dict(zip(found, runners.map_threads(sources.identity, found, 8), strict=True))
+    indexer = Indexer(
+        storage.resolve(out),
+        Columns(corpus.text_column, encoding=corpus.encoding, section="corpus"),
+        corpus.max_words,
+        min(int(shard_mb * 2**20), resources.spare_bytes // _MEMORY_FOR_A_SHARD),
+        corpus.skip_bad_files,
+    )
+    settings = {key: getattr(corpus, key) for key in ("max_words", "text_column", "encoding")}
+    identities = {file.name: identity for file, identity in files.items()}
+    stored = artifacts.peek(indexer.path, index.FORMAT)
+    if append and stored and stored.finished:
+        if stored.settings["max_words"] != corpus.max_words:
+            raise artifacts.mismatch(stored, artifacts.differences(stored.settings, settings))
+        if not (files := _new_files(stored, files)):
+            log.info("Every file is already in the index %s.", stored.path)
+            return stored
+        _check_readable(files, indexer)
+        return _add_files(stored, files, indexer, resources)
+    if stored and not stored.finished:
+        _accept_mended_files(stored, identities, indexer)
+    if overwrite or not stored:
+        _check_readable(files, indexer)
+    folder = artifacts.start(out, index.FORMAT, settings, {"files": identities}, overwrite=overwrite)
+    if folder.finished:
+        log.info("The index %s is already finished.", folder.path)
+        return folder
+    return _add_files(folder, files, indexer, resources)

@@ -1,0 +1,59 @@
+"""A finished INDEX, opened for reading. Passages are numbered through the shards, from 0."""
+
+import functools
+import itertools
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from tlm_jax import artifacts, storage
+from tlm_jax.errors import TlmError
+from tlm_jax.retrieval import shards
+from tlm_jax.retrieval.analyser import Analyser
+
+ANALYSER_FILE = "analyser.bin"
+FORMAT = artifacts.Format("index", 1, ("shards", ANALYSER_FILE))
+
+
+def load_analyser(folder: str) -> Analyser:
+    try:
+        return Analyser.from_bytes(storage.read_bytes(f"{folder}/{ANALYSER_FILE}"))
+    except (FileNotFoundError, zlib.error) as error:
+        raise TlmError(f"{folder}/{ANALYSER_FILE} is missing or damaged.") from error
+
+
+class Index:
+    def __init__(self, path: storage.PathLike) -> None:
+        folder = artifacts.load(path, FORMAT)
+        self.path, self.counts = folder.path, folder.counts
+        self.shards = [shards.Shard(**shard) for shard in self.counts["shards"]]
+        self.firsts = [0, *itertools.accumulate(shard.passages for shard in self.shards)]
+        self.passages: int = self.counts["passages"]
+        self.mean_length: float = self.counts["terms"] / self.passages
+        # The order of the files settles ties. How they were cut into shards changes nothing.
+        self.fingerprint = storage.digest([folder.fingerprint, self.counts["files"]])
+
+    @functools.cached_property
+    def analyser(self) -> Analyser:
+        return load_analyser(self.path)
+
+    def shard_path(self, shard: int) -> str:
+        return f"{self.path}/shards/{self.shards[shard].name}"
+
+    def all_segments(self, *fields: str) -> Iterator[shards.Segment]:
+        for shard in range(len(self.shards)):
+            yield from shards.segments(self.shard_path(shard), fields)
+
+    def read(self, shard: int, numbers: np.ndarray) -> pa.Table:
+        """The passages of one shard that have the sorted `numbers`."""
+        return shards.passages(self.shard_path(shard), numbers.astype(np.int64) - self.firsts[shard])
+
+    def text(self, number: int) -> str:
+        shard = int(np.searchsorted(self.firsts, number, "right")) - 1
+        return self.read(shard, np.array([number]))["text"][0].as_py()
+
+    def texts(self) -> Iterator[str]:
+        for shard, (first, end) in enumerate(itertools.pairwise(self.firsts)):
+            yield from self.read(shard, np.arange(first, end))["text"].to_pylist()

@@ -1,0 +1,221 @@
+"""Makes a SELECTION: by BM25, at random as a control, or from one with a larger K."""
+
+import collections
+import dataclasses
+import functools
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tlm_jax import artifacts, progress, runners, storage
+from tlm_jax.config import schema
+from tlm_jax.data import selected
+from tlm_jax.data.tasks import Task
+from tlm_jax.errors import TlmError
+from tlm_jax.progress import log
+from tlm_jax.retrieval import batches, rake, search, union
+from tlm_jax.retrieval.index import Index
+from tlm_jax.retrieval.reference import Reference
+from tlm_jax.retrieval.union import Kept, Union
+
+ENGINES = ("tlm", "rank_bm25")
+_EXAMPLES = 3
+_MEMORY_FOR_A_SHARD = 8  # times its text
+
+
+def _digest_texts(texts: Sequence[str]) -> str:
+    parts = [storage.digest(texts[start : start + 1000]) for start in range(0, len(texts), 1000)]
+    return f"{len(texts)} texts with hash {storage.digest(parts)}"
+
+
+def _kept(hits: Union, resources: runners.Resources) -> Iterator[Kept]:
+    keep = functools.partial(hits.keep, repeats=hits.find_repeats(resources.spare_bytes))
+    largest = max(shard.text_bytes for shard in hits.index.shards)
+    workers = resources.workers(_MEMORY_FOR_A_SHARD * largest)
+    return runners.map_threads(keep, range(len(hits.index.shards)), workers)
+
+
+def _random_control(hits: Union, seed: int, scratch: str, resources: runners.Resources) -> Union:
+    """As many passages as `hits` keeps, with ranks dealt alike, so a smaller K matches too."""
+    counts: collections.Counter[int] = collections.Counter()
+    for kept in _kept(hits, resources):
+        counts.update(kept.table["rank"].to_pylist())
+    ranks = np.array(sorted(counts), np.uint64)
+    ends = np.cumsum([counts[rank] for rank in sorted(counts)])
+    order = union.random_order(hits.index.passages, seed)
+    unused, drawn, files, missing = np.empty(0, np.uint64), 0, [], counts.total()
+    while missing:  # what the filters take out is drawn again
+        while missing:
+            if not len(unused):
+                unused = next(order)
+                continue
+            numbers, unused = unused[:missing], unused[missing:]
+            rank = ranks.take(ends.searchsorted(drawn + np.arange(len(numbers)), "right"), mode="clip")
+            best = rank << np.uint64(32) | np.uint64(0xFFFFFFFF)  # a score of 0
+            files.append(f"{scratch}/random-{len(files)}.npy")
+            np.save(files[-1], np.stack([numbers, best])[:, np.argsort(numbers)])
+            drawn, missing = drawn + len(numbers), missing - len(numbers)
+        hits = dataclasses.replace(hits, hit_files=files)
+        missing = counts.total() - sum(len(kept.table) for kept in _kept(hits, resources))
+    return hits
+
+
+def _write_parts(path: str, parts: Iterable[Kept], total: int) -> dict[str, Any]:
+    counts: collections.Counter[str] = collections.Counter()
+    sources: collections.Counter[str] = collections.Counter()
+    files = {}
+    with progress.bar("select", total, "shard") as bar:
+        for table, duplicates, leaks in parts:
+            size = pc.sum(pc.binary_length(table["text"])).as_py() or 0
+            counts.update(passages=len(table), text_bytes=size, duplicates=duplicates, leaks=leaks)
+            sources.update(dict(x.values() for x in pc.value_counts(table["source"]).to_pylist()))
+            if len(table):
+                name = f"part-{len(files):05d}.parquet"
+                with storage.writing(f"{path}/{name}") as file:
+                    pq.write_table(
+                        table,
+                        file,
+                        compression="zstd",
+                        use_dictionary=["source"],
+                        write_statistics=["rank"],
+                        write_page_checksum=True,
+                    )
+                    files[name] = file.tell()
+            bar.update()
+    if not files:
+        raise TlmError(
+            "Nothing was selected: no passage shares a word with a training text, or all that do "
+            "overlap dev or test. Check that the corpus is in the task's language."
+        )
+    return {**counts, "sources": dict(sources.most_common(100)), "files": files}
+
+
+def _query_report(index: Index, searched: Sequence[batches.Batch], examples: int) -> dict[str, Any]:
+    texts = [text for batch in searched for text in batch.texts]
+    copies = np.concatenate([batch.copies for batch in searched])
+    best = np.concatenate([batch.best_hits() for batch in searched])
+    found = np.flatnonzero(best)
+    shown = found[:: max(1, len(found) // _EXAMPLES)][:examples]
+    pairs = zip(shown.tolist(), search.passages_of(best[shown]).tolist(), strict=True)
+    return {
+        "queries": int(copies.sum()),
+        "queries_with_no_hit": int(copies[best == 0].sum()),
+        "examples": [
+            {"query": progress.excerpt(texts[i], 300), "passage": progress.excerpt(index.text(n), 300)}
+            for i, n in pairs
+        ],
+    }
+
+
+def _local(path: str, scratch: str) -> str:
+    if not storage.is_remote(path):
+        return path
+    copy = f"{scratch}/{os.path.basename(path)}"
+    storage.filesystem(path).get_file(path, copy)
+    return copy
+
+
+def select(
+    index: Index,
+    tasks: Sequence[Task],
+    options: schema.Selection,
+    out: storage.PathLike,
+    resources: runners.Resources,
+    *,
+    seed: int = 0,
+    engine: str = "tlm",
+    scoring: str = "lucene",
+    overwrite: bool = False,
+) -> artifacts.Folder:
+    """Selects the union of each training text's top K. Dev and test only ever remove passages."""
+    k, is_random = options.top_k or schema.DEFAULT_TOP_K, options.method == "random"
+    texts = [example.whole_text for task in tasks for example in task.splits["train"]]
+    held_out = [
+        text
+        for task in tasks
+        for split in ("dev", "test")
+        for example in (task.splits.get(split, ()) if options.overlap_words else ())
+        for text in (example.text, example.pair)
+        if text
+    ]
+    settings = {
+        "method": options.method,
+        "top_k": k,
+        "queries": options.queries,
+        "overlap_words": options.overlap_words,
+        "engine": engine,
+        "scoring": scoring,
+        "seed": seed if is_random else None,
+    }
+    inputs = {
+        "index": index.fingerprint,
+        "task (train)": _digest_texts(texts),
+        "task (dev and test)": _digest_texts(held_out),
+    }
+    reference = Reference(index, resources.spare_bytes) if engine == "rank_bm25" else None
+    folder = artifacts.start(out, selected.FORMAT, settings, inputs, overwrite=overwrite)
+    work = f"{folder.path}/work"
+    if folder.finished:
+        log.info("The selection %s is already finished.", folder.path)
+    else:
+        if options.queries == "rake":
+            texts = [rake.query(text) for text in texts]
+        searched = batches.search_all(index, texts, k, work, resources, scoring, reference)
+        with tempfile.TemporaryDirectory() as scratch:
+            files = [_local(f"{batch.path}.hits.npy", scratch) for batch in searched]
+            hits = Union(index, files, union.Overlap(index.analyser, held_out, options.overlap_words))
+            if is_random:
+                hits = _random_control(hits, seed, scratch, resources)
+            counts = _write_parts(folder.path, _kept(hits, resources), len(index.shards))
+        corpus = {f"corpus_{key}": index.counts[key] for key in ("passages", "text_bytes")}
+        report = _query_report(index, searched, 0 if is_random else _EXAMPLES)
+        folder = folder.finish(counts | corpus | report)
+    storage.remove(work)
+    return folder
+
+
+def narrow(
+    source: storage.PathLike, k: int, out: storage.PathLike, *, overwrite: bool = False
+) -> artifacts.Folder:
+    """The passages of a selection that rank below `k`: what a search with that K would give."""
+    wide = artifacts.load(source, selected.FORMAT)
+    files = selected.open_selected([wide.path], k).files
+    if storage.resolve(out) == wide.path:
+        raise TlmError("--out must differ from --selection.")
+    settings = wide.settings | {"top_k": k}
+    folder = artifacts.start(out, selected.FORMAT, settings, wide.inputs, overwrite=overwrite)
+    if folder.finished:
+        log.info("The selection %s is already finished.", folder.path)
+        return folder
+
+    def better(table: pa.Table) -> Kept:
+        return Kept(table.filter(pc.less(table["rank"], k)).combine_chunks(), 0, 0)
+
+    counts = _write_parts(folder.path, map(better, map(selected.read_part, files)), len(files))
+    # What the filters took out of the top K alone is no longer known.
+    return folder.finish(wide.counts | counts | {"duplicates": None, "leaks": None})
+
+
+def summary(folder: artifacts.Folder) -> str:
+    counts, settings = folder.counts, folder.settings
+    passages = counts["passages"]
+    sources = [f"{name} {n / passages:.0%}" for name, n in list(counts["sources"].items())[:5]]
+    lines = [
+        f"Selected {passages:,} passages ({counts['text_bytes'] / 1e6:,.1f} MB) by "
+        f"{settings['method']} with K={settings['top_k']}: {passages / counts['corpus_passages']:.1%} "
+        "of the corpus.",
+        f"Sources: {', '.join(sources)}{', …' * (len(counts['sources']) > 5)}",
+        f"Queries: {counts['queries']:,}, of which {counts['queries_with_no_hit']:,} had no hit.",
+    ]
+    if counts["duplicates"] is not None:
+        leaks = f" and {counts['leaks']:,} that overlap dev or test" * bool(settings["overlap_words"])
+        lines.append(f"Left out: {counts['duplicates']:,} duplicate passages{leaks}.")
+    for example in counts["examples"]:
+        lines += [f"  {role + ':':<9}{progress.excerpt(text, 88)}" for role, text in example.items()]
+    return "\n".join(lines)

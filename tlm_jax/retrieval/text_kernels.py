@@ -1,0 +1,283 @@
+"""Compiled loops over UTF-8 text: cutting passages, finding terms, and inverting them.
+
+Texts come as Arrow lays them out: `data` (uint8), and `offsets` (int64) with one more entry than
+there are texts. Indices are unsigned in the hot loops, which spares Numba's checks for negative
+ones. The loops share this file because Numba's cache does not notice a change in another.
+"""
+
+import numba
+import numpy as np
+from numba import int64, uint32, uint64
+
+compiled = numba.njit(cache=True, nogil=True)
+_inlined = numba.njit(inline="always")
+
+UNSPACED = np.uint64(1 << 63)  # in the character table: a script that has no spaces
+CHARACTER_BITS = 21
+MAX_COUNT = 0xFFFF  # a posting is `passage << 16 | count`
+
+_ONE = np.uint64(1)
+_SEED = np.uint64(0x243F6A8885A308D3)
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+@_inlined
+def _absorb(state: np.uint64, value: np.uint64) -> np.uint64:
+    state = (state ^ value) * _ODD
+    return (state << uint64(29)) | (state >> uint64(35))
+
+
+@_inlined
+def _finish(state: np.uint64) -> np.uint64:
+    state *= _ODD
+    return (state ^ (state >> uint64(32))) | _ONE  # never 0, which marks an empty slot
+
+
+@_inlined
+def _decode(data: np.ndarray, at: np.uint64) -> tuple[np.uint64, np.uint64]:
+    """The code point at `at`, and where the next one starts."""
+    point = uint64(data[at])
+    at += _ONE
+    if point >= 0x80:
+        more = 1 + (point >= 0xE0) + (point >= 0xF0)
+        point &= uint64(0x3F >> more)
+        for _ in range(more):
+            point = (point << uint64(6)) | uint64(data[at] & 0x3F)
+            at += _ONE
+    return point, at
+
+
+@compiled
+def _scan(data: np.ndarray, table: np.ndarray, bigrams: bool, out: np.ndarray) -> int:
+    """Writes the hashes of one text's terms to `out`, which has room for `len(data) + 1`."""
+    at, end, count = uint64(0), uint64(len(data)), uint64(0)
+    state, inside, previous = _SEED, uint64(0), uint64(0)
+    while at < end:
+        if data[at] < 0x80:
+            # No branch at the ends of words, which a processor cannot predict.
+            entry = table[data[at]]
+            at += _ONE
+            letter = uint64(entry != 0)
+            out[count] = state
+            count += inside & (letter ^ _ONE)
+            state = (_absorb(state, entry) & -letter) | (_SEED & (letter - _ONE))
+            inside, previous = letter, uint64(0)
+            continue
+        point, at = _decode(data, at)
+        entry = table[point] if point < len(table) else uint64(0)
+        if entry == 0 or entry & UNSPACED:
+            out[count] = state
+            count += inside
+            state, inside = _SEED, uint64(0)
+            character = entry & ~UNSPACED
+            if character and previous and bigrams:
+                out[count] = _absorb(_absorb(_SEED, previous), character)
+                count += _ONE
+            if character:
+                out[count] = _absorb(_SEED, character)
+                count += _ONE
+            previous = character
+        else:
+            while entry:
+                state = _absorb(state, entry & uint64((1 << CHARACTER_BITS) - 1))
+                entry >>= uint64(CHARACTER_BITS)
+            inside, previous = _ONE, uint64(0)
+    out[count] = state
+    count += inside
+    for i in range(count):
+        out[i] = _finish(out[i])
+    return int64(count)
+
+
+@compiled
+def term_hashes(
+    data: np.ndarray, offsets: np.ndarray, table: np.ndarray, bigrams: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The terms of all texts in order, and where those of each text start."""
+    hashes = np.empty(offsets[-1] - offsets[0] + 1, np.uint64)
+    starts = np.zeros(len(offsets), np.int64)
+    for i in range(len(offsets) - 1):
+        text = data[offsets[i] : offsets[i + 1]]
+        starts[i + 1] = starts[i] + _scan(text, table, bigrams, hashes[starts[i] :])
+    return hashes[: starts[-1]].copy(), starts
+
+
+@compiled
+def text_hashes(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """A hash of each text's exact bytes."""
+    hashes = np.empty(len(offsets) - 1, np.uint64)
+    for i in range(len(hashes)):
+        text = data[offsets[i] : offsets[i + 1]]
+        whole = len(text) // 8 * 8
+        state = _absorb(_SEED, uint64(len(text)))
+        for word in text[:whole].view(np.uint64):
+            state = _absorb(state, word)
+        for byte in text[whole:]:
+            state = _absorb(state, uint64(byte))
+        hashes[i] = _finish(state)
+    return hashes
+
+
+@compiled
+def count_terms(
+    data: np.ndarray, offsets: np.ndarray, table: np.ndarray, slot_bits: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Counts the terms of at most 65,536 passages, in a table of `2**slot_bits` slots.
+
+    Returns:
+        The distinct terms as first met, the term number and the posting of each (passage, term)
+        pair, and the passages' lengths. The lengths are empty if the table was too small.
+    """
+    # A slot holds a term, and `its number << 32 | its latest pair`: one cache line for each word.
+    slots = np.zeros((1 << slot_bits, 2), np.uint64)
+    terms = np.empty(1 << slot_bits - 1, np.uint64)
+    numbers = np.empty(offsets[-1] - offsets[0] + 1, np.uint32)
+    postings = np.empty(len(numbers), np.uint32)
+    lengths = np.empty(len(offsets) - 1, np.uint32)
+    found = np.empty(np.diff(offsets).max() + 1, np.uint64)
+    shift, wrap = uint64(64 - slot_bits), uint64((1 << slot_bits) - 1)
+    distinct, pairs = uint64(0), uint64(0)
+    for passage in range(len(lengths)):
+        length = _scan(data[offsets[passage] : offsets[passage + 1]], table, True, found)
+        lengths[passage], first_pair = length, pairs
+        for term in found[:length]:
+            slot = term >> shift
+            while slots[slot, 0] != term and slots[slot, 0] != 0:
+                slot = (slot + _ONE) & wrap
+            number, latest = slots[slot, 1] >> uint64(32), uint64(uint32(slots[slot, 1]))
+            if slots[slot, 0] == 0:
+                if distinct == len(terms):
+                    return terms, numbers, postings, lengths[:0]
+                slots[slot, 0], terms[distinct], number = term, term, distinct
+                distinct += _ONE
+            elif latest >= first_pair:
+                postings[latest] += (postings[latest] & MAX_COUNT) < MAX_COUNT
+                continue
+            numbers[pairs], postings[pairs] = number, passage << 16 | 1
+            slots[slot, 1] = number << uint64(32) | pairs
+            pairs += _ONE
+    return terms[:distinct], numbers[:pairs], postings[:pairs], lengths
+
+
+@compiled
+def group_postings(
+    order: np.ndarray, numbers: np.ndarray, postings: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Sorts postings by term, taking terms in `order`. Returns where each starts, and them."""
+    cursor = np.zeros(len(order), np.uint32)
+    for number in numbers:
+        cursor[number] += 1
+    starts = np.zeros(len(order) + 1, np.uint32)
+    for place, number in enumerate(order):
+        starts[place + 1] = starts[place] + cursor[number]
+        cursor[number] = starts[place]
+    grouped = np.empty_like(postings)
+    for i in range(len(postings)):
+        grouped[cursor[numbers[i]]] = postings[i]
+        cursor[numbers[i]] += 1
+    return starts, grouped
+
+
+@_inlined
+def _is_closer(point: np.uint64) -> bool:
+    return point in (0x22, 0x27, 0x29, 0x5D, 0xBB, 0x2019, 0x201D, 0x300D, 0x300F, 0xFF09)
+
+
+@compiled
+def _break_strength(data: np.ndarray, at: int) -> int:
+    """Before the word at `at`: 2 for a sure sentence end, 1 for a likely one, else 0."""
+    end, newlines = at, 0
+    while end and data[end - 1] <= 0x20:
+        end -= 1
+        newlines += data[end] == 0x0A
+    point = uint64(0)
+    while end and (point == 0 or _is_closer(point)):
+        end -= 1
+        while data[end] & 0xC0 == 0x80:
+            end -= 1
+        point = _decode(data, uint64(end))[0]
+    if newlines > 1 or point in (0x3002, 0xFF01, 0xFF1F, 0x0964, 0x061F):
+        return 2
+    if point not in (0x21, 0x2E, 0x3F, 0x2026):
+        return newlines
+    # "Dr. Smith", "J. Smith" and "e.g. this" are not ends, but lower-cased text looks the same.
+    title = False
+    for size in range(1, min(3, end) + 1):
+        starts_word = end == size or data[end - size - 1] <= 0x20
+        title |= point == 0x2E and starts_word and 0x41 <= data[end - size] <= 0x5A
+    return 1 if title or 0x61 <= data[at] <= 0x7A else 2
+
+
+@compiled
+def _word_starts(data: np.ndarray, table: np.ndarray, out: np.ndarray) -> int:
+    """Words are split by white space, and each character of an unspaced script is one."""
+    at, end, count, after_space = uint64(0), uint64(len(data)), uint64(0), _ONE
+    while at < end:
+        out[count] = at
+        if data[at] < 0x80:
+            space = uint64(data[at] <= 0x20)
+            at += _ONE
+        else:
+            point, at = _decode(data, at)
+            space = uint64(0)
+            after_space |= uint64(point < len(table) and table[point] >= UNSPACED)
+        count += after_space & (space ^ _ONE)
+        after_space = space
+    return int64(count)
+
+
+@compiled
+def cut_passages(
+    data: np.ndarray, offsets: np.ndarray, table: np.ndarray, max_words: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Cuts each text at the last sentence end within `max_words`, or there if it has none.
+
+    Returns:
+        The passages' data and offsets, and the number of the text that each came from.
+    """
+    out = np.empty(offsets[-1] - offsets[0], np.uint8)
+    words = np.empty(np.diff(offsets).max() + 1, np.int64)
+    ends, owners = [0], [-1]
+    for row in range(len(offsets) - 1):
+        text = data[offsets[row] : offsets[row + 1]]
+        count = _word_starts(text, table, words)
+        words[count], first = len(text), 0
+        while first < count:
+            cut = count
+            if 0 < max_words < count - first:
+                cut, best = first + max_words, 0
+                for word in range(first + max_words, first, -1):
+                    strength = _break_strength(text, words[word])
+                    if strength > best:
+                        cut, best = word, strength
+                    if best == 2:
+                        break
+            stop = words[cut]
+            while text[stop - 1] <= 0x20:
+                stop -= 1
+            passage, target = text[words[first] : stop], out[ends[-1] :]
+            for i in range(len(passage)):
+                target[i] = passage[i]
+            ends.append(ends[-1] + len(passage))
+            owners.append(row)
+            first = cut
+    return out[: ends[-1]], np.array(ends), np.array(owners[1:], np.int64)
+
+
+@compiled
+def run_hashes(terms: np.ndarray, starts: np.ndarray, words: int) -> tuple[np.ndarray, np.ndarray]:
+    """A hash of every run of `words` terms within a text, and the number of that text."""
+    runs, owners, count = np.empty(len(terms), np.uint64), np.empty(len(terms), np.int32), 0
+    leaving = _ONE
+    for _ in range(words):
+        leaving *= _ODD
+    for text in range(len(starts) - 1):
+        state = uint64(0)
+        for i in range(starts[text], starts[text + 1]):
+            state = state * _ODD + terms[i]
+            if i - starts[text] >= words:
+                state -= terms[i - words] * leaving
+            if i - starts[text] >= words - 1:
+                runs[count], owners[count] = state, text
+                count += 1
+    return runs[:count], owners[:count]

@@ -1,0 +1,201 @@
+"""Files on a local disk, `gs://` or `hf://`. Paths are strings, and every write is atomic."""
+
+import base64
+import contextlib
+import hashlib
+import io
+import json
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import fsspec
+import google_crc32c
+import numpy as np
+
+from tlm_jax.errors import TlmError
+
+PathLike = str | os.PathLike[str]
+
+_UNFINISHED = ".unfinished"
+_REMEMBER_CHECKSUM_BYTES = 32 << 20
+
+
+def is_remote(path: str) -> bool:
+    return "://" in path
+
+
+def resolve(path: PathLike) -> str:
+    """An absolute local path, or a URL, with no trailing slash."""
+    text = os.fspath(path)
+    return text.rstrip("/") if is_remote(text) else os.path.abspath(os.path.expanduser(text))
+
+
+def filesystem(path: str) -> fsspec.AbstractFileSystem:
+    if not is_remote(path):
+        return fsspec.filesystem("file")
+    if path.startswith("gs://"):
+        # An emulator takes no credentials, and looking for them would call a metadata server.
+        token = "anon" if os.environ.get("STORAGE_EMULATOR_HOST") else None
+        return fsspec.filesystem("gs", token=token, use_listings_cache=False)
+    if path.startswith("hf://"):
+        return fsspec.filesystem("hf")
+    raise TlmError(f"{path}: only local paths, gs:// and hf:// are supported.")
+
+
+def cache_dir(name: str) -> Path:
+    """A folder for things that can be made again: `$TLM_CACHE`, or else `~/.cache/tlm-jax`."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    folder = Path(os.environ.get("TLM_CACHE") or home / "tlm-jax") / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def exists(path: str) -> bool:
+    return filesystem(path).exists(path)
+
+
+def is_folder(path: str) -> bool:
+    return filesystem(path).isdir(path)
+
+
+def size(path: str) -> int:
+    return filesystem(path).size(path)
+
+
+def names(folder: str) -> list[str]:
+    """The sorted names in a folder, or none if it does not exist."""
+    try:
+        entries = filesystem(folder).ls(folder, detail=False)
+    except FileNotFoundError:
+        return []
+    own = folder.split("://")[-1]
+    return sorted({os.path.basename(e.rstrip("/")) for e in entries if e.rstrip("/") != own})
+
+
+def remove(path: str) -> None:
+    if exists(path):
+        filesystem(path).rm(path, recursive=True)
+
+
+def open_read(path: str) -> IO[bytes]:
+    return filesystem(path).open(path, "rb") if is_remote(path) else open(path, "rb")
+
+
+def read_bytes(path: str) -> bytes:
+    return filesystem(path).cat_file(path)
+
+
+def read_json(path: str) -> Any:
+    try:
+        return json.loads(read_bytes(path))
+    except FileNotFoundError:
+        raise TlmError(f"{path} is missing. Was its folder only partly copied?") from None
+    except ValueError as error:
+        raise TlmError(f"{path} is damaged: it is not valid JSON ({error}).") from error
+
+
+@contextlib.contextmanager
+def writing(path: str) -> Iterator[IO[bytes]]:
+    """A file that appears at `path`, whole, only if the block ends without an error."""
+    if path.startswith("hf://"):
+        raise TlmError(f"{path}: hf:// is for input only. Write to a local folder or to gs://.")
+    if is_remote(path):
+        with tempfile.NamedTemporaryFile() as spool:
+            yield spool.file
+            spool.flush()
+            filesystem(path).put_file(spool.name, path)
+        return
+    folder, name = os.path.split(os.path.abspath(path))
+    draft = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}{_UNFINISHED}")
+    try:
+        os.makedirs(folder, exist_ok=True)
+        with open(draft, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    except OSError as error:
+        if error.filename not in (None, draft, folder):
+            raise
+        raise TlmError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+
+
+def write_bytes(path: str, data: bytes) -> None:
+    with writing(path) as file:
+        file.write(data)
+
+
+def write_json(path: str, value: Any) -> None:
+    write_bytes(path, (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode())
+
+
+def remove_drafts(folder: str) -> None:
+    """Removes the half-written files that a killed process left."""
+    if not is_remote(folder):
+        for draft in Path(folder).rglob(f".*{_UNFINISHED}"):
+            draft.unlink(missing_ok=True)
+
+
+def digest(value: Any) -> str:
+    """A short stable hash of bytes, or of anything that JSON can hold."""
+    data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def _crc32c(path: str) -> str:
+    crc = 0
+    with open_read(path) as file:
+        while block := file.read(4 << 20):
+            crc = google_crc32c.extend(crc, block)
+    return f"{crc:08x}"
+
+
+def checksum(path: str) -> str:
+    """Identifies a file's content: its CRC-32C, which Cloud Storage keeps too, or the hub's id.
+
+    That of a large local file is remembered until the file changes, so a corpus is read once.
+    """
+    if is_remote(path):
+        info = filesystem(path).info(path)
+        if info.get("crc32c"):
+            return base64.b64decode(info["crc32c"]).hex()
+        return info.get("blob_id") or _crc32c(path)
+    stat = os.stat(path)
+    if stat.st_size < _REMEMBER_CHECKSUM_BYTES:
+        return _crc32c(path)
+    key = digest([os.path.realpath(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns])
+    memo = cache_dir("checksums") / key
+    if not memo.exists():
+        write_bytes(str(memo), _crc32c(path).encode())
+    return memo.read_text()
+
+
+def local_copy(path: str, version: str) -> str:
+    """`path` itself if it is local, or else a copy in the cache, fetched once for each version."""
+    if not is_remote(path):
+        return path
+    copy = str(cache_dir("files") / f"{digest([path, version])}-{os.path.basename(path)}")
+    if not os.path.exists(copy):
+        with open_read(path) as source, writing(copy) as target:
+            shutil.copyfileobj(source, target, 16 << 20)
+    return copy
+
+
+def write_array(path: str, array: np.ndarray) -> None:
+    with writing(path) as file:
+        np.save(file, array, allow_pickle=False)
+
+
+def read_array(path: str) -> np.ndarray:
+    try:
+        return np.load(io.BytesIO(read_bytes(path)) if is_remote(path) else path, allow_pickle=False)
+    except (ValueError, EOFError, FileNotFoundError) as error:
+        raise TlmError(f"{path} is missing or damaged: {error}") from error

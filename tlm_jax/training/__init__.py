@@ -1,0 +1,1 @@
+"""Joint training and fine-tuning, from RECORDS to a RUN."""

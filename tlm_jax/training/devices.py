@@ -1,0 +1,98 @@
+"""Finds the devices, and chooses how to compute on them."""
+
+import ctypes
+import dataclasses
+import platform
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+
+from tlm_jax import storage
+from tlm_jax.config.schema import Device
+from tlm_jax.errors import TlmError
+from tlm_jax.model import attention
+from tlm_jax.model.spec import Execution, Spec
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from unmapping XLA's scratch memory after every step on a CPU.
+
+    Faulting it in again can take as long as the step. This must precede XLA's threads.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1)):
+            mallopt(option, value)
+
+
+def enable_compilation_cache() -> None:
+    if not jax.config.jax_compilation_cache_dir:
+        jax.config.update("jax_compilation_cache_dir", str(storage.cache_dir("xla")))
+
+
+def find(options: Device) -> list[Any]:
+    """Every device of the run, or an error if they are not of the kind that was asked for."""
+    wanted = options.platform
+    try:
+        devices = jax.devices("cpu" if wanted == "cpu" else None)
+    except RuntimeError as error:
+        raise TlmError(f"JAX cannot start its devices: {error}") from error
+    found = devices[0].platform
+    if wanted not in ("auto", found) and (wanted != "accelerator" or found == "cpu"):
+        extra = {"gpu": "cuda", "tpu": "tpu"}.get(wanted, "tpu or cuda")
+        raise TlmError(
+            f"device.platform is {wanted}, but JAX finds only a {found.upper()}. Install the "
+            f"{extra} extra of tlm-jax, or pass --config.device.platform={found} to run here."
+        )
+    return devices
+
+
+def _cudnn_failure(head_size: int, length: int) -> str | None:
+    """Only compiling shows whether this cuDNN, on this GPU, takes the shapes."""
+    x = jax.ShapeDtypeStruct((2, length, 2, head_size), jnp.bfloat16)
+    segments = jax.ShapeDtypeStruct((2, length), jnp.int32)
+
+    def total(q: jax.Array, segments: jax.Array) -> jax.Array:
+        return attention.attend(q, q, q, segments, Execution(kernel="cudnn")).sum()
+
+    try:
+        jax.jit(jax.grad(total)).lower(x, segments).compile()
+    except Exception as error:  # its checks raise half a dozen kinds
+        return f"cuDNN refuses it ({str(error).strip().splitlines()[0]})"
+    return None
+
+
+def _obstacle(kernel: str, spec: Spec, dtype: str, lengths: Sequence[int]) -> str | None:
+    if spec.attention_dropout:
+        return f"the {kernel} kernel has no attention dropout"
+    if kernel == "splash":
+        odd = any(length % attention.SPLASH_BLOCK for length in lengths)
+        return f"splash needs lengths that are multiples of {attention.SPLASH_BLOCK}" if odd else None
+    if dtype != "bfloat16":
+        return "cuDNN needs bfloat16"
+    return next(filter(None, (_cudnn_failure(spec.head_size, n) for n in set(lengths))), None)
+
+
+def choose_execution(
+    options: Device, spec: Spec, mesh: Mesh, lengths: Sequence[int]
+) -> tuple[Execution, str]:
+    """How to compute on the mesh's devices, and a phrase that says why that attention kernel."""
+    kind = mesh.devices.flat[0].platform
+    dtype = options.dtype if options.dtype != "auto" else "float32" if kind == "cpu" else "bfloat16"
+    plain = Execution(dtype, remat=options.remat, scan=kind != "cpu", mesh=mesh)
+    asked = options.attention != "auto"
+    kernel: Any = options.attention if asked else {"tpu": "splash", "gpu": "cudnn"}.get(kind, "plain")
+    if kernel == "plain":
+        return plain, "device.attention asks for it" if asked else "a CPU has no fused kernel"
+    if obstacle := _obstacle(kernel, spec, dtype, lengths):
+        if asked:
+            raise TlmError(f"device.attention={kernel} cannot be used: {obstacle}.")
+        return plain, obstacle
+    interpret = kernel == "splash" and kind != "tpu"
+    why = "device.attention asks for it" if asked else f"this is a {kind.upper()} and the recipe allows it"
+    return dataclasses.replace(plain, kernel=kernel, interpret=interpret), why

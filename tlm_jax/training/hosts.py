@@ -1,0 +1,104 @@
+"""Several hosts running one command: starting them, and keeping them in agreement."""
+
+import glob
+import importlib.util
+import json
+import os
+import time
+import uuid
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from tlm_jax import storage
+from tlm_jax.errors import TlmError
+
+Result = TypeVar("Result")
+
+_SECONDS_TO_APPEAR = 5  # a network file system may show a new file late
+_SHUTDOWN_SECONDS = 30  # how long a host that failed alone waits for the others
+
+
+def detected_cluster() -> str | None:
+    """`slurm` or `tpu`, from this machine's environment and device files alone."""
+    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+        return "slurm"
+    chips = glob.glob("/dev/accel[0-9]*") or glob.glob("/dev/vfio/[0-9]*")
+    allowed = "tpu" in (os.environ.get("JAX_PLATFORMS") or "tpu")
+    workers = os.environ.get("TPU_WORKER_HOSTNAMES")
+    alone = "," not in workers if workers else "TPU_SKIP_MDS_QUERY" in os.environ
+    return "tpu" if chips and allowed and not alone and importlib.util.find_spec("libtpu") else None
+
+
+def start(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
+    """Joins the other hosts: those that the arguments name, or those of a TPU slice or Slurm step."""
+    given = [value is not None for value in (coordinator, processes, process_id)]
+    if any(given) and not all(given):
+        raise TlmError("--coordinator, --num_processes and --process_id must be given together.")
+    if jax.distributed.is_initialized():
+        return
+    options: dict[str, Any] = {"shutdown_timeout_seconds": _SHUTDOWN_SECONDS}
+    if coordinator:
+        options |= {"cluster_detection_method": "deactivate"}
+        if coordinator.startswith(("127.", "localhost:")):  # JAX would listen on every interface
+            options |= {"coordinator_bind_address": coordinator}
+    elif not detected_cluster():
+        return
+    try:
+        jax.distributed.initialize(coordinator, processes, process_id, **options)
+    except (RuntimeError, ValueError) as error:
+        raise TlmError(f"Cannot join the other hosts: {error}") from error
+
+
+def is_leader() -> bool:
+    return jax.process_index() == 0
+
+
+def gather(value: Any) -> list[Any]:
+    """Every host's value, which JSON must be able to hold."""
+    if jax.process_count() == 1:
+        return [value]
+    data = json.dumps(value).encode()
+    longest = int(multihost_utils.process_allgather(np.int32(len(data))).max())
+    padded = np.frombuffer(data.ljust(1 << longest.bit_length()), np.uint8)
+    return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
+
+
+def on_all(work: Callable[[], Result]) -> Result:
+    """Runs `work` on every host. If it fails on one, all fail alike and none is left waiting."""
+    if jax.process_count() == 1:
+        return work()
+    result: Any = None
+    try:
+        result, failure = work(), None
+    except (TlmError, OSError) as error:
+        failure = str(error) if is_leader() else f"On host {jax.process_index()}: {error}"
+    for message in filter(None, gather(failure)):
+        raise TlmError(message)
+    return result
+
+
+def on_leader(work: Callable[[], Result]) -> Result:
+    """Runs `work` on the first host while the others wait, and gives them its result."""
+    return gather(on_all(work if is_leader() else lambda: None))[0]
+
+
+def check_shared(workdir: str) -> None:
+    """Checkpoints are written by all hosts together, so all must see the same folder."""
+    if jax.process_count() == 1:
+        return
+    token = f"{workdir}/.shared-{gather(uuid.uuid4().hex)[0]}"
+    on_leader(lambda: storage.write_bytes(token, b"."))
+    deadline = time.monotonic() + _SECONDS_TO_APPEAR
+    while not (seen := storage.exists(token)) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    blind = [host for host, sees in enumerate(gather(seen)) if not sees]
+    on_leader(lambda: storage.remove(token))
+    if blind:
+        raise TlmError(
+            f"The workdir is not shared: host {blind[0]} does not see what host 0 writes there. "
+            "Use a gs:// path, or a file system that every host has mounted."
+        )

@@ -1,0 +1,223 @@
+"""The training loop of a stage: feeding, logging, scoring on dev, saving and stopping."""
+
+import collections
+import contextlib
+import dataclasses
+import math
+import signal
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from tlm_jax import progress, runners
+from tlm_jax.config import schema
+from tlm_jax.errors import StoppedError, TlmError
+from tlm_jax.model import flops
+from tlm_jax.model.network import Weights
+from tlm_jax.progress import log
+from tlm_jax.records.streams import Stream
+from tlm_jax.training import hosts, optimizer
+from tlm_jax.training import mesh as meshes
+from tlm_jax.training.checkpoints import Checkpoints, Progress
+from tlm_jax.training.logs import Logs
+from tlm_jax.training.objective import Mix, Objective
+from tlm_jax.training.step import Metrics, State, Stepper
+
+_LAG = 3  # steps between starting one and reading its loss, so the devices never wait for the host
+_PREFETCH = 2
+_LOG_ROWS, _MAX_LOG_INTERVAL = 200, 100
+
+
+@dataclasses.dataclass(frozen=True)
+class Session:
+    """What the stages of a process share. `check_lock` raises if the workdir was taken over."""
+
+    mesh: Mesh
+    checkpoint: schema.Checkpoint
+    stop: threading.Event
+    check_lock: Callable[[], None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """One stage. `sources` are by task, and under None for the selected text."""
+
+    name: str
+    options: schema.Stage
+    seed: tuple[int, int]
+    stepper: Stepper
+    mix: Mix
+    sources: dict[int | None, tuple[Objective, Stream]]
+    first_weights: Callable[[], Weights]
+    score: Callable[[Weights], float] | None = None
+    score_every: int = 1
+
+
+@contextlib.contextmanager
+def stop_on_signals() -> Iterator[threading.Event]:
+    """SIGTERM or Ctrl-C sets the event. A second Ctrl-C interrupts at once."""
+    stop = threading.Event()
+
+    def handle(number: int, _: Any) -> None:
+        if number == signal.SIGINT and stop.is_set():
+            raise KeyboardInterrupt
+        stop.set()
+
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGINT):
+                stack.callback(signal.signal, number, signal.signal(number, handle) or signal.SIG_DFL)
+        yield stop
+
+
+@jax.jit
+def _all_finite(tree: Any) -> jax.Array:
+    return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
+
+
+class _Monitor:
+    """Reads the steps' metrics a little late, and turns them into progress and rows of the log."""
+
+    def __init__(self, plan: Plan, start: Progress, logs: Logs | None, bar: progress.tqdm) -> None:
+        self.progress, self.stopping = start, False
+        self._plan, self._logs, self._bar = plan, logs, bar
+        self._pending: collections.deque[tuple[Metrics, int]] = collections.deque()
+        self._window: dict[str, list[float]] = collections.defaultdict(list)
+        self._interval = min(_MAX_LOG_INTERVAL, max(1, plan.options.steps // _LOG_ROWS))
+        self._logged, self._clock = start, time.monotonic() - start.seconds
+        self._parameters = plan.stepper.network.parameters
+
+    def add(self, metrics: Metrics, tokens: int) -> None:
+        self._pending.append((metrics, tokens))
+        if len(self._pending) > _LAG:
+            self._read()
+
+    def drain(self) -> None:
+        while self._pending:
+            self._read()
+
+    def diverged(self, what: str) -> TlmError:
+        name = self._plan.name
+        return TlmError(
+            f"Training diverged: {what} non-finite (NaN or infinite) at {name} step "
+            f"{self.progress.step}. The last good checkpoint is kept. Start again with a lower "
+            f"{name}.learning_rate."
+        )
+
+    def _read(self) -> None:
+        if self._window and self.progress.step % self._interval == 0:
+            self.write()
+        metrics, tokens = self._pending.popleft()
+        values = {name: float(value) for name, value in jax.device_get(metrics).items()}
+        self.stopping |= bool(values.pop("stop"))
+        self.progress = dataclasses.replace(
+            self.progress,
+            step=self.progress.step + 1,
+            tokens=self.progress.tokens + tokens,
+            seconds=time.monotonic() - self._clock,
+            loss=values["loss"],
+        )
+        if not all(map(math.isfinite, values.values())):
+            raise self.diverged("the loss or its gradient is")
+        for name, value in values.items():
+            self._window[name].append(value)
+        self._bar.update()
+
+    def write(self, **more: float) -> None:
+        """Logs the means since the row before."""
+        now, before = self.progress, self._logged
+        row = {name: statistics.fmean(values) for name, values in self._window.items()}
+        if row:
+            speed = (now.tokens - before.tokens) / max(1e-9, now.seconds - before.seconds)
+            row |= {
+                "learning_rate": float(optimizer.learning_rate(self._plan.options, now.step - 1)),
+                "tokens": now.tokens,
+                "flops": flops.training_flops(self._parameters, now.tokens),
+                "tokens_per_second": round(speed, 1),
+            }
+            best = "" if now.best_score is None else f", best dev {now.best_score:.1f}"
+            text = f"loss {row['loss']:.3f}{best}, {speed:,.0f} tokens/s"
+            self._bar.set_postfix_str(text, refresh=False)
+        if self._logs:
+            self._logs.write(now.step, row | more)
+        self._window.clear()
+        self._logged = now
+
+    def flush(self) -> None:
+        if self._logs:
+            self._logs.flush()
+
+
+def _inputs(plan: Plan, session: Session, first: int) -> Iterator[tuple[Objective, Any, jax.Array]]:
+    """Each step's objective, batch and stop flags, put on the devices ahead of time."""
+    size = plan.options.batch_size
+
+    def make(step: int) -> tuple[Objective, Any, jax.Array]:
+        source, number = plan.mix.at(step)
+        objective, stream = plan.sources[source]
+        own = meshes.own_rows(session.mesh, size)
+        batch, stop = stream.batch((number * size + own).tolist()), np.full(len(own), session.stop.is_set())
+        return objective, *meshes.put_rows((batch, stop), session.mesh, size)
+
+    return runners.map_threads(make, range(first, plan.options.steps), 1, ahead=_PREFETCH)
+
+
+def _pause(
+    plan: Plan, session: Session, state: State, monitor: _Monitor, saves: Checkpoints
+) -> None:
+    """Scores and saves, whichever is due."""
+    monitor.drain()
+    now, scored = monitor.progress, {}
+    if not _all_finite(state):
+        raise monitor.diverged("the weights are")
+    is_last = now.step == plan.options.steps
+    if plan.score and (is_last or now.step % plan.score_every == 0):
+        scored = {"dev": plan.score(state.weights)}
+        if now.best_score is None or scored["dev"] > now.best_score:
+            now = monitor.progress = dataclasses.replace(now, best_step=now.step, best_score=scored["dev"])
+    monitor.write(**scored)
+    if is_last or monitor.stopping or now.best_step == now.step or now.step % session.checkpoint.every == 0:
+        hosts.on_all(session.check_lock)
+        monitor.flush()
+        saves.save(state, now)
+    if monitor.stopping and not is_last:
+        saves.wait()
+        raise StoppedError(
+            f"Stopped, and saved at {plan.name} step {now.step}. Run the same command to continue."
+        )
+
+
+def train(plan: Plan, session: Session, run: str) -> Progress:
+    """Runs what is left of a stage."""
+    steps = plan.options.steps
+    with contextlib.closing(Checkpoints(run, plan.name, session.checkpoint.keep)) as saves:
+        key = np.array(plan.seed, np.uint32)
+        if start := saves.progress():
+            if start.step == steps:
+                return start
+            log.info("Continuing from %s step %d of %d.", plan.name, start.step, steps)
+            state = saves.restore(start.step, plan.stepper.shapes)
+        else:
+            start, state = Progress(), plan.stepper.start(key, plan.first_weights())
+        logs = hosts.on_all(lambda: Logs(run, plan.name, start.step) if hosts.is_leader() else None)
+        with progress.bar(plan.name, steps, "step", start.step) as bar:
+            monitor = _Monitor(plan, start, logs, bar)
+            for step, (objective, batch, stop) in enumerate(_inputs(plan, session, start.step), start.step):
+                state, metrics = plan.stepper.step(objective, state, batch, stop, key, np.int32(step))
+                monitor.add(metrics, batch.rows.tokens.size)
+                saves.check()
+                # One host has nobody to agree with, and need not wait for its flag to come back.
+                monitor.stopping |= jax.process_count() == 1 and session.stop.is_set()
+                done = step + 1
+                scoring = plan.score and done % plan.score_every == 0
+                if done < steps and (monitor.stopping or scoring or done % session.checkpoint.every == 0):
+                    _pause(plan, session, state, monitor, saves)
+            _pause(plan, session, state, monitor, saves)
+        return monitor.progress

@@ -1,0 +1,46 @@
+"""BERT's masking, drawn on the device for a whole batch."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+
+class Masked(NamedTuple):
+    """The P places of each row that may be predicted. `weights` is 1 for those that are."""
+
+    places: jax.Array
+    originals: jax.Array
+    weights: jax.Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Masking:
+    rate: float
+    vocabulary_size: int
+    mask: int
+    special: tuple[int, ...]
+
+    def __call__(
+        self, key: jax.Array, tokens_BL: jax.Array, segments_BL: jax.Array
+    ) -> tuple[jax.Array, Masked]:
+        """The corrupted tokens, and what to predict.
+
+        A row gets `rate` times its ordinary tokens, rounded up or down at random. So each token
+        is chosen with probability `rate`, and P = ceil(rate × L) can never overflow.
+        """
+        length = tokens_BL.shape[1]
+        cap = math.ceil(self.rate * length - 1e-6)
+        priority, fate, word, rounding = jax.random.uniform(key, (4, *tokens_BL.shape))
+        ordinary = (segments_BL > 0) & ~jnp.isin(tokens_BL, jnp.array(self.special))
+        count_B = jnp.floor(self.rate * ordinary.sum(-1) + rounding[:, 0] * 0.9999)
+        places_BP = jax.lax.top_k(jnp.where(ordinary, priority, -1), cap)[1]
+        used_BP = jnp.arange(cap) < count_B[:, None]
+        at_place_BPL = (places_BP[..., None] == jnp.arange(length)) & used_BP[..., None]
+        random_word = jnp.minimum(word * self.vocabulary_size, self.vocabulary_size - 1).astype(int)
+        replaced = jnp.where(fate < 0.8, self.mask, jnp.where(fate < 0.9, random_word, tokens_BL))
+        originals_BP = (at_place_BPL * tokens_BL[:, None]).sum(-1)
+        masked = Masked(places_BP, originals_BP, used_BP.astype(jnp.float32))
+        return jnp.where(at_place_BPL.any(1), replaced, tokens_BL), masked

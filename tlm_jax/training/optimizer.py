@@ -1,0 +1,48 @@
+"""AdamW, or Muon for the layers' matrices with AdamW for the rest, on a linear schedule."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from tlm_jax.config.schema import Stage
+from tlm_jax.model.network import Weights
+
+_MUON_RMS = 0.2  # scales Muon's updates to the size of AdamW's, so that one rate serves both
+
+
+def learning_rate(stage: Stage, step: Any, numpy: Any = np) -> Any:
+    """Up to the peak over the warm-up, then down to zero. `step` counts from 0."""
+    warmup = round(stage.warmup * stage.steps)
+    rise, fall = (step + 1) / max(1, warmup), (stage.steps - step) / max(1, stage.steps - warmup)
+    return stage.learning_rate * numpy.minimum(1.0, numpy.minimum(rise, fall))
+
+
+def _decayed(weights: Weights) -> Any:
+    return jax.tree.map_with_path(lambda path, _: path[-1].key in ("kernel", "embedding"), weights)
+
+
+def _rule(weights: Weights) -> Any:
+    def name(path: Any, _: Any) -> str:
+        return "muon" if path[1].key == "layers" and path[-1].key == "kernel" else "adamw"
+
+    return jax.tree.map_with_path(name, weights)
+
+
+def build(stage: Stage) -> optax.GradientTransformation:
+    def rate(step: jax.Array) -> jax.Array:
+        return learning_rate(stage, step, jax.numpy)
+
+    update = optax.adamw(rate, eps=stage.epsilon, weight_decay=stage.weight_decay, mask=_decayed)
+    if stage.optimizer == "muon":
+        stacked = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=2)
+        muon = optax.contrib.muon(
+            rate,
+            weight_decay=stage.weight_decay,
+            consistent_rms=_MUON_RMS,
+            muon_weight_dimension_numbers=lambda weights: jax.tree.map(lambda _: stacked, weights),
+        )
+        update = optax.partition({"muon": muon, "adamw": update}, _rule)
+    clip = optax.clip_by_global_norm(stage.clip_norm) if stage.clip_norm else optax.identity()
+    return optax.chain(clip, update)

@@ -1,0 +1,45 @@
+"""What the settings make of a model and its data: the shapes, the mix and the objectives."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from tlm_jax.config.schema import Settings
+from tlm_jax.errors import TlmError
+from tlm_jax.model.spec import Spec
+from tlm_jax.training.objective import Mix
+
+
+def spec_for(settings: Settings, vocabulary_size: int, start: Spec | None) -> Spec:
+    """A model to start from sets the architecture, and the config still sets the dropout."""
+    if start is None:
+        return Spec.of(settings, vocabulary_size)
+    if vocabulary_size > start.vocabulary_size:
+        raise TlmError(
+            f"The vocabulary has {vocabulary_size:,} pieces, but the model of init_from has "
+            f"embeddings for only {start.vocabulary_size:,}. They do not belong together."
+        )
+    for key in ("task_length", "external_length")[: 1 + settings.uses_external]:
+        if getattr(settings.rows, key) > start.max_positions:
+            raise TlmError(
+                f"rows.{key} is {getattr(settings.rows, key)}, but the model of init_from has only "
+                f"{start.max_positions} positions."
+            )
+    model = settings.model
+    return dataclasses.replace(start, dropout=model.dropout, attention_dropout=model.attention_dropout)
+
+
+def joint_mix(settings: Settings, tasks: int) -> Mix:
+    joint = settings.joint
+    return Mix(joint.rho1 if settings.uses_external else 0, 0 if joint.external_only else tasks)
+
+
+def lengths(settings: Settings) -> list[int]:
+    """The row lengths that a run computes with."""
+    return [settings.rows.task_length, *[settings.rows.external_length] * settings.uses_external]
+
+
+def class_weights(kind: str, counts: Sequence[int], examples: int) -> tuple[float, ...]:
+    """Each class weighs as much in all as any other. Of a multi-label class, as its absence."""
+    if kind == "multilabel":
+        return tuple(max(1, examples - count) / count for count in counts)
+    return tuple(examples / (len(counts) * count) for count in counts)

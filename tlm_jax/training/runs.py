@@ -1,0 +1,124 @@
+"""What a RUN folder holds, and how a model is found in it."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from tlm_jax import artifacts, hub, storage
+from tlm_jax.data.labels import Scheme
+from tlm_jax.errors import TlmError
+from tlm_jax.model.network import Network, Weights
+from tlm_jax.model.spec import Spec
+from tlm_jax.records import vocabulary
+from tlm_jax.records.vocabulary import Vocabulary
+from tlm_jax.training import checkpoints, logs
+
+CONFIG_FILE, MODEL_FILE = "config.json", "model.json"
+RESULTS_FILE, PREDICTIONS_FILE = "results.json", "test_predictions.jsonl"
+FORMAT = artifacts.Format(
+    "run",
+    1,
+    (
+        *("checkpoints", "tasks", logs.EVENTS_FOLDER, logs.METRICS_FILE, vocabulary.FILE),
+        *(CONFIG_FILE, MODEL_FILE, RESULTS_FILE, PREDICTIONS_FILE),
+    ),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    """`model.json`: all that is needed, beside a checkpoint, to rebuild a run's model."""
+
+    spec: Spec
+    schemes: tuple[Scheme, ...]
+    metrics: tuple[str, ...]
+    length: int
+    vocabulary: str
+
+    def save(self, run: str) -> None:
+        storage.write_json(f"{run}/{MODEL_FILE}", dataclasses.asdict(self))
+
+    @classmethod
+    def load(cls, run: str) -> "Description":
+        fields = storage.read_json(f"{run}/{MODEL_FILE}")
+        try:
+            schemes = tuple(map(Scheme.from_json, fields["schemes"]))
+            spec, metrics = Spec.from_json(fields["spec"]), tuple(fields["metrics"])
+            return cls(spec, schemes, metrics, fields["length"], fields["vocabulary"])
+        except (KeyError, TypeError) as error:
+            raise TlmError(f"{run}/{MODEL_FILE} is damaged: {error!r}.") from error
+
+    def network(self, stage: str) -> Network:
+        return Network(self.spec, tuple(scheme.outputs for scheme in self.schemes), stage == "joint")
+
+
+@dataclasses.dataclass(frozen=True)
+class Trained:
+    """A model to start from or to predict with: one of our checkpoints, or an imported one.
+
+    Attributes:
+        identity: changes when the weights do, and not when they move.
+        weights: reads NumPy arrays under `encoder`, and under `mlm` and `heads` if it has them.
+        vocabulary: None if the model came without one.
+        schemes: one for each head.
+        length: the most tokens that its texts had.
+    """
+
+    spec: Spec
+    identity: str
+    weights: Callable[[], Weights]
+    vocabulary: Vocabulary | None
+    schemes: tuple[Scheme, ...]
+    length: int
+    metric: str = "macro_f1"
+
+
+def _choose(folder: artifacts.Folder, where: hub.Location, prefer: str) -> tuple[str, int]:
+    saved = {stage: checkpoints.saved_steps(folder.path, stage) for stage in ("joint", "finetune")}
+    listed = ", ".join(f"{stage}/{step}" for stage, steps in saved.items() for step in steps)
+    stage, step = where.stage, where.step
+    if stage is None:
+        if not folder.finished:
+            raise TlmError(
+                f"The run {folder.path} is unfinished. Run its command again, or name one of its "
+                f"checkpoints, as RUN/checkpoints/STAGE/STEP ({listed or 'it has none yet'})."
+            )
+        results = folder.counts
+        if prefer == "finetune" and "tasks" in results:
+            names = ", ".join(f"{folder.path}/tasks/{name}" for name in results["tasks"])
+            raise TlmError(f"This run has several tasks. Name one: {names}.")
+        stage = prefer if "joint" in results["stages"] else "finetune"
+    if step is None and stage == "finetune":
+        step = folder.counts.get("best_step")
+    if step is None and saved[stage]:
+        step = saved[stage][-1]
+    if step not in saved[stage]:
+        raise TlmError(
+            f"The run {folder.path} has no checkpoint {stage}/{'' if step is None else step}. It has "
+            f"{listed or 'none'}. Was it only partly copied?"
+        )
+    return stage, step
+
+
+def open_trained(source: str, prefer: str) -> Trained:
+    """A run's model. Unless `source` names a checkpoint, it is that of the stage to `prefer`.
+
+    That is the last checkpoint of the joint stage, or the best of fine-tuning.
+    """
+    where = hub.locate(source)
+    folder = artifacts.load(where.folder, FORMAT, finished=False)
+    stage, step = _choose(folder, where, prefer)
+    description = Description.load(folder.path)
+
+    def weights() -> Any:
+        return checkpoints.read_weights(folder.path, stage, step, description.network(stage).shapes)
+
+    return Trained(
+        description.spec,
+        f"run {folder.fingerprint}, {stage} step {step}",
+        weights,
+        vocabulary.load_stored(folder.path, description.vocabulary),
+        description.schemes,
+        description.length,
+        description.metrics[0],
+    )

@@ -1,0 +1,91 @@
+"""The one training step, for every kind of batch in both stages, and the state that it updates."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import Mesh
+
+from tlm_jax.config.schema import Stage
+from tlm_jax.model.dropout import branch
+from tlm_jax.model.network import Network, Weights
+from tlm_jax.records.packing import Batch
+from tlm_jax.training import mesh as meshes
+from tlm_jax.training import optimizer
+from tlm_jax.training.objective import Objective
+
+Metrics = dict[str, jax.Array]
+
+
+class State(NamedTuple):
+    weights: Weights
+    optimizer: Any
+
+
+def gradients(
+    network: Network, objective: Objective, weights: Weights, batch: Batch, key: jax.Array, passes: int
+) -> tuple[Weights, Metrics]:
+    """Masks and counts are those of the whole batch, so `passes` changes only the rounding."""
+    mask_key, dropout_key = jax.random.split(key)
+    masked, seed = None, jax.random.bits(dropout_key, dtype=jnp.uint32)
+    if objective.masking:
+        tokens, masked = objective.masking(mask_key, batch.rows.tokens, batch.rows.segments)
+        batch = batch._replace(rows=batch.rows._replace(tokens=tokens))
+    totals = objective.totals(batch, masked)
+
+    def one_pass(rows: Any, number: Any) -> tuple[Weights, Metrics]:
+        def loss(weights: Weights) -> tuple[jax.Array, Metrics]:
+            return objective(network.bind(weights), *rows, totals, branch(seed, number))
+
+        return jax.grad(loss, has_aux=True)(weights)
+
+    if passes == 1:
+        return one_pass((batch, masked), 0)
+
+    def add_pass(number: jax.Array, total: Any) -> Any:
+        def share(x: jax.Array) -> jax.Array:  # every n-th row, so that none changes device
+            return network.execution.by_rows(x.reshape(len(x) // passes, passes, *x.shape[1:])[:, number])
+
+        return jax.tree.map(jnp.add, total, one_pass(jax.tree.map(share, (batch, masked)), number))
+
+    zeros = optax.tree.zeros_like(jax.eval_shape(one_pass, (batch, masked), 0))
+    return jax.lax.fori_loop(0, passes, add_pass, zeros)
+
+
+class Stepper:
+    """The compiled functions of one stage."""
+
+    def __init__(self, network: Network, stage: Stage, mesh: Mesh) -> None:
+        self.network, self._stage, self._mesh = network, stage, mesh
+        self._optimizer = optimizer.build(stage)
+        shapes = State(network.shapes, jax.eval_shape(self._optimizer.init, network.shapes))
+        self.shapes: State = meshes.placed_shapes(shapes, mesh)
+        self._shardings = meshes.shardings(shapes, mesh)
+        self.step = jax.jit(
+            self._step,
+            static_argnums=0,
+            donate_argnums=1,
+            out_shardings=(self._shardings, meshes.replicated(mesh)),
+        )
+
+    def start(self, key: Any, given: Weights) -> State:
+        """A first state, made in its shards. Parts of the model that are not `given` are new."""
+
+        @functools.partial(jax.jit, out_shardings=self._shardings)
+        def make(key: jax.Array, given: Weights) -> State:
+            weights = self.network.initialise(jax.random.fold_in(key, 2**31 - 1)) | given
+            return State(weights, self._optimizer.init(weights))
+
+        return make(key, given)
+
+    def _step(
+        self, objective: Objective, state: State, batch: Batch, stop_B: jax.Array, key: Any, number: Any
+    ) -> tuple[State, Metrics]:
+        """`stop_B` rides along with the rows, so all hosts learn of a signal at the same step."""
+        key, passes = jax.random.fold_in(key, number), self._stage.accumulation
+        grads, metrics = gradients(self.network, objective, state.weights, batch, key, passes)
+        updates, optimizer_state = self._optimizer.update(grads, state.optimizer, state.weights)
+        metrics |= {"gradient_norm": optax.tree.norm(grads), "stop": stop_B.any()}
+        return State(optax.apply_updates(state.weights, updates), optimizer_state), metrics

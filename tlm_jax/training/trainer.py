@@ -1,0 +1,258 @@
+"""Trains a RUN from RECORDS: the joint stage, then each task's fine-tuning and its one test."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import orjson
+
+from tlm_jax import artifacts, storage
+from tlm_jax.config import checking
+from tlm_jax.config.schema import Settings
+from tlm_jax.data import tasks
+from tlm_jax.errors import TlmError
+from tlm_jax.model import flops
+from tlm_jax.model.network import Network, Weights, head_name
+from tlm_jax.progress import log
+from tlm_jax.records import streams
+from tlm_jax.records.packing import Layout
+from tlm_jax.records.store import Records, TaskRecords
+from tlm_jax.training import checkpoints, devices, hosts, loop, metrics, predictions, recipe, runs
+from tlm_jax.training import mesh as meshes
+from tlm_jax.training.checkpoints import Progress
+from tlm_jax.training.evaluation import Answers, Evaluator
+from tlm_jax.training.masking import Masking
+from tlm_jax.training.objective import Mix, Objective
+from tlm_jax.training.step import Stepper
+
+Results = dict[str, Any]
+
+_JOINT, _FINETUNE = 0, 1  # with the seed, these key every random choice of a stage
+
+
+def _cost(network: Network, done: Progress) -> Results:
+    return {
+        "steps": done.step,
+        "tokens": done.tokens,
+        "flops": flops.training_flops(network.parameters, done.tokens),
+        "seconds": round(done.seconds, 1),
+        "loss": done.loss,
+    }
+
+
+def _totals(costs: list[Results]) -> Results:
+    return {key: sum(cost[key] for cost in costs) for key in ("tokens", "flops", "seconds")}
+
+
+class Trainer:
+    def __init__(
+        self, settings: Settings, records: Records, start: runs.Trained | None, session: loop.Session
+    ) -> None:
+        self._settings, self._records, self._start, self._session = settings, records, start, session
+        self._tasks = hosts.on_all(lambda: records.tasks)
+        asked = tasks.metrics_for(settings.task, len(self._tasks))
+        self._metrics = [metrics.resolve(m, t.scheme.kind) for m, t in zip(asked, self._tasks, strict=True)]
+        self._spec = recipe.spec_for(settings, records.vocabulary.size, start and start.spec)
+        meshes.check_fits(self._spec, session.mesh)
+        self._check_inputs()
+        self._execution, self._why_kernel = devices.choose_execution(
+            settings.device, self._spec, session.mesh, recipe.lengths(settings)
+        )
+
+    def _check_inputs(self) -> None:
+        settings, records, start = self._settings, self._records, self._start
+        if settings.uses_external and not records.counts["external"]["records"]:
+            raise TlmError(
+                f"The records {records.path} hold no selected text. Write them with a selection, "
+                "or set selection.method=none to train on the task alone."
+            )
+        if settings.finetune.steps:
+            return
+        if settings.joint.steps:
+            if recipe.joint_mix(settings, len(self._tasks)).task_steps(settings.joint.steps) < len(self._tasks):
+                log.warning("finetune.steps=0 scores a head that so few joint.steps never train.")
+        elif not start or [s.labels for s in start.schemes] != [t.scheme.labels for t in self._tasks]:
+            raise TlmError(
+                "With no steps in either stage, init_from must have a head with this task's labels. "
+                "Set finetune.steps to train one."
+            )
+
+    def _layout(self, task: TaskRecords | None) -> Layout:
+        rows, tokens = self._settings.rows, self._records.vocabulary
+        length = rows.task_length if task else rows.external_length
+        return Layout(length, rows.packed, tokens.pad or 0, tokens.sep, task and task.scheme)
+
+    def _task_source(
+        self, task: TaskRecords, head: int, masking: Masking | None, seed: tuple[int, int]
+    ) -> tuple[Objective, streams.Stream]:
+        train, kind = task.splits["train"], task.scheme.kind
+        weights = recipe.class_weights(kind, task.counts, len(train.lengths))
+        rho2 = self._settings.joint.rho2 if masking else 0.0
+        objective = Objective(head, masking, rho2, kind, weights * self._settings.task.class_weights)
+        return objective, streams.stream(train, self._layout(task), (*seed, head + 1))
+
+    def _inherited(self, *parts: str) -> Weights:
+        """Those parts of the model of `init_from`, on the mesh."""
+        if self._start is None:
+            return {}
+        weights = hosts.on_all(self._start.weights)
+        for part in parts:
+            if part not in weights:
+                log.warning("init_from has no %s head, so that starts from random weights.", part)
+        kept = {part: weights[part] for part in parts if part in weights}
+        return meshes.put_weights(kept, self._session.mesh)
+
+    def _open(self, path: str, numbers: list[int], overwrite: bool) -> Results:
+        """Starts a RUN for those tasks, and returns its results if it is finished already."""
+        settings, records = self._settings, self._records
+        inputs = {
+            "vocabulary": records.vocabulary.hash,
+            "records": records.fingerprint,
+            "tasks": numbers,
+            "init_from": self._start and self._start.identity,
+        }
+        folder = artifacts.start(
+            path, runs.FORMAT, checking.binding_values(settings), inputs, overwrite=overwrite
+        )
+        if not folder.finished:
+            storage.write_json(f"{path}/{runs.CONFIG_FILE}", dataclasses.asdict(settings))
+            records.vocabulary.save(path)
+            schemes, names = zip(*((self._tasks[i].scheme, self._metrics[i]) for i in numbers), strict=True)
+            length = settings.rows.task_length
+            runs.Description(self._spec, schemes, names, length, records.vocabulary.hash).save(path)
+        return folder.counts
+
+    def _announce(self) -> None:
+        mesh, length = self._session.mesh, self._settings.rows.task_length
+        log.info(
+            "Training %s (%d layers of width %d) on %d × %s, mesh %s, in %s. Attention: %s, as %s.",
+            *(self._spec.arch, self._spec.layers, self._spec.width, mesh.size),
+            mesh.devices.flat[0].device_kind,
+            " × ".join(f"{axis} {size}" for axis, size in mesh.shape.items()),
+            *(self._execution.dtype, self._execution.kernel, self._why_kernel),
+        )
+        for task in self._tasks:
+            share = np.mean(task.splits["train"].lengths > length)
+            tell = log.warning if share > 0.25 else log.info
+            tell("%s: %.1f%% of the texts are cut short at rows.task_length=%d.", task.name, 100 * share, length)
+
+    def _joint(self, path: str) -> tuple[Results, Callable[[], Weights]]:
+        """Returns the stage's cost, and a function that reads its last weights."""
+        settings, tokens = self._settings, self._records.vocabulary
+        network = Network(self._spec, tuple(t.scheme.outputs for t in self._tasks), True, self._execution)
+        masking = Masking(settings.joint.mask_rate, tokens.size, tokens.mask, tokens.special)
+        seed = settings.seed, _JOINT
+        sources: dict[int | None, tuple[Objective, streams.Stream]] = {
+            i: self._task_source(task, i, masking, seed) for i, task in enumerate(self._tasks)
+        }
+        if settings.uses_external:
+            external = hosts.on_all(lambda: self._records.external)
+            sources[None] = Objective(None, masking), streams.stream(external, self._layout(None), (*seed, 0))
+        stepper = Stepper(network, settings.joint, self._session.mesh)
+        mix, first = recipe.joint_mix(settings, len(self._tasks)), lambda: self._inherited("encoder", "mlm")
+        done = loop.train(loop.Plan("joint", settings.joint, seed, stepper, mix, sources, first), self._session, path)
+        last = functools.partial(checkpoints.read_weights, path, "joint", done.step, stepper.shapes.weights)
+        return _cost(network, done), last
+
+    def _test(self, path: str, task: TaskRecords, metric: str, outputs: np.ndarray) -> Results:
+        scheme, answers = task.scheme, Answers(task, "test")
+        rows = predictions.rows(scheme, outputs, task.splits["test"].lengths > 2 + scheme.paired)
+        lines = b"".join(orjson.dumps(row) + b"\n" for row in rows)
+        hosts.on_leader(lambda: storage.write_bytes(f"{path}/{runs.PREDICTIONS_FILE}", lines))
+        if not answers.labelled:
+            return {}
+        scores, clean = answers.scores(outputs), ~answers.in_train
+        results = {"test": scores[metric], "test_scores": scores, "test_texts_in_train": int((~clean).sum())}
+        if clean.any() and not clean.all():
+            results["test_without_train_texts"] = answers.scores(outputs, clean)[metric]
+        return results
+
+    def _finetune(self, path: str, number: int, base: Callable[[], Weights]) -> Results:
+        settings, task, metric = self._settings, self._tasks[number], self._metrics[number]
+        options, seed = settings.finetune, (settings.finetune_seed, _FINETUNE)
+        dropout = self._spec.dropout if options.dropout is None else options.dropout
+        spec = dataclasses.replace(self._spec, dropout=dropout)
+        network = Network(spec, (task.scheme.outputs,), False, self._execution)
+        stepper, evaluator = Stepper(network, options, self._session.mesh), Evaluator(network, self._session.mesh)
+        dev = hosts.on_all(lambda: Answers(task, "dev"))
+
+        def outputs(weights: Weights, split: str) -> np.ndarray:
+            return evaluator.outputs(weights, task.splits[split], self._layout(task), options.batch_size)
+
+        def first_weights() -> Weights:
+            weights = base()
+            heads = {} if options.steps else {"heads": {head_name(0): weights["heads"][head_name(number)]}}
+            return {"encoder": weights["encoder"], **heads} if weights else {}
+
+        plan = loop.Plan(
+            *("finetune", options, seed, stepper, Mix(0, 1)),
+            sources={0: self._task_source(task, 0, None, seed)},
+            first_weights=first_weights,
+            score=lambda weights: dev.scores(outputs(weights, "dev"))[metric],
+            score_every=max(1, round(options.eval_every * options.steps)),
+        )
+        done = loop.train(plan, self._session, path)
+        assert done.best_step is not None
+        best = checkpoints.read_weights(path, "finetune", done.best_step, stepper.shapes.weights)
+        on_dev = outputs(best, "dev")
+        guesses = metrics.decisions(task.scheme.kind, on_dev)
+        if len(guesses) > 1 and (guesses == guesses[0]).all():
+            log.warning(
+                "The model predicts one class only, for every dev text. Train for longer, lower "
+                "finetune.learning_rate, or set task.class_weights."
+            )
+        results = {"task": task.name, "metric": metric, "dev": done.best_score, "test": None}
+        results["dev_scores"] = dev.scores(on_dev)
+        if "test" in task.splits:
+            results |= self._test(path, task, metric, outputs(best, "test"))
+        examples = {"test": 0} | {split: len(part.lengths) for split, part in task.splits.items()}
+        return results | {
+            "examples": {split: examples[split] for split in ("train", "dev", "test")},
+            "best_step": done.best_step,
+            "parameters": network.parameters,
+            "stages": {"finetune": _cost(network, done)},
+        }
+
+    def _finish(self, path: str, results: Results) -> Results:
+        def write() -> Results:
+            storage.write_json(f"{path}/{runs.RESULTS_FILE}", results)
+            return artifacts.load(path, runs.FORMAT, finished=False).finish(results).counts
+
+        return hosts.on_leader(write)
+
+    def _one_of_several(self, path: str, number: int, base: Callable[[], Weights]) -> Results:
+        if finished := hosts.on_leader(lambda: self._open(path, [number], overwrite=False)):
+            return finished
+        results = self._finetune(path, number, base)
+        return self._finish(path, results | {"joint_loss": None} | _totals([*results["stages"].values()]))
+
+    def run(self, path: str, *, overwrite: bool) -> Results:
+        """Does what is left of the run in `path`, and returns its results."""
+        if overwrite:  # or else a fault in the records would be found with the old run gone
+            hosts.on_leader(self._records.verify)
+        if finished := hosts.on_leader(lambda: self._open(path, [*range(len(self._tasks))], overwrite)):
+            log.info("The run %s is already finished.", path)
+            return finished
+        if not overwrite:
+            hosts.on_leader(self._records.verify)
+        self._announce()
+        stages: Results = {}
+        if self._settings.joint.steps:
+            stages["joint"], base = self._joint(path)
+        else:
+            parts = ("encoder",) if self._settings.finetune.steps else ("encoder", "heads")
+            base = functools.partial(self._inherited, *parts)
+        if len(self._tasks) == 1:
+            results = self._finetune(path, 0, base)
+            stages |= results.pop("stages")
+            costs = [*stages.values()]
+        else:
+            each = {
+                task.name: self._one_of_several(f"{path}/tasks/{task.name}", number, base)
+                for number, task in enumerate(self._tasks)
+            }
+            results, costs = {"tasks": each}, [*stages.values(), *each.values()]
+        joint_loss = stages["joint"]["loss"] if "joint" in stages else None
+        return self._finish(path, results | {"joint_loss": joint_loss, **_totals(costs), "stages": stages})

@@ -1,0 +1,34 @@
+"""Cuts a corpus into passages and indexes them for BM25.
+
+Run it again to continue a build that was stopped.
+"""
+
+import _checkout  # noqa: F401
+
+from tlm_jax import cli, preparation
+from tlm_jax.config.schema import Corpus
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.paths("corpus", "Files, folders, globs, URLs, tfds:NAME or wikipedia:GB.", required=True)
+    parser.flag("out", "The INDEX folder.", required=True)
+    parser.flag("max_words", "Longest passage; 0 keeps rows whole.", default=Corpus.max_words)
+    parser.flag("text_column", "A name, or a number from 0. Found by name if not given.")
+    parser.flag("encoding", "The files' encoding. Detected if not given.")
+    parser.flag("shard_mb", "Text in a shard. It does not change what is selected.", type=float)
+    parser.switch("append", "Add these files to a finished index.")
+    parser.switch("skip_bad_files", "Leave out files that cannot be read.")
+    cli.add_work_flags(parser)
+    flags, beam_options = parser.parse_known_args()
+    counts = preparation.build_index(**vars(flags), beam_options=beam_options)
+    cli.show(
+        f"Indexed {counts['passages']:,} passages ({counts['text_bytes'] / 1e6:,.1f} MB) from "
+        f"{len(counts['files']):,} files, in {len(counts['shards']):,} shards."
+    )
+    for reason in counts["skipped"].values():
+        cli.show(f"Skipped: {reason}")
+
+
+if __name__ == "__main__":
+    cli.run(main)

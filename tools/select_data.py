@@ -1,0 +1,47 @@
+"""Selects the union of each training text's top K passages, and prints a summary.
+
+With --selection in place of --index and --task, it takes a smaller K with no new search.
+"""
+
+import _checkout  # noqa: F401
+
+from tlm_jax import artifacts, cli, preparation
+from tlm_jax.config import checking
+from tlm_jax.config.schema import DEFAULT_TOP_K, Selection
+from tlm_jax.data import selected
+from tlm_jax.retrieval import scoring, selection
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.flag("index", "The INDEX folder.")
+    parser.paths("task", "A folder of splits, or one file. Several give the union of their hits.")
+    parser.flag("selection", "A SELECTION with a larger K.")
+    parser.flag("out", "The SELECTION folder.", required=True)
+    parser.flag("top_k", "Passages for each query.", default=DEFAULT_TOP_K)
+    parser.flag("method", "random draws as many as bm25 would.", choices=("bm25", "random"))
+    parser.flag("queries", "Whole texts, or their top 20 RAKE phrases.", choices=("text", "rake"))
+    parser.flag(
+        "overlap_words",
+        "Leave out passages that share so long a run with dev or test; 0 keeps them.",
+        default=Selection.overlap_words,
+    )
+    parser.flag("seed", "Seeds a random selection.", default=0)
+    parser.flag("engine", "rank_bm25 is a slow reference.", choices=selection.ENGINES, default="tlm")
+    parser.flag("scoring", "okapi ranks as rank_bm25 does.", choices=scoring.SCORINGS)
+    cli.add_task_flags(parser)
+    cli.add_work_flags(parser)
+    flags, beam_options = parser.parse_known_args()
+    if flags.selection and not (flags.index or beam_options):
+        top_k = checking.checked("selection.top_k", flags.top_k)
+        selection.narrow(flags.selection, top_k, flags.out, overwrite=flags.overwrite)
+    elif flags.index and flags.task and not flags.selection:
+        own = {k: v for k, v in vars(flags).items() if k not in ("selection", *cli.TASK_FLAGS)}
+        preparation.select_data(**own, task_options=cli.task_options(flags), beam_options=beam_options)
+    else:
+        parser.error("Give --index and --task, or else only --selection, --top_k and --out")
+    cli.show(selection.summary(artifacts.load(flags.out, selected.FORMAT)))
+
+
+if __name__ == "__main__":
+    cli.run(main)
