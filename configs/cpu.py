@@ -1,4 +1,10 @@
-"""The fast recipe, sized for about 30 minutes on two cores."""
+"""The fast recipe, sized for about 30 minutes on two cores. docs/results.md has its scores.
+
+    python -m tlm_jax.main --config configs/cpu.py --workdir RUN \\
+        --config.task.path=TASK --config.corpus.path='GLOB'
+
+The defaults of every key are this recipe: 3 layers of width 128, and 26M tokens in the joint stage.
+"""
 
 from ml_collections import ConfigDict
 
@@ -6,4 +12,7 @@ import tlm_jax
 
 
 def get_config() -> ConfigDict:
-    return tlm_jax.default_config()
+    config = tlm_jax.default_config()
+    config.selection.top_k = 150
+    config.finetune.dropout = 0.1
+    return config

@@ -51,7 +51,7 @@ def main() -> None:
     from tlm_jax import pipeline  # JAX takes seconds to import, and a wrong flag should not wait
     from tlm_jax.training import devices, hosts
 
-    devices.keep_freed_memory()
+    devices.prepare()
     hosts.start(flags.coordinator, flags.num_processes, flags.process_id)
     results = pipeline.train(config, workdir, overwrite=flags.overwrite)
     if hosts.is_leader():

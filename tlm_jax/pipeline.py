@@ -59,7 +59,7 @@ def train(config: ConfigDict, workdir: storage.PathLike, *, overwrite: bool = Fa
         The content of `results.json`.
     """
     settings, workdir = checking.freeze(config), storage.resolve(workdir)
-    devices.keep_freed_memory()
+    devices.prepare()
     hosts.start(None, None, None)
     if settings.device.compilation_cache:
         devices.enable_compilation_cache()

@@ -12,6 +12,7 @@ from tlm_jax.data import sources, tables
 from tlm_jax.data.columns import Columns
 from tlm_jax.data.files import File
 from tlm_jax.errors import TlmError
+from tlm_jax.progress import log
 
 FORMAT = artifacts.Format("selection", 1, ("part-*.parquet", "work"))
 SCHEMA = pa.schema(
@@ -81,12 +82,11 @@ def open_selected(paths: Sequence[str], top_k: int | None) -> Selected:
             folder = artifacts.load(path, FORMAT)
             its_files, stored = files_of(folder), folder.settings["top_k"]
             if top_k is not None and top_k > stored:
-                raise TlmError(
-                    f"selection.top_k is {top_k}, but {path} holds only the top {stored}. Select "
-                    f"again, or set selection.top_k={stored}."
-                )
+                log.warning("selection.top_k is %d, but %s holds the top %d.", top_k, path, stored)
+            elif top_k is not None and top_k < stored:
+                log.info("Taking the top %d of the %d in %s.", top_k, stored, path)
             identities.append(folder.fingerprint)
-            whole &= top_k in (None, stored)
+            whole &= top_k is None or top_k >= stored
             passages += folder.counts["passages"]
         found += its_files
     extent = (None, passages) if whole else (top_k, None)

@@ -16,6 +16,11 @@ def gelu(x: jax.Array) -> jax.Array:
     return x * (0.5 + 0.5 * jax.lax.erf(x * 0.5**0.5))
 
 
+def _flat_product(x: jax.Array, kernel: jax.Array, *_: object, **__: object) -> jax.Array:
+    # With three axes, XLA on a CPU copies a transpose of x for the kernel's gradient.
+    return (x.reshape(-1, x.shape[-1]) @ kernel).reshape(*x.shape[:-1], -1)
+
+
 @dataclasses.dataclass(frozen=True)
 class Parts:
     """Makes layers in an architecture's style: `bert` has biases, and `modern` none."""
@@ -30,6 +35,7 @@ class Parts:
             outputs,
             use_bias=bias or self.spec.is_bert,
             dtype=jnp.dtype(self.execution.dtype),
+            dot_general=_flat_product,
             kernel_init=nnx.initializers.normal(INIT_DEVIATION * scale),
             rngs=self.rngs,
         )

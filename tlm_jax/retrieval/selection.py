@@ -185,7 +185,9 @@ def narrow(
 ) -> artifacts.Folder:
     """The passages of a selection that rank below `k`: what a search with that K would give."""
     wide = artifacts.load(source, selected.FORMAT)
-    files = selected.open_selected([wide.path], k).files
+    files = selected.files_of(wide)
+    if k > wide.settings["top_k"]:
+        raise TlmError(f"{wide.path} holds only the top {wide.settings['top_k']}. Search again for {k}.")
     if storage.resolve(out) == wide.path:
         raise TlmError("--out must differ from --selection.")
     settings = wide.settings | {"top_k": k}

@@ -2,6 +2,8 @@
 
 import ctypes
 import dataclasses
+import glob
+import os
 import platform
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +21,7 @@ from tlm_jax.model.spec import Execution, Spec
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
-def keep_freed_memory() -> None:
+def _keep_freed_memory() -> None:
     """Stops glibc from unmapping XLA's scratch memory after every step on a CPU.
 
     Faulting it in again can take as long as the step. This must precede XLA's threads.
@@ -28,6 +30,31 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1)):
             mallopt(option, value)
+
+
+def has_tpu() -> bool:
+    """Whether a TPU's device files are here. Asking JAX would start its backends."""
+    return bool(glob.glob("/dev/accel[0-9]*") or glob.glob("/dev/vfio/[0-9]*"))
+
+
+def keep_libtpu_offline() -> None:
+    """Where libtpu is installed only to compile, stops it from calling a cloud metadata server."""
+    switches = {
+        "TPU_SKIP_MDS_QUERY": "1",
+        "ENABLE_RUNTIME_UPTIME_TELEMETRY": "0",
+        "TPU_WORKER_HOSTNAMES": "localhost",
+        "TPU_WORKER_ID": "0",
+        "TPU_ACCELERATOR_TYPE": "v5litepod-4",
+    }
+    for name, value in switches.items():
+        os.environ.setdefault(name, value)
+
+
+def prepare() -> None:
+    """What must be set before JAX starts its backends."""
+    _keep_freed_memory()
+    if not has_tpu():
+        keep_libtpu_offline()
 
 
 def enable_compilation_cache() -> None:

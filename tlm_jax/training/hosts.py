@@ -1,6 +1,5 @@
 """Several hosts running one command: starting them, and keeping them in agreement."""
 
-import glob
 import importlib.util
 import json
 import os
@@ -15,6 +14,7 @@ from jax.experimental import multihost_utils
 
 from tlm_jax import storage
 from tlm_jax.errors import TlmError
+from tlm_jax.training import devices
 
 Result = TypeVar("Result")
 
@@ -26,11 +26,11 @@ def detected_cluster() -> str | None:
     """`slurm` or `tpu`, from this machine's environment and device files alone."""
     if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
         return "slurm"
-    chips = glob.glob("/dev/accel[0-9]*") or glob.glob("/dev/vfio/[0-9]*")
     allowed = "tpu" in (os.environ.get("JAX_PLATFORMS") or "tpu")
     workers = os.environ.get("TPU_WORKER_HOSTNAMES")
     alone = "," not in workers if workers else "TPU_SKIP_MDS_QUERY" in os.environ
-    return "tpu" if chips and allowed and not alone and importlib.util.find_spec("libtpu") else None
+    usable = allowed and devices.has_tpu() and importlib.util.find_spec("libtpu")
+    return "tpu" if usable and not alone else None
 
 
 def start(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
