@@ -17,6 +17,7 @@ def get_config() -> ConfigDict:
     config.model.layers = 2
     config.rows.task_length = 64
     config.joint.steps = 1200
+    config.joint.batch_size = 32
     config.joint.rho1 = 7
     config.joint.rho2 = 3.0
     config.finetune.steps = 250

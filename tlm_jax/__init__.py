@@ -10,13 +10,18 @@ from tlm_jax.errors import TlmError
 
 if TYPE_CHECKING:
     from tlm_jax.config.loading import default_config, load_config
+    from tlm_jax.interop.classifier import Classifier, load
+    from tlm_jax.interop.exporting import export_hf
     from tlm_jax.pipeline import train
     from tlm_jax.preparation import build_index, select_data, write_records
 
 __all__ = [
+    "Classifier",
     "TlmError",
     "build_index",
     "default_config",
+    "export_hf",
+    "load",
     "load_config",
     "select_data",
     "train",
@@ -31,6 +36,9 @@ _HOMES = {
     "select_data": "preparation",
     "write_records": "preparation",
     "train": "pipeline",
+    "Classifier": "interop.classifier",
+    "load": "interop.classifier",
+    "export_hf": "interop.exporting",
 }
 
 

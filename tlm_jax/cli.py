@@ -4,15 +4,15 @@ import argparse
 import os
 import signal
 import sys
-from collections.abc import Callable
-from typing import NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 from tlm_jax import progress
 from tlm_jax.config import checking
 from tlm_jax.config.schema import Settings
 from tlm_jax.errors import StoppedError, TlmError
 
-TASK_FLAGS = ("text_column", "pair_column", "label_column", "label_separator", "encoding", "kind")
+TASK_FLAGS = ("text_column", "pair_column", "label_column", "label_separator", "encoding", "kind", "split_seed")
 
 
 class Parser(argparse.ArgumentParser):
@@ -68,14 +68,20 @@ def run(command: Callable[[], None]) -> None:
         _fail("Interrupted. Run the same command again to continue.", 128 + signal.SIGINT)
 
 
-def add_task_flags(parser: Parser) -> None:
+def add_task_flags(parser: Parser, names: Sequence[str] = TASK_FLAGS) -> None:
     """The flags that say how to read a task's files. Their names are keys of a config's `task`."""
-    for name in TASK_FLAGS:
+    for name in names:
         parser.flag(name, checking.KEYS[f"task.{name}"].metadata["doc"])
 
 
-def task_options(flags: argparse.Namespace) -> dict[str, str]:
-    return {name: value for name in TASK_FLAGS if (value := getattr(flags, name)) is not None}
+def task_options(flags: argparse.Namespace) -> dict[str, Any]:
+    given = {name: getattr(flags, name, None) for name in TASK_FLAGS}
+    return {k: checking.checked(f"task.{k}", v) for k, v in given.items() if v is not None}
+
+
+def add_model_flags(parser: Parser) -> None:
+    parser.flag("run", "A RUN, one of its checkpoints, or a Hugging Face model.", required=True)
+    parser.flag("vocabulary", "The vocabulary of a model that came without one.", default="")
 
 
 def add_work_flags(parser: Parser, *, threads: bool = True) -> None:

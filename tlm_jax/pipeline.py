@@ -42,6 +42,8 @@ def _check_vocabulary(settings: Settings, records: Records) -> None:
 
 def _open_start(settings: Settings) -> runs.Trained | None:
     if not settings.init_from:
+        if not settings.joint.steps:
+            log.warning("With no init_from and no joint steps, fine-tuning starts from random weights.")
         return None
     trains = settings.joint.steps or settings.finetune.steps
     return opening.open_model(settings.init_from, "joint" if trains else "finetune")
@@ -61,6 +63,7 @@ def train(config: ConfigDict, workdir: storage.PathLike, *, overwrite: bool = Fa
     settings, workdir = checking.freeze(config), storage.resolve(workdir)
     devices.prepare()
     hosts.start(None, None, None)
+    devices.split_cpu(settings)
     if settings.device.compilation_cache:
         devices.enable_compilation_cache()
     mesh = meshes.build(settings, devices.find(settings.device))

@@ -76,7 +76,7 @@ class Selection:
 @dataclasses.dataclass(frozen=True)
 class Vocabulary:
     name: str = key("", "A hub name, folder or file; one is trained if empty.", free=True)
-    size: int = key(4096, "The most word pieces in a trained vocabulary.", low=64, free=True)
+    size: int = key(4096, "The most pieces to train. `plan` assumes it of a hub name.", low=64, free=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Model:
     arch: str = key("modern", "The encoder.", choices=("bert", "modern"))
     layers: int = key(3, "Transformer layers.", low=1)
     width: int = key(128, "Hidden size.", low=2)
-    heads: int = key(4, "Attention heads.", low=1)
+    heads: int = key(2, "Attention heads.", low=1)
     mlp_width: int = key(256, "Inner size of the MLP.", low=1)
     dropout: float = key(0.0, "Dropout on embeddings and residual branches.", low=0, below=1)
     attention_dropout: float = key(0.0, "Any of it rules out the fused kernels.", low=0, below=1)
@@ -102,8 +102,8 @@ class Rows:
 class Stage:
     """The keys that both stages have, with the joint stage's defaults."""
 
-    steps: int = key(12000, "Optimiser updates.", low=0)
-    batch_size: int = key(32, "Rows in an update, over all devices.", low=1)
+    steps: int = key(6000, "Optimiser updates.", low=0)
+    batch_size: int = key(64, "Rows in an update, over all devices.", low=1)
     accumulation: int = key(1, "Passes that a batch is split into.", low=1, free=True)
     optimizer: str = key("muon", "`muon` uses AdamW outside the layers.", choices=("adamw", "muon"))
     learning_rate: float = key(4e-3, "The peak rate.", above=0)
@@ -165,7 +165,7 @@ class Device:
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
-    every: int = key(1000, "Steps between checkpoints.", low=1, free=True)
+    every: int = key(500, "Steps between checkpoints.", low=1, free=True)
     keep: int = key(1, "Latest checkpoints kept in each stage, beside the best.", low=1, free=True)
 
 

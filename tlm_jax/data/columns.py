@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from tlm_jax.errors import TlmError
@@ -49,6 +49,7 @@ class Columns:
     labels: Literal["required", "optional", "ignored"] = "ignored"
     encoding: str = ""
     section: Literal["task", "corpus"] = "task"
+    hints: Mapping[str, str] = dataclasses.field(default_factory=dict)  # names to look for first
 
     @property
     def numbered(self) -> bool:
@@ -89,6 +90,8 @@ def choose(names: Sequence[str], wanted: Columns, where: str) -> dict[str, int]:
     chosen: dict[str, int] = {}
 
     def pick(role: str, given: str, tiers: Sequence[Sequence[str]], required: bool) -> None:
+        if role in wanted.hints:
+            tiers = [(plain(wanted.hints[role]),), *tiers]
         position = _find(names, given, tiers, wanted.flag(role), where)
         if position is not None and position not in chosen.values():
             chosen[role] = position

@@ -27,12 +27,12 @@ def _split_of(file: File) -> str | None:
     return None
 
 
-def group_files(found: Sequence[File], source: str) -> dict[str, list[File]]:
+def group_files(found: Sequence[File], source: str, *, need_train: bool = True) -> dict[str, list[File]]:
     """The files of each split, known by their names. A lone file is the training split."""
     if len(found) == 1:
         return {"train": list(found)}
     groups = {split: [file for file in found if _split_of(file) == split] for split in SPLITS}
-    if not groups["train"]:
+    if need_train and not groups["train"]:
         listed = ", ".join(file.name for file in found[:8])
         raise TlmError(
             f"{source} has no train file, only {listed}. Name the files train, dev and test, or "

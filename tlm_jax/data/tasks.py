@@ -7,8 +7,8 @@ import hashlib
 import os
 import re
 import statistics
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -65,9 +65,9 @@ class Task:
         return [example.key in train for example in self.splits[split]]
 
 
-def columns_of(options: schema.Task, need: str) -> Columns:
+def columns_of(options: schema.Task, labels: Any, hints: Mapping[str, str] | None = None) -> Columns:
     names = options.text_column, options.pair_column, options.label_column
-    return Columns(*names, labels=need, encoding=options.encoding)  # type: ignore[arg-type]
+    return Columns(*names, labels=labels, encoding=options.encoding, hints=hints or {})
 
 
 def _report(file: File, lines: list[int], lacking: str) -> None:
@@ -89,10 +89,10 @@ def _check_first_row(file: File, rows: Sequence[tuple[int, Example]]) -> None:
 
 
 def read_examples(
-    file: File, options: schema.Task, *, need_labels: bool
+    file: File, options: schema.Task, *, need_labels: bool, hints: Mapping[str, str] | None = None
 ) -> tuple[list[tuple[int, Example]], dict[str, str]]:
     """A file's usable rows with their lines, and the columns chosen. The rest are reported."""
-    wanted = columns_of(options, "required" if need_labels else "optional")
+    wanted = columns_of(options, "required" if need_labels else "optional", hints)
     with tables.open_table(file, wanted) as table:
         rows = []
         for line, text, pair, cell in table.rows:
@@ -185,11 +185,13 @@ def _name_of(source: str, found: Sequence[File]) -> str:
     return re.sub(r"[^\w-]+", "_", name).strip("_") or "task"
 
 
-def read_task(source: str, options: schema.Task, metric: str = "") -> Task:
+def read_task(
+    source: str, options: schema.Task, metric: str = "", hints: Mapping[str, str] | None = None
+) -> Task:
     """Reads one task. Asking for a correlation as its metric makes it a regression."""
     found = sources.find(source)
     tables_read = [
-        (split, file, *read_examples(file, options, need_labels=split != "test"))
+        (split, file, *read_examples(file, options, need_labels=split != "test", hints=hints))
         for split, group in splits.group_files(found, source).items()
         for file in group
     ]

@@ -1,4 +1,8 @@
-"""Training compute, counted as the paper counts it."""
+"""Training compute: as the paper counts it, and as the matrix products really done."""
+
+import math
+
+from tlm_jax.model.spec import Spec
 
 # From Yao et al. (2022), Table 1.
 PRETRAINING_FLOPS = {
@@ -10,5 +14,21 @@ PRETRAINING_FLOPS = {
 
 
 def training_flops(parameters: int, tokens: int) -> float:
-    """`tokens` is steps × batch × length, padding included."""
+    """The paper's formula. `tokens` is steps × batch × length, padding included."""
     return 6.0 * parameters * tokens
+
+
+def predicted_places(mask_rate: float, length: int) -> int:
+    """The places of a row at which MLM logits are computed."""
+    return math.ceil(mask_rate * length - 1e-6)
+
+
+def model_flops_a_row(spec: Spec, length: int, mask_rate: float) -> float:
+    """The products of a forward and a backward pass, which is what utilisation is measured by.
+
+    Look-ups, the optimiser, rematerialisation and the small task head do not count.
+    """
+    mlp = (2 if spec.is_bert else 3) * spec.mlp_width
+    layer = spec.width * (4 * spec.width + mlp + 2 * length)
+    head = spec.width * (spec.width + spec.vocabulary_size)
+    return 6.0 * (length * spec.layers * layer + predicted_places(mask_rate, length) * head)

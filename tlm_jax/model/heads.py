@@ -16,10 +16,10 @@ class MlmHead(nnx.Module):
         self.bias = nnx.Param(jnp.zeros(parts.spec.vocabulary_size))
 
     def __call__(self, hidden_BLD: jax.Array, places_BP: jax.Array, embedding_VD: jax.Array) -> jax.Array:
-        """float32 logits [B, P, V] at the given places only, tied to the token embedding."""
+        """float32 logits [N = B × P, V] at the given places only, tied to the token embedding."""
         x_BPD = self.norm(gelu(self.dense(jax.vmap(lambda x, at: x[at])(hidden_BLD, places_BP))))
-        decoder_VD = embedding_VD.astype(x_BPD.dtype)
-        logits = jnp.einsum("bpd,vd->bpv", x_BPD, decoder_VD, preferred_element_type=jnp.float32)
+        x_ND, decoder_VD = x_BPD.reshape(places_BP.size, -1), embedding_VD.astype(x_BPD.dtype)
+        logits = jnp.einsum("nd,vd->nv", x_ND, decoder_VD, preferred_element_type=jnp.float32)
         return logits + self.bias[...]
 
 

@@ -84,6 +84,8 @@ class TaskRecords:
     """`unseen` are the labels that only dev or test have. `counts` are of train, by class."""
 
     name: str
+    fingerprint: str
+    columns: dict[str, str]
     scheme: Scheme
     unseen: tuple[str, ...]
     counts: tuple[int, ...]
@@ -120,6 +122,8 @@ class Records:
         return [
             TaskRecords(
                 name,
+                task["fingerprint"],
+                task["columns"],
                 Scheme.from_json(task["scheme"]),
                 tuple(task["unseen_labels"]),
                 tuple(task["class_counts"]),

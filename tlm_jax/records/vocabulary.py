@@ -81,7 +81,9 @@ def _alphabet(texts: Sequence[str], normalizer: normalizers.Normalizer, most: in
 def train(texts: Sequence[str], size: int) -> Vocabulary:
     """A lower-cased WordPiece vocabulary of at most `size` pieces."""
     # Accents stay: taking them off would merge Japanese kana and drop Indic vowels.
-    normalizer = normalizers.BertNormalizer(lowercase=True, strip_accents=False)
+    normalizer = normalizers.Sequence(
+        [normalizers.NFC(), normalizers.BertNormalizer(lowercase=True, strip_accents=False)]
+    )
     split = pre_tokenizers.BertPreTokenizer().pre_tokenize_str
     alphabet, inner = [], []
     for character in _alphabet(texts, normalizer, size):

@@ -111,6 +111,8 @@ def _write_task(out: str, task: Task, tokens: Vocabulary) -> dict[str, Any]:
     sample = tokens.encode(_thinned((e.whole_text for e in task.splits["dev"]), _BATCH_CHARS))
     return {
         "scheme": dataclasses.asdict(task.scheme),
+        "fingerprint": task.fingerprint,
+        "columns": task.columns,
         "unseen_labels": unseen,
         "class_counts": [counts[name] for name in task.scheme.labels],
         "examples": {split: len(examples) for split, examples in task.splits.items()},

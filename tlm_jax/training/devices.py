@@ -1,8 +1,10 @@
 """Finds the devices, and chooses how to compute on them."""
 
+import contextlib
 import ctypes
 import dataclasses
 import glob
+import math
 import os
 import platform
 from collections.abc import Sequence
@@ -13,12 +15,14 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from tlm_jax import storage
-from tlm_jax.config.schema import Device
+from tlm_jax.config.schema import Device, Settings
 from tlm_jax.errors import TlmError
 from tlm_jax.model import attention
 from tlm_jax.model.spec import Execution, Spec
+from tlm_jax.runners import Resources
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_MAX_CPU_DEVICES, _MAX_SPLIT_WIDTH = 4, 256  # each device holds and updates all of the weights
 
 
 def _keep_freed_memory() -> None:
@@ -55,6 +59,21 @@ def prepare() -> None:
     _keep_freed_memory()
     if not has_tpu():
         keep_libtpu_offline()
+
+
+def split_cpu(settings: Settings) -> None:
+    """Makes each of a few cores a device, unless the user has chosen a mesh or a device count.
+
+    A small model's operations are too short to share among cores, and its rows are not.
+    """
+    chosen = jax.config.jax_num_cpu_devices > 0 or "device_count" in os.environ.get("XLA_FLAGS", "")
+    if chosen or settings.mesh != Settings().mesh or jax.distributed.is_initialized():
+        return
+    stages = settings.joint, settings.finetune
+    rows = (stage.batch_size // stage.accumulation for stage in stages if stage.steps)
+    if settings.model.width <= _MAX_SPLIT_WIDTH and not settings.init_from:
+        with contextlib.suppress(RuntimeError):  # the caller has used JAX already
+            jax.config.update("jax_num_cpu_devices", math.gcd(Resources().cores, _MAX_CPU_DEVICES, *rows))
 
 
 def enable_compilation_cache() -> None:

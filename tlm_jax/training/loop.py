@@ -56,6 +56,7 @@ class Plan:
     mix: Mix
     sources: dict[int | None, tuple[Objective, Stream]]
     first_weights: Callable[[], Weights]
+    peak_flops: float
     score: Callable[[Weights], float] | None = None
     score_every: int = 1
 
@@ -88,14 +89,16 @@ class _Monitor:
     def __init__(self, plan: Plan, start: Progress, logs: Logs | None, bar: progress.tqdm) -> None:
         self.progress, self.stopping = start, False
         self._plan, self._logs, self._bar = plan, logs, bar
-        self._pending: collections.deque[tuple[Metrics, int]] = collections.deque()
+        self._pending: collections.deque[tuple[Metrics, int, float]] = collections.deque()
         self._window: dict[str, list[float]] = collections.defaultdict(list)
         self._interval = min(_MAX_LOG_INTERVAL, max(1, plan.options.steps // _LOG_ROWS))
         self._logged, self._clock = start, time.monotonic() - start.seconds
-        self._parameters = plan.stepper.network.parameters
+        self._parameters, self._work = plan.stepper.network.parameters, 0.0
 
-    def add(self, metrics: Metrics, tokens: int) -> None:
-        self._pending.append((metrics, tokens))
+    def add(self, metrics: Metrics, objective: Objective, rows: int, length: int) -> None:
+        rate = objective.masking.rate if objective.masking else 0.0
+        work = rows * flops.model_flops_a_row(self._plan.stepper.network.spec, length, rate)
+        self._pending.append((metrics, rows * length, work))
         if len(self._pending) > _LAG:
             self._read()
 
@@ -114,7 +117,8 @@ class _Monitor:
     def _read(self) -> None:
         if self._window and self.progress.step % self._interval == 0:
             self.write()
-        metrics, tokens = self._pending.popleft()
+        metrics, tokens, work = self._pending.popleft()
+        self._work += work
         values = {name: float(value) for name, value in jax.device_get(metrics).items()}
         self.stopping |= bool(values.pop("stop"))
         self.progress = dataclasses.replace(
@@ -135,12 +139,14 @@ class _Monitor:
         now, before = self.progress, self._logged
         row = {name: statistics.fmean(values) for name, values in self._window.items()}
         if row:
-            speed = (now.tokens - before.tokens) / max(1e-9, now.seconds - before.seconds)
+            seconds = max(1e-9, now.seconds - before.seconds)
+            speed = (now.tokens - before.tokens) / seconds
             row |= {
                 "learning_rate": float(optimizer.learning_rate(self._plan.options, now.step - 1)),
                 "tokens": now.tokens,
                 "flops": flops.training_flops(self._parameters, now.tokens),
                 "tokens_per_second": round(speed, 1),
+                "model_flop_utilisation": round(self._work / seconds / self._plan.peak_flops, 4),
             }
             best = "" if now.best_score is None else f", best dev {now.best_score:.1f}"
             text = f"loss {row['loss']:.3f}{best}, {speed:,.0f} tokens/s"
@@ -148,7 +154,7 @@ class _Monitor:
         if self._logs:
             self._logs.write(now.step, row | more)
         self._window.clear()
-        self._logged = now
+        self._logged, self._work = now, 0.0
 
     def flush(self) -> None:
         if self._logs:
@@ -211,7 +217,7 @@ def train(plan: Plan, session: Session, run: str) -> Progress:
             monitor = _Monitor(plan, start, logs, bar)
             for step, (objective, batch, stop) in enumerate(_inputs(plan, session, start.step), start.step):
                 state, metrics = plan.stepper.step(objective, state, batch, stop, key, np.int32(step))
-                monitor.add(metrics, batch.rows.tokens.size)
+                monitor.add(metrics, objective, *batch.rows.tokens.shape)
                 saves.check()
                 # One host has nobody to agree with, and need not wait for its flag to come back.
                 monitor.stopping |= jax.process_count() == 1 and session.stop.is_set()

@@ -1,11 +1,12 @@
 """BERT's masking, drawn on the device for a whole batch."""
 
 import dataclasses
-import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+
+from tlm_jax.model import flops
 
 
 class Masked(NamedTuple):
@@ -32,7 +33,7 @@ class Masking:
         is chosen with probability `rate`, and P = ceil(rate × L) can never overflow.
         """
         length = tokens_BL.shape[1]
-        cap = math.ceil(self.rate * length - 1e-6)
+        cap = flops.predicted_places(self.rate, length)
         priority, fate, word, rounding = jax.random.uniform(key, (4, *tokens_BL.shape))
         ordinary = (segments_BL > 0) & ~jnp.isin(tokens_BL, jnp.array(self.special))
         count_B = jnp.floor(self.rate * ordinary.sum(-1) + rounding[:, 0] * 0.9999)

@@ -24,6 +24,15 @@ _SPLITS = {
 }
 
 
+def _make(shape: tuple[int, ...], devices: Sequence[Any]) -> Mesh:
+    auto = (AxisType.Auto,) * len(shape)  # on explicit axes, an embedding look-up fails
+    return jax.make_mesh(shape, (*ROW_AXES, "tensor"), axis_types=auto, devices=devices)
+
+
+def data_parallel(devices: Sequence[Any]) -> Mesh:
+    return _make((len(devices), 1, 1), devices)
+
+
 def build(settings: Settings, devices: Sequence[Any]) -> Mesh:
     """The mesh that the config asks for. Of two axes that are -1, `fsdp` gets a host's devices."""
     sizes = dataclasses.asdict(settings.mesh)
@@ -36,8 +45,7 @@ def build(settings: Settings, devices: Sequence[Any]) -> Mesh:
         left //= max(1, sizes[axis])
     if math.prod(sizes.values()) != len(devices):
         raise TlmError(f"A mesh of {asked} does not fit the {len(devices)} devices that were found.")
-    auto = (AxisType.Auto,) * len(sizes)
-    mesh = jax.make_mesh(tuple(sizes.values()), tuple(sizes), axis_types=auto, devices=devices)
+    mesh = _make(tuple(sizes.values()), devices)
     for name, stage in (("joint", settings.joint), ("finetune", settings.finetune)):
         if stage.steps and stage.batch_size % (stage.accumulation * row_shards(mesh)):
             raise TlmError(

@@ -4,7 +4,7 @@
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +32,19 @@ class Mix:
 
     def task_steps(self, steps: int) -> int:
         return steps // (self.rho1 + 1) if self.tasks else 0
+
+
+@jax.custom_jvp
+def _cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    return optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+
+
+@_cross_entropy.defjvp
+def _cross_entropy_slope(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    # softmax - one_hot is one pass over the logits. Autodiff would scatter into a copy of them.
+    logits, labels = primals
+    slope = jax.nn.softmax(logits) - jax.nn.one_hot(labels, logits.shape[-1])
+    return _cross_entropy(logits, labels), (slope * tangents[0]).sum(-1)
 
 
 class Totals(NamedTuple):
@@ -72,7 +85,7 @@ class Objective:
         if self.kind == "multilabel":
             weights = jnp.where(targets > 0, jnp.array(self.class_weights or 1.0), 1.0)
             return (weights * optax.sigmoid_binary_cross_entropy(outputs_BMC, targets)).mean(-1)
-        return optax.softmax_cross_entropy_with_integer_labels(outputs_BMC, targets)
+        return _cross_entropy(outputs_BMC, targets)
 
     def __call__(
         self, model: Model, batch: Batch, masked: Masked | None, totals: Totals, seed: Seed
@@ -82,9 +95,8 @@ class Objective:
         mlm = task = jnp.zeros(())
         terms = {}
         if masked is not None:
-            logits_BPV = model.mlm_logits(hidden_BLD, masked.places)
-            losses_BP = optax.softmax_cross_entropy_with_integer_labels(logits_BPV, masked.originals)
-            mlm = (losses_BP * masked.weights).sum() / totals.masked
+            losses_N = _cross_entropy(model.mlm_logits(hidden_BLD, masked.places), masked.originals.ravel())
+            mlm = (losses_N * masked.weights.ravel()).sum() / totals.masked
             terms["external_mlm_loss" if self.task is None else "task_mlm_loss"] = mlm
         if self.task is not None:
             head, slots = model.heads[head_name(self.task)], batch.examples.shape[1]

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 import optax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from tlm_jax.config.schema import Stage
 from tlm_jax.model.network import Weights
@@ -30,7 +31,23 @@ def _rule(weights: Weights) -> Any:
     return jax.tree.map_with_path(name, weights)
 
 
-def build(stage: Stage) -> optax.GradientTransformation:
+def _shared_out(inner: optax.GradientTransformation, mesh: Mesh) -> optax.GradientTransformation:
+    """Gives each replica some of the layers to orthogonalise, where all would do every one."""
+    others = [PartitionSpec.UNCONSTRAINED] * 2
+    by_layer = NamedSharding(mesh, PartitionSpec("data", *others))
+
+    def split(tree: Any) -> Any:
+        return jax.tree.map(
+            lambda x: jax.lax.with_sharding_constraint(x, by_layer) if x.ndim == 3 else x, tree
+        )
+
+    def update(*arguments: Any) -> Any:
+        return split(inner.update(*split(arguments)))
+
+    return optax.GradientTransformation(inner.init, update) if mesh.shape["data"] > 1 else inner
+
+
+def build(stage: Stage, mesh: Mesh) -> optax.GradientTransformation:
     def rate(step: jax.Array) -> jax.Array:
         return learning_rate(stage, step, jax.numpy)
 
@@ -43,6 +60,6 @@ def build(stage: Stage) -> optax.GradientTransformation:
             consistent_rms=_MUON_RMS,
             muon_weight_dimension_numbers=lambda weights: jax.tree.map(lambda _: stacked, weights),
         )
-        update = optax.partition({"muon": muon, "adamw": update}, _rule)
+        update = optax.partition({"muon": _shared_out(muon, mesh), "adamw": update}, _rule)
     clip = optax.clip_by_global_norm(stage.clip_norm) if stage.clip_norm else optax.identity()
     return optax.chain(clip, update)

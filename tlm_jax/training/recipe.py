@@ -10,7 +10,7 @@ from tlm_jax.training.objective import Mix
 
 
 def spec_for(settings: Settings, vocabulary_size: int, start: Spec | None) -> Spec:
-    """A model to start from sets the architecture, and the config still sets the dropout."""
+    """A model to start from sets the architecture, and the config still sets dropout and new heads."""
     if start is None:
         return Spec.of(settings, vocabulary_size)
     if vocabulary_size > start.vocabulary_size:
@@ -24,8 +24,13 @@ def spec_for(settings: Settings, vocabulary_size: int, start: Spec | None) -> Sp
                 f"rows.{key} is {getattr(settings.rows, key)}, but the model of init_from has only "
                 f"{start.max_positions} positions."
             )
-    model = settings.model
-    return dataclasses.replace(start, dropout=model.dropout, attention_dropout=model.attention_dropout)
+    model, trains = settings.model, settings.joint.steps or settings.finetune.steps
+    return dataclasses.replace(
+        start,
+        dropout=model.dropout,
+        attention_dropout=model.attention_dropout,
+        head_activation=model.head_activation if trains else start.head_activation,
+    )
 
 
 def joint_mix(settings: Settings, tasks: int) -> Mix:

@@ -26,14 +26,23 @@ FORMAT = artifacts.Format(
 
 
 @dataclasses.dataclass(frozen=True)
+class Origin:
+    """The task that a head was trained on: its hash, its columns' names, and its metric."""
+
+    fingerprint: str = ""
+    columns: dict[str, str] = dataclasses.field(default_factory=dict)
+    metric: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
 class Description:
     """`model.json`: all that is needed, beside a checkpoint, to rebuild a run's model."""
 
     spec: Spec
     schemes: tuple[Scheme, ...]
-    metrics: tuple[str, ...]
     length: int
     vocabulary: str
+    origins: tuple[Origin, ...]
 
     def save(self, run: str) -> None:
         storage.write_json(f"{run}/{MODEL_FILE}", dataclasses.asdict(self))
@@ -43,8 +52,9 @@ class Description:
         fields = storage.read_json(f"{run}/{MODEL_FILE}")
         try:
             schemes = tuple(map(Scheme.from_json, fields["schemes"]))
-            spec, metrics = Spec.from_json(fields["spec"]), tuple(fields["metrics"])
-            return cls(spec, schemes, metrics, fields["length"], fields["vocabulary"])
+            origins = tuple(Origin(**origin) for origin in fields["origins"])
+            spec = Spec.from_json(fields["spec"])
+            return cls(spec, schemes, fields["length"], fields["vocabulary"], origins)
         except (KeyError, TypeError) as error:
             raise TlmError(f"{run}/{MODEL_FILE} is damaged: {error!r}.") from error
 
@@ -62,6 +72,7 @@ class Trained:
         vocabulary: None if the model came without one.
         schemes: one for each head.
         length: the most tokens that its texts had.
+        results: the run's, if they are this checkpoint's.
     """
 
     spec: Spec
@@ -70,7 +81,8 @@ class Trained:
     vocabulary: Vocabulary | None
     schemes: tuple[Scheme, ...]
     length: int
-    metric: str = "macro_f1"
+    origin: Origin = dataclasses.field(default_factory=Origin)
+    results: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 def _choose(folder: artifacts.Folder, where: hub.Location, prefer: str) -> tuple[str, int]:
@@ -120,5 +132,6 @@ def open_trained(source: str, prefer: str) -> Trained:
         vocabulary.load_stored(folder.path, description.vocabulary),
         description.schemes,
         description.length,
-        description.metrics[0],
+        description.origins[0],
+        folder.counts if (stage, step) == ("finetune", folder.counts.get("best_step")) else {},
     )

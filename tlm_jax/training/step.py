@@ -59,7 +59,7 @@ class Stepper:
 
     def __init__(self, network: Network, stage: Stage, mesh: Mesh) -> None:
         self.network, self._stage, self._mesh = network, stage, mesh
-        self._optimizer = optimizer.build(stage)
+        self._optimizer = optimizer.build(stage, mesh)
         shapes = State(network.shapes, jax.eval_shape(self._optimizer.init, network.shapes))
         self.shapes: State = meshes.placed_shapes(shapes, mesh)
         self._shardings = meshes.shardings(shapes, mesh)

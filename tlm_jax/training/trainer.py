@@ -11,7 +11,7 @@ import orjson
 from tlm_jax import artifacts, storage
 from tlm_jax.config import checking
 from tlm_jax.config.schema import Settings
-from tlm_jax.data import tasks
+from tlm_jax.data.tasks import metrics_for
 from tlm_jax.errors import TlmError
 from tlm_jax.model import flops
 from tlm_jax.model.network import Network, Weights, head_name
@@ -19,7 +19,7 @@ from tlm_jax.progress import log
 from tlm_jax.records import streams
 from tlm_jax.records.packing import Layout
 from tlm_jax.records.store import Records, TaskRecords
-from tlm_jax.training import checkpoints, devices, hosts, loop, metrics, predictions, recipe, runs
+from tlm_jax.training import checkpoints, devices, hardware, hosts, loop, metrics, predictions, recipe, runs
 from tlm_jax.training import mesh as meshes
 from tlm_jax.training.checkpoints import Progress
 from tlm_jax.training.evaluation import Answers, Evaluator
@@ -52,7 +52,7 @@ class Trainer:
     ) -> None:
         self._settings, self._records, self._start, self._session = settings, records, start, session
         self._tasks = hosts.on_all(lambda: records.tasks)
-        asked = tasks.metrics_for(settings.task, len(self._tasks))
+        asked = metrics_for(settings.task, len(self._tasks))
         self._metrics = [metrics.resolve(m, t.scheme.kind) for m, t in zip(asked, self._tasks, strict=True)]
         self._spec = recipe.spec_for(settings, records.vocabulary.size, start and start.spec)
         meshes.check_fits(self._spec, session.mesh)
@@ -60,6 +60,10 @@ class Trainer:
         self._execution, self._why_kernel = devices.choose_execution(
             settings.device, self._spec, session.mesh, recipe.lengths(settings)
         )
+
+    @functools.cached_property
+    def _peak_flops(self) -> float:
+        return hardware.peak_flops(self._session.mesh, self._execution.dtype)
 
     def _check_inputs(self) -> None:
         settings, records, start = self._settings, self._records, self._start
@@ -119,9 +123,14 @@ class Trainer:
         if not folder.finished:
             storage.write_json(f"{path}/{runs.CONFIG_FILE}", dataclasses.asdict(settings))
             records.vocabulary.save(path)
-            schemes, names = zip(*((self._tasks[i].scheme, self._metrics[i]) for i in numbers), strict=True)
-            length = settings.rows.task_length
-            runs.Description(self._spec, schemes, names, length, records.vocabulary.hash).save(path)
+            tasks = [(self._tasks[i], self._metrics[i]) for i in numbers]
+            runs.Description(
+                self._spec,
+                tuple(task.scheme for task, _ in tasks),
+                settings.rows.task_length,
+                records.vocabulary.hash,
+                tuple(runs.Origin(task.fingerprint, task.columns, metric) for task, metric in tasks),
+            ).save(path)
         return folder.counts
 
     def _announce(self) -> None:
@@ -152,7 +161,7 @@ class Trainer:
             sources[None] = Objective(None, masking), streams.stream(external, self._layout(None), (*seed, 0))
         stepper = Stepper(network, settings.joint, self._session.mesh)
         mix, first = recipe.joint_mix(settings, len(self._tasks)), lambda: self._inherited("encoder", "mlm")
-        done = loop.train(loop.Plan("joint", settings.joint, seed, stepper, mix, sources, first), self._session, path)
+        done = loop.train(loop.Plan("joint", settings.joint, seed, stepper, mix, sources, first, self._peak_flops), self._session, path)
         last = functools.partial(checkpoints.read_weights, path, "joint", done.step, stepper.shapes.weights)
         return _cost(network, done), last
 
@@ -190,6 +199,7 @@ class Trainer:
             *("finetune", options, seed, stepper, Mix(0, 1)),
             sources={0: self._task_source(task, 0, None, seed)},
             first_weights=first_weights,
+            peak_flops=self._peak_flops,
             score=lambda weights: dev.scores(outputs(weights, "dev"))[metric],
             score_every=max(1, round(options.eval_every * options.steps)),
         )

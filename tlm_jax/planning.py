@@ -1,0 +1,170 @@
+"""What a config will cost, before any hardware is rented. It needs no data."""
+
+import dataclasses
+import math
+import re
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from tlm_jax import storage
+from tlm_jax.config.schema import Settings
+from tlm_jax.data.labels import Scheme
+from tlm_jax.errors import TlmError, import_extra
+from tlm_jax.interop import opening
+from tlm_jax.model import flops
+from tlm_jax.model.network import Network
+from tlm_jax.records import vocabulary
+from tlm_jax.records.packing import Layout
+from tlm_jax.training import devices, recipe
+from tlm_jax.training import mesh as meshes
+from tlm_jax.training.hardware import GPUS, TPUS, Chip
+from tlm_jax.training.masking import Masking
+from tlm_jax.training.objective import Objective
+from tlm_jax.training.step import Stepper
+
+DEFAULT_UTILISATION = 0.4
+_GIB = 1 << 30
+_RECORD_BYTES_A_TOKEN = 2.5  # a varint for each id, and the framing and index of each passage
+
+
+def _network(settings: Settings, labels: int) -> Network:
+    start = opening.open_model(settings.init_from, "joint").spec if settings.init_from else None
+    size, name = settings.vocabulary.size, settings.vocabulary.name
+    if name and not storage.is_remote(name) and storage.exists(storage.resolve(name)):
+        size = found.size if (found := vocabulary.find(name)) else size
+    spec = recipe.spec_for(settings, start.vocabulary_size if start else size, start)
+    return Network(spec, (labels,), mlm=True)
+
+
+def _size(tree: Any) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def _disk(settings: Settings, network: Network, external_tokens: int) -> dict[str, int]:
+    mesh, keep = meshes.data_parallel(jax.devices("cpu")[:1]), settings.checkpoint.keep
+    joint = _size(Stepper(network, settings.joint, mesh).shapes) * bool(settings.joint.steps)
+    tuned = _size(Stepper(dataclasses.replace(network, mlm=False), settings.finetune, mesh).shapes)
+    return {
+        "one_checkpoint": max(joint, tuned),
+        "checkpoints": keep * joint + (keep + 2) * tuned,  # the best, and one being written
+        "records_read": int(external_tokens * _RECORD_BYTES_A_TOKEN),
+    }
+
+
+def largest_step(settings: Settings, mesh: Mesh, labels: int = 2) -> tuple[Stepper, tuple[Any, ...], str]:
+    """The step with the most tokens in a pass: its stepper, abstract arguments, and a description."""
+    network, rows, joint = _network(settings, labels), settings.rows, settings.joint
+    meshes.check_fits(network.spec, mesh)
+    execution, why = devices.choose_execution(settings.device, network.spec, mesh, recipe.lengths(settings))
+    masking = Masking(joint.mask_rate, network.spec.vocabulary_size, 4, (0, 2, 3, 4))
+    steps = [  # of those that tie, the first needs the most
+        ("joint", joint, rows.task_length, Objective(0, masking, joint.rho2), not joint.external_only),
+        ("joint", joint, rows.external_length, Objective(None, masking), settings.uses_external),
+        ("finetune", settings.finetune, rows.task_length, Objective(0, None), True),
+    ]
+    name, stage, length, objective, _ = max(
+        steps, key=lambda s: bool(s[4] and s[1].steps) * s[1].batch_size // s[1].accumulation * s[2]
+    )
+    scheme = None if objective.task is None else Scheme("classification", ("",) * labels)
+    blank = Layout(length, rows.packed, 0, 3, scheme).blank(stage.batch_size), np.zeros(stage.batch_size, bool)
+    batch, stop = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=meshes.by_rows(mesh)), blank)
+    stepper = Stepper(dataclasses.replace(network, mlm=name == "joint", execution=execution), stage, mesh)
+    arguments = objective, stepper.shapes, batch, stop, np.zeros(2, np.uint32), np.int32(0)
+    return stepper, arguments, f"{name}, {stage.batch_size} × {length}; {execution.kernel} attention, as {why}"
+
+
+def _tpu_devices(topology: str) -> tuple[Chip, list[Any]]:
+    match = re.fullmatch(r"(\w+):(\d+(?:x\d+){1,2})", topology)
+    if not match or match[1] not in TPUS:
+        raise TlmError(f"--topology must be like v5e:4x4 or v4:2x2x2, of {', '.join(TPUS)}: not {topology}.")
+    import_extra("libtpu", "tpu", "--topology")
+    from jax.experimental import topologies
+
+    sides = [int(side) for side in match[2].split("x")]
+    try:
+        description = topologies.get_topology_desc(
+            platform="tpu",
+            topology_name=topology,
+            chip_config_name="megacore" if match[1] in ("v4", "v5p") else "default",
+            chips_per_host_bounds=(min(2, sides[0]), min(2, sides[1]), 1),
+            num_slices=1,
+        )
+    except Exception as error:
+        raise TlmError(f"libtpu has no topology {topology}: {str(error).splitlines()[0]}") from error
+    return TPUS[match[1]], description.devices
+
+
+def _compile(settings: Settings, chip: Chip, found: list[Any], labels: int) -> dict[str, Any]:
+    mesh = meshes.build(settings, found)
+    stepper, arguments, step = largest_step(settings, mesh, labels)
+    facts = {"chips": len(found), "mesh": dict(mesh.shape), "step": step, "memory_gib": chip.memory_gib}
+    try:
+        peak = stepper.step.lower(*arguments).compile().memory_analysis().peak_memory_in_bytes
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        used = re.search(r"Used ([\d.]+)G of", str(error))
+        return facts | {"peak_memory_gib": float(used[1]) if used else None, "fits": False}
+    return facts | {"peak_memory_gib": round(peak / _GIB, 2), "fits": peak <= chip.memory_gib * _GIB}
+
+
+def plan(settings: Settings, topology: str | None, utilisation: float, labels: int) -> dict[str, Any]:
+    if not 0 < utilisation <= 1 or labels < 1:
+        raise TlmError("--utilisation must be above 0 and at most 1, and --labels at least 1.")
+    jax.config.update("jax_platforms", "cpu")  # planning takes no accelerator, even if one is here
+    devices.keep_libtpu_offline()
+    network, joint, rows = _network(settings, labels), settings.joint, settings.rows
+    task_steps = recipe.joint_mix(settings, 1).task_steps(joint.steps)
+    external_tokens = (joint.steps - task_steps) * joint.batch_size * rows.external_length
+    joint_tokens = external_tokens + task_steps * joint.batch_size * rows.task_length
+    finetune_tokens = settings.finetune.steps * settings.finetune.batch_size * rows.task_length
+    joint_flops = flops.training_flops(network.parameters, joint_tokens)
+    finetune_flops = flops.training_flops(dataclasses.replace(network, mlm=False).parameters, finetune_tokens)
+    machines = {f"8 × {name}": 8 * chip.peak_flops for name, chip in (TPUS | GPUS).items()}
+    compiled = None
+    if topology:
+        chip, found = _tpu_devices(topology)
+        machines, compiled = {topology: len(found) * chip.peak_flops}, _compile(settings, chip, found, labels)
+    return {
+        "parameters": network.parameters,
+        "vocabulary_size": network.spec.vocabulary_size,
+        "tokens": joint_tokens + finetune_tokens,
+        "joint_tokens": joint_tokens,
+        "joint_flops": joint_flops,
+        "finetune_flops": finetune_flops,
+        "pretraining_flops": flops.PRETRAINING_FLOPS,
+        "disk_bytes": _disk(settings, network, external_tokens),
+        "utilisation": utilisation,
+        "hours": {k: (joint_flops + finetune_flops) / (peak * utilisation * 3600) for k, peak in machines.items()},
+        "compiled": compiled,
+    }
+
+
+def as_text(facts: dict[str, Any]) -> str:
+    disk = {name: f"{size / 1e9:.3g} GB" for name, size in facts["disk_bytes"].items()}
+    rows = [
+        ("parameters", f"{facts['parameters']:,}, with a vocabulary of {facts['vocabulary_size']:,}"),
+        ("tokens", f"{facts['tokens']:,}, of which {facts['joint_tokens']:,} in the joint stage"),
+        ("joint_flops", f"{facts['joint_flops']:.3g} (6 × parameters × tokens)"),
+        *(
+            ("", f"{facts['joint_flops'] / total:.3g} of {name}'s {total:.3g}")
+            for name, total in facts["pretraining_flops"].items()
+        ),
+        ("finetune_flops", f"{facts['finetune_flops']:.3g}"),
+        ("disk", f"up to {disk['checkpoints']} of checkpoints ({disk['one_checkpoint']} each)"),
+        ("", f"the run can read about {disk['records_read']} of records; a smaller selection repeats"),
+        ("hours", f"an estimate, at an assumed {facts['utilisation']:.0%} of peak bfloat16 speed"),
+        *(("", f"{hours:.3g} on {name}") for name, hours in facts["hours"].items()),
+    ]
+    if compiled := facts["compiled"]:
+        mesh = " × ".join(f"{axis} {size}" for axis, size in compiled["mesh"].items())
+        peak = compiled["peak_memory_gib"] or f"over {compiled['memory_gib']}"
+        verdict = "fits" if compiled["fits"] else "does not fit. Set device.remat, mesh.fsdp or joint.accumulation"
+        rows += [
+            ("compiled", f"for {compiled['chips']} chips, mesh {mesh}: {compiled['step']}"),
+            ("memory", f"{peak} GiB of each chip's {compiled['memory_gib']}: it {verdict}"),
+        ]
+    return "\n".join(f"{name:<16}{value}" for name, value in rows)

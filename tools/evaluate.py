@@ -1,0 +1,32 @@
+"""Scores a model on labelled text, with each class's scores and a confusion matrix.
+
+Of a folder of splits it scores test. It scores all of a single file, unless that is the one that
+the run was trained on, of which it scores the same test rows.
+"""
+
+import json
+
+import _checkout  # noqa: F401
+
+from tlm_jax import cli
+from tlm_jax.config.schema import Task
+from tlm_jax.data.splits import SPLITS
+from tlm_jax.interop import evaluating
+from tlm_jax.interop.predictor import Predictor
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    cli.add_model_flags(parser)
+    parser.flag("task", "A folder of splits, or one labelled file.", required=True)
+    parser.flag("split", "The split to score.", choices=SPLITS)
+    parser.switch("json", "Print JSON.")
+    cli.add_task_flags(parser, [name for name in cli.TASK_FLAGS if name != "kind"])
+    flags = parser.parse_args()
+    model = Predictor(flags.run, flags.vocabulary)
+    report = evaluating.evaluate(model, flags.task, flags.split, Task(**cli.task_options(flags)))
+    cli.show(json.dumps(report, indent=2) if flags.json else evaluating.as_text(report))
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,31 @@
+"""Says what a config will cost: parameters, tokens, FLOPs, disk and hours. It needs no data.
+
+With --topology it compiles the real training step for a TPU slice, on any Linux machine, and says
+whether that fits in each chip's memory. The config takes --config.KEY=VALUE flags.
+"""
+
+import json
+import sys
+
+import _checkout  # noqa: F401
+
+from tlm_jax import cli, planning
+from tlm_jax.config import checking, loading
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.flag("config", "A config file, or the name of a shipped one.", required=True)
+    parser.flag("topology", "A TPU slice, such as v5e:4x4, v6e:2x4 or v4:2x2x2.")
+    parser.flag("utilisation", "Assumed share of peak speed.", type=float, default=planning.DEFAULT_UTILISATION)
+    parser.flag("labels", "The number of classes to assume.", type=int, default=2)
+    parser.switch("json", "Print JSON.")
+    overrides, arguments = loading.split_overrides(sys.argv[1:])
+    flags = parser.parse_args(arguments)
+    settings = checking.freeze(loading.load_config(flags.config, overrides))
+    facts = planning.plan(settings, flags.topology, flags.utilisation, flags.labels)
+    cli.show(json.dumps(facts, indent=2) if flags.json else planning.as_text(facts))
+
+
+if __name__ == "__main__":
+    cli.run(main)

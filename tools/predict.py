@@ -1,0 +1,25 @@
+"""Writes a label and probabilities for each row of a file of any size, in order."""
+
+import _checkout  # noqa: F401
+
+from tlm_jax import cli
+from tlm_jax.config.schema import Task
+from tlm_jax.interop import predicting
+from tlm_jax.interop.predictor import Predictor
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    cli.add_model_flags(parser)
+    parser.flag("input", "A table, or one text a line. - is standard input.", default="-")
+    parser.flag("out", "A .jsonl or .csv file. - is JSON Lines on standard output.", default="-")
+    parser.switch("overwrite", "Replace --out.")
+    cli.add_task_flags(parser, ("text_column", "pair_column", "encoding"))
+    flags = parser.parse_args()
+    found = predicting.find_inputs(flags.input, flags.out, flags.overwrite)
+    model = Predictor(flags.run, flags.vocabulary)
+    predicting.predict_files(model, found, flags.out, Task(**cli.task_options(flags)))
+
+
+if __name__ == "__main__":
+    cli.run(main)
