@@ -6,6 +6,7 @@ The names in `__all__` are the public API. Every module is private, and may chan
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tlm_jax import allocator
 from tlm_jax.errors import TlmError
 
 if TYPE_CHECKING:
@@ -45,4 +46,6 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tlm_jax' has no attribute '{name}'")
+    if name in ("train", "load"):
+        allocator.keep_freed_memory()
     return getattr(importlib.import_module(f"tlm_jax.{_HOMES[name]}"), name)

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from tlm_jax import cli
+from tlm_jax import allocator, cli
 from tlm_jax.config import loading
 
 
@@ -48,6 +48,7 @@ def main() -> None:
     file, _, argument = flags.config.partition(":")
     workdir = flags.workdir or "-".join([f"runs/{Path(file).stem}", *filter(None, argument.split(","))])
 
+    allocator.keep_freed_memory()
     from tlm_jax import pipeline  # JAX takes seconds to import, and a wrong flag should not wait
     from tlm_jax.training import devices, hosts
 

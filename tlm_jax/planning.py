@@ -39,6 +39,16 @@ def _network(settings: Settings, labels: int) -> Network:
     return Network(spec, (labels,), mlm=True)
 
 
+def joint_tokens(settings: Settings) -> tuple[int, int]:
+    """Those of the joint stage's batches of S, and of T."""
+    joint, rows = settings.joint, settings.rows
+    task_steps = recipe.joint_mix(settings, 1).task_steps(joint.steps)
+    return (
+        (joint.steps - task_steps) * joint.batch_size * rows.external_length,
+        task_steps * joint.batch_size * rows.task_length,
+    )
+
+
 def _size(tree: Any) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
@@ -116,12 +126,11 @@ def plan(settings: Settings, topology: str | None, utilisation: float, labels: i
         raise TlmError("--utilisation must be above 0 and at most 1, and --labels at least 1.")
     jax.config.update("jax_platforms", "cpu")  # planning takes no accelerator, even if one is here
     devices.keep_libtpu_offline()
-    network, joint, rows = _network(settings, labels), settings.joint, settings.rows
-    task_steps = recipe.joint_mix(settings, 1).task_steps(joint.steps)
-    external_tokens = (joint.steps - task_steps) * joint.batch_size * rows.external_length
-    joint_tokens = external_tokens + task_steps * joint.batch_size * rows.task_length
+    network, rows = _network(settings, labels), settings.rows
+    external_tokens, task_tokens = joint_tokens(settings)
+    joint_total = external_tokens + task_tokens
     finetune_tokens = settings.finetune.steps * settings.finetune.batch_size * rows.task_length
-    joint_flops = flops.training_flops(network.parameters, joint_tokens)
+    joint_flops = flops.training_flops(network.parameters, joint_total)
     finetune_flops = flops.training_flops(dataclasses.replace(network, mlm=False).parameters, finetune_tokens)
     machines = {f"8 × {name}": 8 * chip.peak_flops for name, chip in (TPUS | GPUS).items()}
     compiled = None
@@ -131,8 +140,8 @@ def plan(settings: Settings, topology: str | None, utilisation: float, labels: i
     return {
         "parameters": network.parameters,
         "vocabulary_size": network.spec.vocabulary_size,
-        "tokens": joint_tokens + finetune_tokens,
-        "joint_tokens": joint_tokens,
+        "tokens": joint_total + finetune_tokens,
+        "joint_tokens": joint_total,
         "joint_flops": joint_flops,
         "finetune_flops": finetune_flops,
         "pretraining_flops": flops.PRETRAINING_FLOPS,

@@ -2,10 +2,8 @@
 
 import _checkout  # noqa: F401
 
-from tlm_jax import cli
+from tlm_jax import allocator, cli
 from tlm_jax.config.schema import Task
-from tlm_jax.interop import predicting
-from tlm_jax.interop.predictor import Predictor
 
 
 def main() -> None:
@@ -16,6 +14,11 @@ def main() -> None:
     parser.switch("overwrite", "Replace --out.")
     cli.add_task_flags(parser, ("text_column", "pair_column", "encoding"))
     flags = parser.parse_args()
+
+    allocator.keep_freed_memory()
+    from tlm_jax.interop import predicting
+    from tlm_jax.interop.predictor import Predictor
+
     found = predicting.find_inputs(flags.input, flags.out, flags.overwrite)
     model = Predictor(flags.run, flags.vocabulary)
     predicting.predict_files(model, found, flags.out, Task(**cli.task_options(flags)))

@@ -135,6 +135,9 @@ def build(
         return _add_files(stored, files, indexer, resources)
     if stored and not stored.finished:
         _accept_mended_files(stored, identities, indexer)
+    if stored and stored.finished and not overwrite and stored.inputs["files"].items() < identities.items():
+        changes = artifacts.differences(stored.inputs, {"files": identities})
+        raise artifacts.mismatch(stored, changes, "build_index --append adds the new files. ")
     if overwrite or not stored:
         _check_readable(files, indexer)
     folder = artifacts.start(out, index.FORMAT, settings, {"files": identities}, overwrite=overwrite)

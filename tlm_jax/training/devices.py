@@ -1,12 +1,9 @@
 """Finds the devices, and chooses how to compute on them."""
 
 import contextlib
-import ctypes
 import dataclasses
-import glob
 import math
 import os
-import platform
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,31 +11,14 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
-from tlm_jax import storage
+from tlm_jax import allocator, storage
 from tlm_jax.config.schema import Device, Settings
 from tlm_jax.errors import TlmError
 from tlm_jax.model import attention
 from tlm_jax.model.spec import Execution, Spec
 from tlm_jax.runners import Resources
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _MAX_CPU_DEVICES, _MAX_SPLIT_WIDTH = 4, 256  # each device holds and updates all of the weights
-
-
-def _keep_freed_memory() -> None:
-    """Stops glibc from unmapping XLA's scratch memory after every step on a CPU.
-
-    Faulting it in again can take as long as the step. This must precede XLA's threads.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1)):
-            mallopt(option, value)
-
-
-def has_tpu() -> bool:
-    """Whether a TPU's device files are here. Asking JAX would start its backends."""
-    return bool(glob.glob("/dev/accel[0-9]*") or glob.glob("/dev/vfio/[0-9]*"))
 
 
 def keep_libtpu_offline() -> None:
@@ -56,8 +36,7 @@ def keep_libtpu_offline() -> None:
 
 def prepare() -> None:
     """What must be set before JAX starts its backends."""
-    _keep_freed_memory()
-    if not has_tpu():
+    if not allocator.has_tpu():
         keep_libtpu_offline()
 
 

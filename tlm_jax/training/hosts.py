@@ -12,9 +12,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from tlm_jax import storage
+from tlm_jax import allocator, storage
 from tlm_jax.errors import TlmError
-from tlm_jax.training import devices
 
 Result = TypeVar("Result")
 
@@ -29,7 +28,7 @@ def detected_cluster() -> str | None:
     allowed = "tpu" in (os.environ.get("JAX_PLATFORMS") or "tpu")
     workers = os.environ.get("TPU_WORKER_HOSTNAMES")
     alone = "," not in workers if workers else "TPU_SKIP_MDS_QUERY" in os.environ
-    usable = allowed and devices.has_tpu() and importlib.util.find_spec("libtpu")
+    usable = allowed and allocator.has_tpu() and importlib.util.find_spec("libtpu")
     return "tpu" if usable and not alone else None
 
 

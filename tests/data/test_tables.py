@@ -1,0 +1,186 @@
+import bz2
+import codecs
+import csv
+import gzip
+import io
+import json
+import lzma
+import unicodedata
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tlm_jax import TlmError
+from tlm_jax.data import files, tables
+from tlm_jax.data.columns import Columns
+from tlm_jax.data.files import File, zstd
+
+
+def read(path, **wanted):
+    with tables.open_table(File(str(path), path.name), Columns(**{"labels": "required"} | wanted)) as table:
+        return [(row.text, row.label) for row in table.rows]
+
+
+def save(folder, name, content):
+    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder / name
+
+
+def delimited(rows, delimiter, quoting=csv.QUOTE_MINIMAL):
+    csv.writer(out := io.StringIO(), delimiter=delimiter, quoting=quoting).writerows([("text", "label"), *rows])
+    return out.getvalue()
+
+
+def objects(rows):
+    return [{"text": text, "label": label} for text, label in rows]
+
+
+def parquet(rows):
+    pq.write_table(pa.Table.from_pylist(objects(rows)), out := io.BytesIO())
+    return out.getvalue()
+
+
+def workbook(rows):
+    book = openpyxl.Workbook()
+    for row in [("A title",), (), ("Text", "Label"), *rows]:
+        book.active.append(row)
+    for row in book.active:
+        for cell in row:
+            cell.data_type = "s"
+    book.save(out := io.BytesIO())
+    return out.getvalue()
+
+
+WRITERS = {
+    "comma.csv": lambda rows: delimited(rows, ","),
+    "semicolon.CSV": lambda rows: delimited(rows, ";"),
+    "quoted.csv": lambda rows: delimited(rows, ",", csv.QUOTE_ALL),
+    "tab.tsv": lambda rows: delimited(rows, "\t"),
+    "lines.jsonl": lambda rows: "\n".join(json.dumps(o, ensure_ascii=False) for o in objects(rows)),
+    "lines.txt": lambda rows: "".join(json.dumps(o) + "\r\n" for o in objects(rows)),
+    "array.json": lambda rows: json.dumps(objects(rows)),
+    "indented.json": lambda rows: json.dumps(objects(rows), indent=2, ensure_ascii=False),
+    "table.parquet": parquet,
+    "book.xlsx": workbook,
+}
+COMPRESSORS = {"": bytes, ".gz": gzip.compress, ".ZST": zstd.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
+PIECES = [*"ab ,;\t\n\"'|=\\{[é日🙂\u2028\u2029\x85", "null", "NA", "007"]
+TEXTS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=8).map("".join).map(str.strip).filter(bool)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@settings(max_examples=40)
+@given(
+    rows=st.lists(st.tuples(TEXTS, st.sampled_from(["x", "y z"])), min_size=1, max_size=6),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    suffix=st.sampled_from(list(COMPRESSORS)),
+)
+def test_any_table_in_any_form_reads_back(tmp_path, name, rows, encoding, suffix):
+    content = WRITERS[name](rows)
+    content = content.encode(encoding) if isinstance(content, str) else content
+    assert read(save(tmp_path, name + suffix, COMPRESSORS[suffix](content))) == rows
+
+
+CLEAN = [("café, “fine”", "a"), ("007", "b")]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'Export of 2026\n\n Category ,id, REVIEW,,\na,1,"café, “fine”",,\n,,,,\n\nb,2,007,,\n',
+        "sep=;\rsentence;target\rcafé, “fine”;a\r007;b",
+        'text, label\n"café, “fine”", a\ntext, label\n007, b\n',
+        "text;label\r\ncafé, “fine”;a\r\n007;b\r\n".encode("cp1252"),
+        "text\tlabel\ncafé, “fine”\ta\n007\tb\n".encode("utf-16-le"),
+        codecs.BOM_UTF16_BE + "text\tlabel\ncafé, “fine”\ta\n007\tb\n".encode("utf-16-be"),
+        unicodedata.normalize("NFD", "text|label\ncafé, “fine”|a\n007|b\n"),
+    ],
+)
+def test_files_as_people_save_them(tmp_path, content):
+    assert read(save(tmp_path, "a.csv", content)) == CLEAN
+
+
+def test_column_numbers_read_a_file_with_or_without_a_header(tmp_path):
+    for header in ("", "label;text\n"):
+        path = save(tmp_path, "a.csv", header + "a;café, “fine”\nb;007\n")
+        assert read(path, text="1", label="0") == CLEAN
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ['" Hi , " he said .', "plain", 'ends with "'],
+        ['"opens', "swallowed", 'closes"'],
+        ['"All quoted"', 'a "quoted" word'],
+    ],
+)
+def test_bare_quotes_in_a_tsv_are_text(tmp_path, texts):
+    content = "\ufeffQuality\t#1 String\n" + "".join(f"1\t{text}\n" for text in texts)
+    assert read(save(tmp_path, "dev.tsv", content)) == [(text, "1") for text in texts]
+
+
+def test_a_very_long_cell_and_a_long_array(tmp_path):
+    rows = [("word " * 100_000 + "end", "a"), *[(f"row {i}", "b") for i in range(9000)]]
+    for name in ("comma.csv", "array.json", "indented.json", "lines.jsonl"):
+        assert read(save(tmp_path, name, WRITERS[name](rows))) == rows
+
+
+def test_plain_text_keeps_every_line_whatever_it_holds(tmp_path):
+    lines = ["[citation needed] a, b, c", "", '"text", he said', "{not json}"]
+    found = read(save(tmp_path, "a.txt", "\n".join(lines)), labels="ignored")
+    assert [text for text, _ in found] == lines
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "text,label\nfine,a\nwell, maybe,b\n", "a.csv, line 3: 3 cells"),
+        ("a.csv", 'text,label\nfine,a\n"open,b\nmore,c\n', "a.csv, line 3: a cell that starts"),
+        ("a.csv", "review,comment,label\na,b,c\n", "line 1: 'review' and 'comment'.*--text_column"),
+        ("a.csv", "fine,a\nbad,b\n", "line 1: no text column.*--text_column"),
+        ("a.csv", "text,verdict\nfine,a\n", "no label column among 'text', 'verdict'.*--label_column"),
+        ("a.csv", "text,label\nПривет,a\n".encode("cp1251"), "line 2: .*--encoding"),
+        ("a.csv", "text,label\né,a\n".encode() + b"\xe9,b\n", "line 3: .*--encoding"),
+        ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b', "line 2: truncated or invalid"),
+        ("a.json", '[{"text": "a", "label": 1},\n{"text": "b", "label": 1}', "not closed"),
+        ("a.jsonl", '{"text": ["a"], "label": 1}', "line 1: the text is a list"),
+        ("a.jsonl", '{"text":' + "[" * 100_000, "nested past the limit"),
+        ("a.parquet", parquet(CLEAN)[:-20], "truncated or is not Parquet"),
+        ("a.xlsx", workbook(CLEAN)[:-200], "damaged or is not a workbook"),
+        ("a.csv", b"\xd0\xcf\x11\xe0\0\0\0\0", "binary"),
+    ],
+    ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
+)
+def test_what_cannot_be_read_is_refused_by_line(tmp_path, name, content, message):
+    with pytest.raises(TlmError, match=message):
+        read(save(tmp_path, name, content))
+
+
+@pytest.mark.parametrize("suffix", list(COMPRESSORS)[1:])
+def test_a_truncated_archive_is_never_taken_for_a_shorter_file(tmp_path, suffix):
+    whole = COMPRESSORS[suffix](delimited([(f"row {i}", "a") for i in range(500)], ",").encode())
+    for lost in (1, 9, len(whole) // 2):
+        with pytest.raises(TlmError, match="truncated"):
+            read(save(tmp_path, "a.csv" + suffix, whole[:-lost]))
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "filler", "message"),
+    [
+        ("a.csv", b"text,label\n", b"x", "longer than the limit"),
+        ("a.csv", b'text,label\n"', b"x" * 999 + b"\n", "longer than the limit"),
+        ("a.json", b'[{"text": "', b"x", "longer than the limit"),
+        ("a.csv", b"text,label\n", b"x" * 9999 + b",a\n", "expands to over 200 times"),
+    ],
+    ids=["line", "cell", "array", "rows"],
+)
+def test_a_file_that_expands_without_end_is_refused(tmp_path, name, start, filler, message):
+    block = zstd.compress(filler * (2**23 // len(filler)))
+    path = save(tmp_path, f"{name}.zst", zstd.compress(start) + block * 1000)  # 8 GB
+    assert path.stat().st_size < files.MAX_ROW_CHARS
+    with pytest.raises(TlmError, match=message):
+        read(path)

@@ -1,0 +1,133 @@
+"""Made-up data that a tiny model can learn in seconds, and ways to run the product on it."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pyarrow.parquet as pq
+
+import tlm_jax
+
+ROOT = Path(__file__).parents[1]
+TOPICS = {
+    "food": ["bread", "cheese", "soup", "apple", "butter", "oven"],
+    "sea": ["wave", "ship", "harbour", "tide", "sailor", "anchor"],
+    "sky": ["cloud", "star", "moon", "comet", "thunder", "dawn"],
+}
+FILLER = ["the", "a", "of", "and", "in", "was", "near", "old", "small", "very", "some", "then"]
+RARE = [a + b + c for a in "bdklm" for b in "aeiou" for c in ("x", "nt", "sk", "ld")]
+TINY = {
+    "vocabulary.size": 200,
+    "model.layers": 2,
+    "model.width": 32,
+    "model.mlp_width": 48,
+    "rows.task_length": 32,
+    "rows.external_length": 32,
+    "joint.steps": 24,
+    "joint.batch_size": 8,
+    "joint.rho1": 2,
+    "joint.rho2": 1,
+    "finetune.steps": 40,
+    "finetune.batch_size": 8,
+    "finetune.learning_rate": 5e-3,
+    "finetune.eval_every": 0.25,
+}
+
+
+def sentence(rng, topic):
+    words = rng.choices(TOPICS[topic], k=3) + rng.choices(FILLER, k=rng.randint(1, 6))
+    words += rng.choices(RARE, k=rng.randint(0, 2))
+    rng.shuffle(words)
+    return " ".join(words).capitalize() + "."
+
+
+def examples(count, seed):
+    rng = random.Random(seed)
+    topics = [list(TOPICS)[i % 3] for i in range(count)]
+    return [{"text": sentence(rng, topic), "label": topic} for topic in topics]
+
+
+def write_jsonl(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def write_task(folder, change=lambda row: row):
+    """Seven dev rows, which no mesh divides."""
+    for seed, (split, count) in enumerate({"train": 90, "dev": 7, "test": 30}.items()):
+        write_jsonl(folder / f"{split}.jsonl", map(change, examples(count, seed)))
+    return folder
+
+
+def write_corpus(folder, files=3, rows=200):
+    rng = random.Random(9)
+    for number in range(files):
+        topics = rng.choices(list(TOPICS), k=rows)
+        texts = [" ".join(sentence(rng, topic) for _ in range(rng.randint(1, 4))) for topic in topics]
+        write_jsonl(folder / f"part-{number}.jsonl", ({"text": text} for text in texts))
+    return folder
+
+
+def selected_rows(folder):
+    return [row for part in sorted(folder.glob("*.parquet")) for row in pq.read_table(part).to_pylist()]
+
+
+def contents(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in sorted(folder.rglob("*")) if p.is_file()}
+
+
+def config(overrides=None, name="cpu"):
+    return tlm_jax.load_config(name, TINY | {"selection.top_k": 5} | (overrides or {}))
+
+
+def train(workdir, overrides=None, devices=1, name="cpu", **options):
+    import jax
+
+    with mock.patch("tlm_jax.training.devices.find", lambda _: jax.devices()[:devices]):
+        return tlm_jax.train(config(overrides, name), workdir, **options)
+
+
+def weights(run, stage="finetune"):
+    from tlm_jax.interop import weight_names
+    from tlm_jax.training import checkpoints, runs
+
+    step = checkpoints.saved_steps(str(run), stage)[-1]
+    source = f"{run}/checkpoints/{stage}/{step}"
+    return weight_names.flatten(runs.open_trained(source, stage).weights())
+
+
+def flags(overrides=None):
+    return [f"--config.{key}={value}" for key, value in (TINY | (overrides or {})).items()]
+
+
+def start(name, *arguments, env=None, **options):
+    """Starts `main` or a tool as a user would, on one device unless `env` says otherwise."""
+    program = ["-m", "tlm_jax.main"] if name == "main" else [ROOT / "tools" / f"{name}.py"]
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "JAX_NUM_CPU_DEVICES": "1"} | (env or {})
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    command = [sys.executable, *map(str, [*program, *arguments])]
+    return subprocess.Popen(command, env=environment, text=True, **pipes | options)
+
+
+def finish(process, status=0, stdin=""):
+    """Its standard output and error, once it has ended with that status."""
+    try:
+        out, errors = process.communicate(stdin, timeout=400)
+    finally:
+        process.kill()
+    assert process.returncode == status, errors
+    assert "Traceback" not in errors, errors
+    return out, errors
+
+
+def command(name, *arguments, status=0, stdin="", **options):
+    return finish(start(name, *arguments, **options), status, stdin)
