@@ -18,6 +18,8 @@ def get_config() -> ConfigDict:
     config = tlm_jax.default_config()
     config.model.dropout = 0.1
     config.rows.external_length = 128
-    config.joint.update(steps=0, batch_size=32, optimizer="adamw", learning_rate=1e-4, mask_rate=0.15)
+    config.joint.update(
+        steps=0, batch_size=32, optimizer="adamw", learning_rate=1e-4, mask_rate=0.15
+    )
     config.finetune.update(steps=1500, batch_size=32, optimizer="adamw", learning_rate=3e-4)
     return config

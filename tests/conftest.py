@@ -22,7 +22,7 @@ os.environ.update(
     JAX_COMPILATION_CACHE_DIR=str(ROOT / ".test_cache" / "xla"),
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.2",
     JAX_NUM_CPU_DEVICES="8",
-    XLA_FLAGS="--xla_backend_optimization_level=0",  # the tests' models take longer to compile than to run
+    XLA_FLAGS="--xla_backend_optimization_level=0",  # compiling takes longer than running
 )
 
 import hypothesis  # noqa: E402
@@ -32,7 +32,11 @@ import tlm_jax  # noqa: E402
 from tests import support  # noqa: E402
 
 hypothesis.settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, max_examples=60,
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")

@@ -27,14 +27,19 @@ def random_weights(net, seed=0):
     rng = np.random.default_rng(seed)
 
     def draw(path, leaf):
-        return ((path[-1].key == "scale") + 0.25 * rng.standard_normal(leaf.shape)).astype(np.float32)
+        return ((path[-1].key == "scale") + 0.25 * rng.standard_normal(leaf.shape)).astype(
+            np.float32
+        )
 
     return jax.tree.map_with_path(draw, net.shapes)
 
 
 def random_examples(count, longest, seed=0):
     rng = np.random.default_rng(seed)
-    texts = [[CLS, *rng.integers(5, VOCABULARY, rng.integers(1, longest - 1)).tolist(), SEP] for _ in range(count)]
+    texts = [
+        [CLS, *rng.integers(5, VOCABULARY, rng.integers(1, longest - 1)).tolist(), SEP]
+        for _ in range(count)
+    ]
     return InMemory([Record(tokens, [i % 3]) for i, tokens in enumerate(texts)])
 
 
@@ -44,5 +49,7 @@ def batch_of(examples, length, packed, rows=None):
 
 
 def assert_trees_close(actual, wanted, tolerance=2e-5):
-    for (path, a), b in zip(jax.tree.leaves_with_path(actual), jax.tree.leaves(wanted), strict=True):
+    for (path, a), b in zip(
+        jax.tree.leaves_with_path(actual), jax.tree.leaves(wanted), strict=True
+    ):
         np.testing.assert_allclose(a, b, rtol=10 * tolerance, atol=tolerance, err_msg=str(path))

@@ -72,17 +72,23 @@ def write_corpus(folder, files=3, rows=200):
     rng = random.Random(9)
     for number in range(files):
         topics = rng.choices(list(TOPICS), k=rows)
-        texts = [" ".join(sentence(rng, topic) for _ in range(rng.randint(1, 4))) for topic in topics]
+        texts = [
+            " ".join(sentence(rng, topic) for _ in range(rng.randint(1, 4))) for topic in topics
+        ]
         write_jsonl(folder / f"part-{number}.jsonl", ({"text": text} for text in texts))
     return folder
 
 
 def selected_rows(folder):
-    return [row for part in sorted(folder.glob("*.parquet")) for row in pq.read_table(part).to_pylist()]
+    return [
+        row for part in sorted(folder.glob("*.parquet")) for row in pq.read_table(part).to_pylist()
+    ]
 
 
 def contents(folder):
-    return {str(p.relative_to(folder)): p.read_bytes() for p in sorted(folder.rglob("*")) if p.is_file()}
+    return {
+        str(p.relative_to(folder)): p.read_bytes() for p in sorted(folder.rglob("*")) if p.is_file()
+    }
 
 
 def config(overrides=None, name="cpu"):

@@ -9,9 +9,31 @@ from tests.support import command
 def test_the_data_tools_chain_and_never_import_jax(corpus, task, tmp_path):
     steps = [
         ("Indexed 600 passages", "build_index", "--corpus", f"{corpus}/*.jsonl", "--out", "index"),
-        ("of the corpus", "select_data", "--index", "index", "--task", task, "--top-k", 3, "--out", "wide"),
+        (
+            "of the corpus",
+            "select_data",
+            "--index",
+            "index",
+            "--task",
+            task,
+            "--top-k",
+            3,
+            "--out",
+            "wide",
+        ),
         ("K=1", "select_data", "--selection", "wide", "--top_k", 1, "--out", "narrow"),
-        ("90 train", "write_records", "--selection", "narrow", "--task", task, "--config", "cpu", "--out", "records"),
+        (
+            "90 train",
+            "write_records",
+            "--selection",
+            "narrow",
+            "--task",
+            task,
+            "--config",
+            "cpu",
+            "--out",
+            "records",
+        ),
     ]
     for result, *arguments in steps:
         out, errors = command(*arguments, cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
@@ -20,11 +42,19 @@ def test_the_data_tools_chain_and_never_import_jax(corpus, task, tmp_path):
 
 
 def test_main_ends_with_a_table_and_its_run_predicts_from_standard_input(records, tmp_path):
-    out, errors = command("main", "--config", "cpu", *support.flags({"records": records}), cwd=tmp_path)
+    out, errors = command(
+        "main", "--config", "cpu", *support.flags({"records": records}), cwd=tmp_path
+    )
     results = json.loads((tmp_path / "runs/cpu/results.json").read_text())
-    assert out.splitlines()[1].split()[:4] == ["topics", "macro_f1", *(f"{results[s]:.2f}" for s in ("dev", "test"))]
+    assert out.splitlines()[1].split()[:4] == [
+        "topics",
+        "macro_f1",
+        *(f"{results[s]:.2f}" for s in ("dev", "test")),
+    ]
     assert "24/24" in errors and "Attention: plain" in errors
-    out, _ = command("predict", "--run", "runs/cpu", stdin="ship wave tide\n\nsoup oven bread\n", cwd=tmp_path)
+    out, _ = command(
+        "predict", "--run", "runs/cpu", stdin="ship wave tide\n\nsoup oven bread\n", cwd=tmp_path
+    )
     assert [json.loads(line)["label"] for line in out.splitlines()] == ["sea", None, "food"]
 
 
@@ -35,8 +65,14 @@ def test_main_ends_with_a_table_and_its_run_predicts_from_standard_input(records
         (["main", "--config", "nope"], "There is no config nope"),
         (["main"], "--config"),
         (["build_index", "--corpus", "missing", "--out", "x"], "missing does not exist"),
-        (["build_index", "--corpus", ".", "--out", "x", "--max_word", "3"], "Unknown flags: --max_word"),
-        (["select_data", "--index", "missing", "--task", "t", "--out", "x"], "missing does not exist"),
+        (
+            ["build_index", "--corpus", ".", "--out", "x", "--max_word", "3"],
+            "Unknown flags: --max_word",
+        ),
+        (
+            ["select_data", "--index", "missing", "--task", "t", "--out", "x"],
+            "missing does not exist",
+        ),
     ],
 )
 def test_a_mistake_exits_2_with_one_line(tmp_path, arguments, message):

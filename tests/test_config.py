@@ -39,7 +39,9 @@ def test_a_wrong_key_or_value_fails_by_name(overrides, message):
 
 def test_a_misspelt_key_in_a_config_file_gets_a_short_message(tmp_path):
     path = tmp_path / "mine.py"
-    path.write_text("import tlm_jax\ndef get_config():\n c = tlm_jax.default_config()\n c.joint.step = 1\n")
+    path.write_text(
+        "import tlm_jax\ndef get_config():\n c = tlm_jax.default_config()\n c.joint.step = 1\n"
+    )
     with pytest.raises(TlmError, match=r'"step" does not exist.*Did you mean "steps"') as caught:
         tlm_jax.load_config(path)
     assert len(str(caught.value)) < 250 + len(str(path))
@@ -51,11 +53,18 @@ def test_flags_in_both_forms_and_repeated_paths():
          "--config.task.path=a,b", "--config.task.path=c", "--config.joint.steps=1e3"]
     )  # fmt: skip
     found = settings("configs/cpu.py", overrides)
-    assert (found.seed, found.rows.packed, found.device.remat, found.joint.steps) == (3, False, True, 1000)
+    assert (found.seed, found.rows.packed, found.device.remat, found.joint.steps) == (
+        3,
+        False,
+        True,
+        1000,
+    )
     assert (found.task.path, others) == (("a", "b", "c"), ["--overwrite"])
 
 
-@pytest.mark.parametrize(("scale", "published"), [("small", 2.74e18), ("medium", 8.30e18), ("large", 7.59e19)])
+@pytest.mark.parametrize(
+    ("scale", "published"), [("small", 2.74e18), ("medium", 8.30e18), ("large", 7.59e19)]
+)
 def test_the_paper_configs_give_the_papers_mean_flops(scale, published):
     plans = [planning.joint_tokens(settings(f"paper:{task},{scale}")) for task in TASKS]
     parameters = 355e6 if scale == "large" else 109e6  # as the paper counts them
@@ -88,7 +97,15 @@ def test_shipped_configs_divide_over_a_cube(name):
 
 
 def test_the_manual_lists_every_key_with_its_default():
-    rows = [line.split(" | ") for line in (ROOT / "docs/config.md").read_text().splitlines() if line.startswith("| `")]
-    listed = {row[0].strip("| `"): row[1].strip("`") for row in rows if row[0].strip("| `") in checking.KEYS}
+    rows = [
+        line.split(" | ")
+        for line in (ROOT / "docs/config.md").read_text().splitlines()
+        if line.startswith("| `")
+    ]
+    listed = {
+        row[0].strip("| `"): row[1].strip("`")
+        for row in rows
+        if row[0].strip("| `") in checking.KEYS
+    }
     for name, field in checking.KEYS.items():
         assert checking.checked(name, listed[name].strip()) == field.default, name

@@ -28,7 +28,11 @@ def test_a_run_learns_and_reports_what_it_did(run):
     assert results["test"] > 90 and results["examples"] == {"train": 90, "dev": 7, "test": 30}
     assert results["tokens"] == (24 + 40) * 8 * 32
     joint = [row for row in rows if row["stage"] == "joint"]
-    assert ["task_loss" in row and "task_mlm_loss" in row for row in joint] == [False, False, True] * 8
+    assert ["task_loss" in row and "task_mlm_loss" in row for row in joint] == [
+        False,
+        False,
+        True,
+    ] * 8
     assert ["external_mlm_loss" in row for row in joint] == [True, True, False] * 8
     assert results["joint_loss"] == joint[-1]["loss"]
     assert all(row["tokens_per_second"] > 0 and "model_flop_utilisation" in row for row in rows)
@@ -38,7 +42,9 @@ def test_a_run_learns_and_reports_what_it_did(run):
     assert checkpoints.saved_steps(str(run), "finetune") == sorted({results["best_step"], 40})
 
 
-def test_raw_text_gives_the_run_that_the_tools_do_and_a_second_call_changes_nothing(corpus, task, run, tmp_path, caplog):
+def test_raw_text_gives_the_run_that_the_tools_do_and_a_second_call_changes_nothing(
+    corpus, task, run, tmp_path, caplog
+):
     paths = {"corpus.path": corpus, "task.path": task}
     results = train(tmp_path, paths)
     assert_same_run(tmp_path, run)
@@ -50,7 +56,10 @@ def test_raw_text_gives_the_run_that_the_tools_do_and_a_second_call_changes_noth
         train(tmp_path, paths | {"selection.top_k": 2})
     assert contents(tmp_path) == before
     index_written = (tmp_path / "index/manifest.json").stat().st_mtime_ns
-    assert train(tmp_path, paths | {"selection.top_k": 2}, overwrite=True)["joint_loss"] != results["joint_loss"]
+    assert (
+        train(tmp_path, paths | {"selection.top_k": 2}, overwrite=True)["joint_loss"]
+        != results["joint_loss"]
+    )
     assert (tmp_path / "index/manifest.json").stat().st_mtime_ns == index_written
 
 
@@ -72,7 +81,9 @@ def test_test_is_scored_once_at_the_best_checkpoint(records, tmp_path, monkeypat
 
 
 @pytest.mark.parametrize("failing_pause", [3, 8])  # one in each stage
-def test_an_interrupted_run_ends_as_an_unbroken_one(records, run, tmp_path, monkeypatch, failing_pause):
+def test_an_interrupted_run_ends_as_an_unbroken_one(
+    records, run, tmp_path, monkeypatch, failing_pause
+):
     pause, calls = loop._pause, []
 
     def pause_or_fail(*arguments):
@@ -86,7 +97,10 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(records, run, tmp_path, monk
         train(tmp_path, {"records": records, "checkpoint.every": 7})
     train(tmp_path, {"records": shutil.copytree(records, tmp_path / "moved")})
     assert_same_run(tmp_path, run)
-    logged = ([(r["stage"], r["step"], r["loss"]) for r in read_jsonl(p / "metrics.jsonl")] for p in (tmp_path, run))
+    logged = (
+        [(r["stage"], r["step"], r["loss"]) for r in read_jsonl(p / "metrics.jsonl")]
+        for p in (tmp_path, run)
+    )
     assert next(logged) == next(logged)
 
 
@@ -113,9 +127,13 @@ def test_task_only_needs_no_corpus_and_zero_steps_score_the_joint_head(task, tmp
     with pytest.raises(TlmError, match=r"(?s)wikipedia:2.*selection.method=none.*init_from"):
         train(tmp_path, {"task.path": task})
     results = train(tmp_path, {"task.path": task, "selection.method": "none", "finetune.steps": 0})
-    assert results["best_step"] == 0 and not any("external_mlm_loss" in r for r in read_jsonl(tmp_path / "metrics.jsonl"))
+    assert results["best_step"] == 0 and not any(
+        "external_mlm_loss" in r for r in read_jsonl(tmp_path / "metrics.jsonl")
+    )
     tuned = support.weights(tmp_path)
-    np.testing.assert_equal(tuned, {k: v for k, v in support.weights(tmp_path, "joint").items() if k in tuned})
+    np.testing.assert_equal(
+        tuned, {k: v for k, v in support.weights(tmp_path, "joint").items() if k in tuned}
+    )
 
 
 def test_external_only_never_sees_the_task_before_fine_tuning(records, tmp_path):
@@ -124,10 +142,14 @@ def test_external_only_never_sees_the_task_before_fine_tuning(records, tmp_path)
     assert all(("task_loss" in row) == (row["stage"] == "finetune") for row in rows)
 
 
-def test_fine_tuning_a_run_repeats_its_own_second_stage_and_leaves_it_unchanged(run, task, tmp_path):
+def test_fine_tuning_a_run_repeats_its_own_second_stage_and_leaves_it_unchanged(
+    run, task, tmp_path
+):
     before = contents(run)
     for name, source in (("a", run), ("b", run / "checkpoints/joint/24")):
-        train(tmp_path / name, {"init_from": source, "task.path": task, "model.width": 64} | NO_JOINT)
+        train(
+            tmp_path / name, {"init_from": source, "task.path": task, "model.width": 64} | NO_JOINT
+        )
         assert_same_run(tmp_path / name, run)
     with pytest.raises(TlmError, match="must differ from init_from"):
         train(run, {"init_from": run, "task.path": task}, overwrite=True)
@@ -152,7 +174,9 @@ def as_pair(row):
 
 
 def as_value(row):
-    return row | {"label": 100.5 + 10 * list(support.TOPICS).index(row["label"]) + len(row["text"]) / 100}
+    return row | {
+        "label": 100.5 + 10 * list(support.TOPICS).index(row["label"]) + len(row["text"]) / 100
+    }
 
 
 def as_set(row):
@@ -162,14 +186,21 @@ def as_set(row):
 @pytest.mark.parametrize(
     ("change", "overrides", "text", "label"),
     [
-        (as_pair, {"model.arch": "bert", "rows.packed": False}, ("The very old one.", "ship wave tide"), "sea"),
+        (
+            as_pair,
+            {"model.arch": "bert", "rows.packed": False},
+            ("The very old one.", "ship wave tide"),
+            "sea",
+        ),
         (as_value, {}, "ship wave tide", pytest.approx(111, abs=3)),
         (as_set, {"task.class_weights": True}, "ship wave tide", ["x", "y"]),
     ],
 )
 def test_other_kinds_of_task(tmp_path, change, overrides, text, label):
     task = write_task(tmp_path / "task", change)
-    results = train(tmp_path / "run", {"task.path": task, "finetune.steps": 120} | NO_JOINT | overrides)
+    results = train(
+        tmp_path / "run", {"task.path": task, "finetune.steps": 120} | NO_JOINT | overrides
+    )
     assert results["test"] > 90
     assert tlm_jax.load(tmp_path / "run").predict([text])[0]["label"] == label
 
@@ -178,11 +209,14 @@ def test_several_tasks_share_an_encoder_and_each_is_an_ordinary_run(corpus, task
     other = write_task(tmp_path / "wet", lambda row: row | {"label": row["label"] == "sea"})
     paths = {"task.path": [task, other], "corpus.path": corpus, "task.metric": "accuracy,matthews"}
     results = train(tmp_path / "run", paths)
-    assert {name: r["metric"] for name, r in results["tasks"].items()} == {"topics": "accuracy", "wet": "matthews"}
+    assert {name: r["metric"] for name, r in results["tasks"].items()} == {
+        "topics": "accuracy",
+        "wet": "matthews",
+    }
     assert all(r["test"] > 80 for r in results["tasks"].values())
     assert results["tokens"] == (24 + 2 * 40) * 8 * 32
     assert support.weights(tmp_path / "run", "joint")["heads/task_1/out/bias"].any()
-    with pytest.raises(TlmError, match="several tasks. Name one"):
+    with pytest.raises(TlmError, match="has several tasks"):
         tlm_jax.load(tmp_path / "run")
     moved = shutil.move(tmp_path / "run/tasks/wet", tmp_path / "alone")
     assert tlm_jax.load(moved).predict(["ship wave tide"])[0]["label"] == "true"
@@ -195,9 +229,15 @@ def test_test_is_also_scored_without_texts_from_train_and_may_lack_labels(run, t
     options = {"task.path": task, "init_from": run, "task.metric": "accuracy"} | NO_JOINT
     results = train(tmp_path / "a", options)
     assert (results["test"], results["test_without_train_texts"]) == (75, 100)
-    write_jsonl(task / "test.jsonl", [{"text": "soup oven bread"}, {"text": ""}, {"text": "moon star dawn"}])
+    write_jsonl(
+        task / "test.jsonl", [{"text": "soup oven bread"}, {"text": ""}, {"text": "moon star dawn"}]
+    )
     assert train(tmp_path / "b", options)["test"] is None
-    assert [row["label"] for row in read_jsonl(tmp_path / "b/test_predictions.jsonl")] == ["food", None, "sky"]
+    assert [row["label"] for row in read_jsonl(tmp_path / "b/test_predictions.jsonl")] == [
+        "food",
+        None,
+        "sky",
+    ]
 
 
 def test_a_model_that_predicts_one_class_gets_a_warning(run, tmp_path, caplog):

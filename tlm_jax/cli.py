@@ -12,7 +12,15 @@ from tlm_jax.config import checking
 from tlm_jax.config.schema import Settings
 from tlm_jax.errors import StoppedError, TlmError
 
-TASK_FLAGS = ("text_column", "pair_column", "label_column", "label_separator", "encoding", "kind", "split_seed")
+TASK_FLAGS = (
+    "text_column",
+    "pair_column",
+    "label_column",
+    "label_separator",
+    "encoding",
+    "kind",
+    "split_seed",
+)
 
 
 class Parser(argparse.ArgumentParser):

@@ -27,7 +27,11 @@ def is_hub_id(source: str) -> bool:
 def locate(source: str) -> Location:
     path = storage.resolve(source)
     match = _CHECKPOINT.fullmatch(path)
-    return Location(match[1], match[2], int(match[3]) if match[3] else None) if match else Location(path)
+    return (
+        Location(match[1], match[2], int(match[3]) if match[3] else None)
+        if match
+        else Location(path)
+    )
 
 
 def model_file(source: str, name: str) -> str | None:

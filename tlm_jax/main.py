@@ -23,20 +23,23 @@ def results_table(results: dict[str, Any]) -> str:
     width = max(4, *(len(task["task"]) for task in tasks))
     lines = [f"{'task':<{width}}  {'metric':<9}{'dev':>8}{'test':>8}"]
     for task in tasks:
-        line = f"{task['task']:<{width}}  {task['metric']:<9}{_score(task['dev']):>8}{_score(task['test']):>8}"
+        scores = "".join(f"{_score(task[split]):>8}" for split in ("dev", "test"))
+        line = f"{task['task']:<{width}}  {task['metric']:<9}{scores}"
         if "test_without_train_texts" in task:
             line += (
                 f"  ({task['test_without_train_texts']:.2f} without the "
                 f"{task['test_texts_in_train']} test texts that are in train)"
             )
         lines.append(line)
-    cost = f"{results['tokens']:,} tokens, {results['flops']:.2e} FLOPs, {results['seconds']:,.0f} s of training"
+    cost = "{tokens:,} tokens, {flops:.2e} FLOPs, {seconds:,.0f} s of training".format_map(results)
     return "\n".join([*lines, cost])
 
 
 def main() -> None:
     parser = cli.Parser(__doc__)
-    parser.flag("config", "A file, or demo, cpu, gpu, tpu, finetune or paper:TASK,SCALE.", required=True)
+    parser.flag(
+        "config", "A file, or demo, cpu, gpu, tpu, finetune or paper:TASK,SCALE.", required=True
+    )
     parser.flag("workdir", "The RUN folder, local or gs://. runs/CONFIG if not given.")
     parser.switch("overwrite", "Train afresh, and replace data that other inputs made.")
     parser.flag("coordinator", "HOST:PORT of the first host. A TPU slice and Slurm need none.")
@@ -46,7 +49,9 @@ def main() -> None:
     flags = parser.parse_args(arguments)
     config = loading.load_config(flags.config, overrides)
     file, _, argument = flags.config.partition(":")
-    workdir = flags.workdir or "-".join([f"runs/{Path(file).stem}", *filter(None, argument.split(","))])
+    workdir = flags.workdir or "-".join(
+        [f"runs/{Path(file).stem}", *filter(None, argument.split(","))]
+    )
 
     allocator.keep_freed_memory()
     from tlm_jax import pipeline  # JAX takes seconds to import, and a wrong flag should not wait

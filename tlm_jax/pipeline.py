@@ -43,13 +43,17 @@ def _check_vocabulary(settings: Settings, records: Records) -> None:
 def _open_start(settings: Settings) -> runs.Trained | None:
     if not settings.init_from:
         if not settings.joint.steps:
-            log.warning("With no init_from and no joint steps, fine-tuning starts from random weights.")
+            log.warning(
+                "With no init_from and no joint steps, fine-tuning starts from random weights."
+            )
         return None
     trains = settings.joint.steps or settings.finetune.steps
     return opening.open_model(settings.init_from, "joint" if trains else "finetune")
 
 
-def train(config: ConfigDict, workdir: storage.PathLike, *, overwrite: bool = False) -> dict[str, Any]:
+def train(
+    config: ConfigDict, workdir: storage.PathLike, *, overwrite: bool = False
+) -> dict[str, Any]:
     """Runs or continues everything from raw text to a scored classifier, in `workdir`.
 
     Args:
@@ -76,10 +80,16 @@ def train(config: ConfigDict, workdir: storage.PathLike, *, overwrite: bool = Fa
     meshes.check_fits(recipe.spec_for(settings, 0, start and start.spec), mesh)
     hosts.on_leader(lambda: _check_workdir(settings, workdir, overwrite))
     with contextlib.ExitStack() as stack:
-        lock = locking.exclusive(workdir) if hosts.is_leader() else contextlib.nullcontext(lambda: None)
+        lock = (
+            locking.exclusive(workdir)
+            if hosts.is_leader()
+            else contextlib.nullcontext(lambda: None)
+        )
         check_lock = hosts.on_all(lambda: stack.enter_context(lock))
         hosts.check_shared(workdir)
-        path = hosts.on_leader(lambda: preparation.records_for(settings, workdir, overwrite=overwrite))
+        path = hosts.on_leader(
+            lambda: preparation.records_for(settings, workdir, overwrite=overwrite)
+        )
         records = hosts.on_all(lambda: Records(settings.records or path))
         hosts.on_all(lambda: _check_vocabulary(settings, records))
         stop = stack.enter_context(loop.stop_on_signals())

@@ -64,14 +64,24 @@ def _disk(settings: Settings, network: Network, external_tokens: int) -> dict[st
     }
 
 
-def largest_step(settings: Settings, mesh: Mesh, labels: int = 2) -> tuple[Stepper, tuple[Any, ...], str]:
-    """The step with the most tokens in a pass: its stepper, abstract arguments, and a description."""
+def largest_step(
+    settings: Settings, mesh: Mesh, labels: int = 2
+) -> tuple[Stepper, tuple[Any, ...], str]:
+    """The step with the most tokens in a pass: its stepper, its arguments, and a description."""
     network, rows, joint = _network(settings, labels), settings.rows, settings.joint
     meshes.check_fits(network.spec, mesh)
-    execution, why = devices.choose_execution(settings.device, network.spec, mesh, recipe.lengths(settings))
+    execution, why = devices.choose_execution(
+        settings.device, network.spec, mesh, recipe.lengths(settings)
+    )
     masking = Masking(joint.mask_rate, network.spec.vocabulary_size, 4, (0, 2, 3, 4))
     steps = [  # of those that tie, the first needs the most
-        ("joint", joint, rows.task_length, Objective(0, masking, joint.rho2), not joint.external_only),
+        (
+            "joint",
+            joint,
+            rows.task_length,
+            Objective(0, masking, joint.rho2),
+            not joint.external_only,
+        ),
         ("joint", joint, rows.external_length, Objective(None, masking), settings.uses_external),
         ("finetune", settings.finetune, rows.task_length, Objective(0, None), True),
     ]
@@ -79,17 +89,30 @@ def largest_step(settings: Settings, mesh: Mesh, labels: int = 2) -> tuple[Stepp
         steps, key=lambda s: bool(s[4] and s[1].steps) * s[1].batch_size // s[1].accumulation * s[2]
     )
     scheme = None if objective.task is None else Scheme("classification", ("",) * labels)
-    blank = Layout(length, rows.packed, 0, 3, scheme).blank(stage.batch_size), np.zeros(stage.batch_size, bool)
-    batch, stop = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=meshes.by_rows(mesh)), blank)
-    stepper = Stepper(dataclasses.replace(network, mlm=name == "joint", execution=execution), stage, mesh)
+    blank = (
+        Layout(length, rows.packed, 0, 3, scheme).blank(stage.batch_size),
+        np.zeros(stage.batch_size, bool),
+    )
+    batch, stop = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=meshes.by_rows(mesh)), blank
+    )
+    stepper = Stepper(
+        dataclasses.replace(network, mlm=name == "joint", execution=execution), stage, mesh
+    )
     arguments = objective, stepper.shapes, batch, stop, np.zeros(2, np.uint32), np.int32(0)
-    return stepper, arguments, f"{name}, {stage.batch_size} × {length}; {execution.kernel} attention, as {why}"
+    return (
+        stepper,
+        arguments,
+        f"{name}, {stage.batch_size} × {length}; {execution.kernel} attention, as {why}",
+    )
 
 
 def _tpu_devices(topology: str) -> tuple[Chip, list[Any]]:
     match = re.fullmatch(r"(\w+):(\d+(?:x\d+){1,2})", topology)
     if not match or match[1] not in TPUS:
-        raise TlmError(f"--topology must be like v5e:4x4 or v4:2x2x2, of {', '.join(TPUS)}: not {topology}.")
+        raise TlmError(
+            f"--topology must be like v5e:4x4 or v4:2x2x2, of {', '.join(TPUS)}: not {topology}."
+        )
     import_extra("libtpu", "tpu", "--topology")
     from jax.experimental import topologies
 
@@ -103,14 +126,21 @@ def _tpu_devices(topology: str) -> tuple[Chip, list[Any]]:
             num_slices=1,
         )
     except Exception as error:
-        raise TlmError(f"libtpu has no topology {topology}: {str(error).splitlines()[0]}") from error
+        raise TlmError(
+            f"libtpu has no topology {topology}: {str(error).splitlines()[0]}"
+        ) from error
     return TPUS[match[1]], description.devices
 
 
 def _compile(settings: Settings, chip: Chip, found: list[Any], labels: int) -> dict[str, Any]:
     mesh = meshes.build(settings, found)
     stepper, arguments, step = largest_step(settings, mesh, labels)
-    facts = {"chips": len(found), "mesh": dict(mesh.shape), "step": step, "memory_gib": chip.memory_gib}
+    facts = {
+        "chips": len(found),
+        "mesh": dict(mesh.shape),
+        "step": step,
+        "memory_gib": chip.memory_gib,
+    }
     try:
         peak = stepper.step.lower(*arguments).compile().memory_analysis().peak_memory_in_bytes
     except jax.errors.JaxRuntimeError as error:
@@ -118,10 +148,15 @@ def _compile(settings: Settings, chip: Chip, found: list[Any], labels: int) -> d
             raise
         used = re.search(r"Used ([\d.]+)G of", str(error))
         return facts | {"peak_memory_gib": float(used[1]) if used else None, "fits": False}
-    return facts | {"peak_memory_gib": round(peak / _GIB, 2), "fits": peak <= chip.memory_gib * _GIB}
+    return facts | {
+        "peak_memory_gib": round(peak / _GIB, 2),
+        "fits": peak <= chip.memory_gib * _GIB,
+    }
 
 
-def plan(settings: Settings, topology: str | None, utilisation: float, labels: int) -> dict[str, Any]:
+def plan(
+    settings: Settings, topology: str | None, utilisation: float, labels: int
+) -> dict[str, Any]:
     if not 0 < utilisation <= 1 or labels < 1:
         raise TlmError("--utilisation must be above 0 and at most 1, and --labels at least 1.")
     jax.config.update("jax_platforms", "cpu")  # planning takes no accelerator, even if one is here
@@ -131,12 +166,17 @@ def plan(settings: Settings, topology: str | None, utilisation: float, labels: i
     joint_total = external_tokens + task_tokens
     finetune_tokens = settings.finetune.steps * settings.finetune.batch_size * rows.task_length
     joint_flops = flops.training_flops(network.parameters, joint_total)
-    finetune_flops = flops.training_flops(dataclasses.replace(network, mlm=False).parameters, finetune_tokens)
+    finetune_flops = flops.training_flops(
+        dataclasses.replace(network, mlm=False).parameters, finetune_tokens
+    )
     machines = {f"8 × {name}": 8 * chip.peak_flops for name, chip in (TPUS | GPUS).items()}
     compiled = None
     if topology:
         chip, found = _tpu_devices(topology)
-        machines, compiled = {topology: len(found) * chip.peak_flops}, _compile(settings, chip, found, labels)
+        machines, compiled = (
+            {topology: len(found) * chip.peak_flops},
+            _compile(settings, chip, found, labels),
+        )
     return {
         "parameters": network.parameters,
         "vocabulary_size": network.spec.vocabulary_size,
@@ -147,7 +187,10 @@ def plan(settings: Settings, topology: str | None, utilisation: float, labels: i
         "pretraining_flops": flops.PRETRAINING_FLOPS,
         "disk_bytes": _disk(settings, network, external_tokens),
         "utilisation": utilisation,
-        "hours": {k: (joint_flops + finetune_flops) / (peak * utilisation * 3600) for k, peak in machines.items()},
+        "hours": {
+            k: (joint_flops + finetune_flops) / (peak * utilisation * 3600)
+            for k, peak in machines.items()
+        },
         "compiled": compiled,
     }
 
@@ -155,7 +198,10 @@ def plan(settings: Settings, topology: str | None, utilisation: float, labels: i
 def as_text(facts: dict[str, Any]) -> str:
     disk = {name: f"{size / 1e9:.3g} GB" for name, size in facts["disk_bytes"].items()}
     rows = [
-        ("parameters", f"{facts['parameters']:,}, with a vocabulary of {facts['vocabulary_size']:,}"),
+        (
+            "parameters",
+            f"{facts['parameters']:,}, with a vocabulary of {facts['vocabulary_size']:,}",
+        ),
         ("tokens", f"{facts['tokens']:,}, of which {facts['joint_tokens']:,} in the joint stage"),
         ("joint_flops", f"{facts['joint_flops']:.3g} (6 × parameters × tokens)"),
         *(
@@ -164,14 +210,21 @@ def as_text(facts: dict[str, Any]) -> str:
         ),
         ("finetune_flops", f"{facts['finetune_flops']:.3g}"),
         ("disk", f"up to {disk['checkpoints']} of checkpoints ({disk['one_checkpoint']} each)"),
-        ("", f"the run can read about {disk['records_read']} of records; a smaller selection repeats"),
+        (
+            "",
+            f"the run can read about {disk['records_read']} of records, if there are so many",
+        ),
         ("hours", f"an estimate, at an assumed {facts['utilisation']:.0%} of peak bfloat16 speed"),
         *(("", f"{hours:.3g} on {name}") for name, hours in facts["hours"].items()),
     ]
     if compiled := facts["compiled"]:
         mesh = " × ".join(f"{axis} {size}" for axis, size in compiled["mesh"].items())
         peak = compiled["peak_memory_gib"] or f"over {compiled['memory_gib']}"
-        verdict = "fits" if compiled["fits"] else "does not fit. Set device.remat, mesh.fsdp or joint.accumulation"
+        verdict = (
+            "fits"
+            if compiled["fits"]
+            else "does not fit. Set device.remat, mesh.fsdp or joint.accumulation"
+        )
         rows += [
             ("compiled", f"for {compiled['chips']} chips, mesh {mesh}: {compiled['step']}"),
             ("memory", f"{peak} GiB of each chip's {compiled['memory_gib']}: it {verdict}"),

@@ -31,7 +31,9 @@ NO_CORPUS = (
 
 def _section(name: str, **values: Any) -> Any:
     """One checked section of the settings, from those of `values` that are given."""
-    given = {key: checking.checked(f"{name}.{key}", v) for key, v in values.items() if v is not None}
+    given = {
+        key: checking.checked(f"{name}.{key}", v) for key, v in values.items() if v is not None
+    }
     return dataclasses.replace(getattr(Settings(), name), **given)
 
 
@@ -203,7 +205,9 @@ def _select(settings: Settings, found: Sequence[Task], workdir: str, overwrite: 
         build = functools.partial(building.build, settings.corpus, f"{workdir}/index", resources)
         index = _reusing(build, overwrite).path
     arguments = Index(index), found, settings.selection, f"{workdir}/selection", resources
-    folder = _reusing(functools.partial(selection.select, *arguments, seed=settings.seed), overwrite)
+    folder = _reusing(
+        functools.partial(selection.select, *arguments, seed=settings.seed), overwrite
+    )
     log.info(selection.summary(folder))
     return folder.path
 
@@ -221,8 +225,16 @@ def records_for(settings: Settings, workdir: str, *, overwrite: bool) -> str:
     tokens = vocabulary.choose(settings.init_from, settings.vocabulary.name)
     if must_select:
         paths = (_select(settings, found, workdir, overwrite),)
-    settings = dataclasses.replace(settings, selection=dataclasses.replace(settings.selection, path=paths))
-    arguments = settings, found, tokens, f"{workdir}/records", Resources(memory_gb=settings.memory_gb)
+    settings = dataclasses.replace(
+        settings, selection=dataclasses.replace(settings.selection, path=paths)
+    )
+    arguments = (
+        settings,
+        found,
+        tokens,
+        f"{workdir}/records",
+        Resources(memory_gb=settings.memory_gb),
+    )
     folder = _reusing(functools.partial(_records, *arguments), overwrite)
     log.info(writing.summary(folder))
     return folder.path

@@ -196,6 +196,8 @@ def write_array(path: str, array: np.ndarray) -> None:
 
 def read_array(path: str) -> np.ndarray:
     try:
-        return np.load(io.BytesIO(read_bytes(path)) if is_remote(path) else path, allow_pickle=False)
+        return np.load(
+            io.BytesIO(read_bytes(path)) if is_remote(path) else path, allow_pickle=False
+        )
     except (ValueError, EOFError, FileNotFoundError) as error:
         raise TlmError(f"{path} is missing or damaged: {error}") from error

@@ -10,7 +10,9 @@ def main() -> None:
     parser = cli.Parser(__doc__)
     cli.add_model_flags(parser)
     parser.flag("out", "The folder to write.", required=True)
-    parser.flag("head", "mlm is the joint stage's encoder.", choices=exporting.HEADS, default="classifier")
+    parser.flag(
+        "head", "mlm is the joint stage's encoder.", choices=exporting.HEADS, default="classifier"
+    )
     parser.switch("overwrite", "Replace an earlier export.")
     flags = parser.parse_args()
     exporting.export_hf(**vars(flags))

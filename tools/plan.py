@@ -17,7 +17,12 @@ def main() -> None:
     parser = cli.Parser(__doc__)
     parser.flag("config", "A config file, or the name of a shipped one.", required=True)
     parser.flag("topology", "A TPU slice, such as v5e:4x4, v6e:2x4 or v4:2x2x2.")
-    parser.flag("utilisation", "Assumed share of peak speed.", type=float, default=planning.DEFAULT_UTILISATION)
+    parser.flag(
+        "utilisation",
+        "Assumed share of peak speed.",
+        type=float,
+        default=planning.DEFAULT_UTILISATION,
+    )
     parser.flag("labels", "The number of classes to assume.", type=int, default=2)
     parser.switch("json", "Print JSON.")
     overrides, arguments = loading.split_overrides(sys.argv[1:])

@@ -27,7 +27,9 @@ def main() -> None:
         default=Selection.overlap_words,
     )
     parser.flag("seed", "Seeds a random selection.", default=0)
-    parser.flag("engine", "rank_bm25 is a slow reference.", choices=selection.ENGINES, default="tlm")
+    parser.flag(
+        "engine", "rank_bm25 is a slow reference.", choices=selection.ENGINES, default="tlm"
+    )
     parser.flag("scoring", "okapi ranks as rank_bm25 does.", choices=scoring.SCORINGS)
     cli.add_task_flags(parser)
     cli.add_work_flags(parser)
@@ -37,7 +39,9 @@ def main() -> None:
         selection.narrow(flags.selection, top_k, flags.out, overwrite=flags.overwrite)
     elif flags.index and flags.task and not flags.selection:
         own = {k: v for k, v in vars(flags).items() if k not in ("selection", *cli.TASK_FLAGS)}
-        preparation.select_data(**own, task_options=cli.task_options(flags), beam_options=beam_options)
+        preparation.select_data(
+            **own, task_options=cli.task_options(flags), beam_options=beam_options
+        )
     else:
         parser.error("Give --index and --task, or else only --selection, --top_k and --out")
     cli.show(selection.summary(artifacts.load(flags.out, selected.FORMAT)))

@@ -21,7 +21,9 @@ from tlm_jax.data.files import File, zstd
 
 
 def read(path, **wanted):
-    with tables.open_table(File(str(path), path.name), Columns(**{"labels": "required"} | wanted)) as table:
+    with tables.open_table(
+        File(str(path), path.name), Columns(**{"labels": "required"} | wanted)
+    ) as table:
         return [(row.text, row.label) for row in table.rows]
 
 
@@ -31,7 +33,9 @@ def save(folder, name, content):
 
 
 def delimited(rows, delimiter, quoting=csv.QUOTE_MINIMAL):
-    csv.writer(out := io.StringIO(), delimiter=delimiter, quoting=quoting).writerows([("text", "label"), *rows])
+    csv.writer(out := io.StringIO(), delimiter=delimiter, quoting=quoting).writerows(
+        [("text", "label"), *rows]
+    )
     return out.getvalue()
 
 
@@ -67,9 +71,20 @@ WRITERS = {
     "table.parquet": parquet,
     "book.xlsx": workbook,
 }
-COMPRESSORS = {"": bytes, ".gz": gzip.compress, ".ZST": zstd.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
+COMPRESSORS = {
+    "": bytes,
+    ".gz": gzip.compress,
+    ".ZST": zstd.compress,
+    ".bz2": bz2.compress,
+    ".xz": lzma.compress,
+}
 PIECES = [*"ab ,;\t\n\"'|=\\{[é日🙂\u2028\u2029\x85", "null", "NA", "007"]
-TEXTS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=8).map("".join).map(str.strip).filter(bool)
+TEXTS = (
+    st.lists(st.sampled_from(PIECES), min_size=1, max_size=8)
+    .map("".join)
+    .map(str.strip)
+    .filter(bool)
+)
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -142,7 +157,11 @@ def test_plain_text_keeps_every_line_whatever_it_holds(tmp_path):
         ("a.csv", 'text,label\nfine,a\n"open,b\nmore,c\n', "a.csv, line 3: a cell that starts"),
         ("a.csv", "review,comment,label\na,b,c\n", "line 1: 'review' and 'comment'.*--text_column"),
         ("a.csv", "fine,a\nbad,b\n", "line 1: no text column.*--text_column"),
-        ("a.csv", "text,verdict\nfine,a\n", "no label column among 'text', 'verdict'.*--label_column"),
+        (
+            "a.csv",
+            "text,verdict\nfine,a\n",
+            "no label column among 'text', 'verdict'.*--label_column",
+        ),
         ("a.csv", "text,label\nПривет,a\n".encode("cp1251"), "line 2: .*--encoding"),
         ("a.csv", "text,label\né,a\n".encode() + b"\xe9,b\n", "line 3: .*--encoding"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b', "line 2: truncated or invalid"),

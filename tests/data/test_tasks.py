@@ -41,7 +41,11 @@ def test_kinds_are_inferred(tmp_path):
     scheme = with_labels(tmp_path, [f"{i},5" for i in range(20)]).scheme
     assert (scheme.kind, round(scheme.mean)) == ("regression", 10)
     assert with_labels(tmp_path, [["a", "b"], [], "['b']"]).scheme.kind == "multilabel"
-    assert with_labels(tmp_path, ["a; b", "c"], label_separator=";").scheme.labels == ("a", "b", "c")
+    assert with_labels(tmp_path, ["a; b", "c"], label_separator=";").scheme.labels == (
+        "a",
+        "b",
+        "c",
+    )
 
 
 def test_one_file_is_split_by_class_and_seed_with_duplicates_together(tmp_path):
@@ -54,7 +58,9 @@ def test_one_file_is_split_by_class_and_seed_with_duplicates_together(tmp_path):
     keys = [{example.key for example in part} for part in task.splits.values()]
     assert sum(map(len, keys)) == len(set.union(*keys)) == 400
     random.Random(0).shuffle(rows)
-    assert set(read(write_jsonl(tmp_path / "b.jsonl", rows)).splits["dev"]) == set(task.splits["dev"])
+    assert set(read(write_jsonl(tmp_path / "b.jsonl", rows)).splits["dev"]) == set(
+        task.splits["dev"]
+    )
     assert read(tmp_path / "a.jsonl", split_seed=1).splits["dev"] != task.splits["dev"]
 
 
@@ -70,8 +76,13 @@ def test_a_missing_dev_is_cut_from_train_and_test_may_lack_labels(tmp_path):
 def test_rows_that_lack_a_half_are_reported_by_line(tmp_path, caplog):
     write_task(tmp_path)
     (tmp_path / "dev.jsonl").unlink()
-    (tmp_path / "validation.csv").write_text('text,label\n"two\nlines",sea\n,sky\nno label,\nlast,food\n')
-    assert [e[::2] for e in read(tmp_path).splits["dev"]] == [("two\nlines", "sea"), ("last", "food")]
+    (tmp_path / "validation.csv").write_text(
+        'text,label\n"two\nlines",sea\n,sky\nno label,\nlast,food\n'
+    )
+    assert [e[::2] for e in read(tmp_path).splits["dev"]] == [
+        ("two\nlines", "sea"),
+        ("last", "food"),
+    ]
     assert "1 rows with no text: line 4" in caplog.text
     assert "1 rows with no label: line 5" in caplog.text
 
@@ -87,9 +98,17 @@ def test_checks_name_unseen_labels_and_shared_texts(tmp_path, caplog):
 
 def test_the_fingerprint_is_of_the_examples_and_not_of_the_files(tmp_path):
     rows = examples(30, 0)
-    (tmp_path / "b.tsv").write_text("class\tsentence\n" + "".join(f"{r['label']}\t{r['text']}\n" for r in rows))
-    assert read(write_jsonl(tmp_path / "a.jsonl", rows)).fingerprint == read(tmp_path / "b.tsv").fingerprint
-    assert read(write_jsonl(tmp_path / "c.jsonl", rows[1:])).fingerprint != read(tmp_path / "b.tsv").fingerprint
+    (tmp_path / "b.tsv").write_text(
+        "class\tsentence\n" + "".join(f"{r['label']}\t{r['text']}\n" for r in rows)
+    )
+    assert (
+        read(write_jsonl(tmp_path / "a.jsonl", rows)).fingerprint
+        == read(tmp_path / "b.tsv").fingerprint
+    )
+    assert (
+        read(write_jsonl(tmp_path / "c.jsonl", rows[1:])).fingerprint
+        != read(tmp_path / "b.tsv").fingerprint
+    )
 
 
 def test_tasks_that_cannot_be_used(tmp_path, monkeypatch):

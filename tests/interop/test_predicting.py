@@ -26,7 +26,9 @@ def test_a_moved_run_predicts_what_training_scored_in_order(run, task, tmp_path,
     monkeypatch.setattr(predictor, "_CHUNK_TEXTS", 7)
     classifier = tlm_jax.load(shutil.copytree(run, tmp_path / "moved"))
     found = classifier.predict([row["text"] for row in read_jsonl(task / "test.jsonl")])
-    np.testing.assert_allclose(probabilities(found), probabilities(read_jsonl(run / "test_predictions.jsonl")), atol=1e-5)
+    np.testing.assert_allclose(
+        probabilities(found), probabilities(read_jsonl(run / "test_predictions.jsonl")), atol=1e-5
+    )
     assert classifier.labels == tuple(support.TOPICS) and classifier.predict([]) == []
     for wrong, message in (("one text", "list of texts"), ([("a", "b")], "single texts")):
         with pytest.raises(TlmError, match=message):
@@ -39,15 +41,28 @@ def test_a_file_gets_one_row_for_each_of_its_own(model, tmp_path):
     predicting.predict_files(model, predicting.find_inputs(str(source), out, False), out, Task())
     with open(out) as file:
         rows = list(csv.DictReader(file))
-    assert [row["label"] for row in rows] == ["food", "", "sky"] and float(rows[0]["probabilities.food"]) > 0.5
-    for target, message in ((out, "exists"), (str(source), "must differ"), ("out.xls", "must end in")):
+    assert [row["label"] for row in rows] == ["food", "", "sky"] and float(
+        rows[0]["probabilities.food"]
+    ) > 0.5
+    for target, message in (
+        (out, "exists"),
+        (str(source), "must differ"),
+        ("out.xls", "must end in"),
+    ):
         with pytest.raises(TlmError, match=message):
             predicting.find_inputs(str(source), target, False)
 
 
 def test_labels_stay_text_in_a_csv_and_on_a_model_card():
     rows = [{"label": label, "probabilities": {}} for label in ("=cmd()", "@x", "-1", "-a", -2.5)]
-    assert b"".join(predicting._csv_lines(rows, ())).split() == [b"label", b"'=cmd()", b"'@x", b"-1", b"'-a", b"-2.5"]
+    assert b"".join(predicting._csv_lines(rows, ())).split() == [
+        b"label",
+        b"'=cmd()",
+        b"'@x",
+        b"-1",
+        b"'-a",
+        b"-2.5",
+    ]
     assert exporting._as_text("<img>\n![x](y)") == r"&lt;img&gt; \!\[x\]\(y\)"
 
 
@@ -61,10 +76,14 @@ def test_evaluate_repeats_the_runs_score_and_counts_each_row_once(model, run, ta
 
 def test_evaluate_matches_labels_by_name(model, tmp_path):
     rows = [{"text": "moon star dawn", "label": label} for label in ("SKY", "sea", "land")]
-    report = evaluating.evaluate(model, str(support.write_jsonl(tmp_path / "a.jsonl", rows)), None, Task())
+    report = evaluating.evaluate(
+        model, str(support.write_jsonl(tmp_path / "a.jsonl", rows)), None, Task()
+    )
     assert [row[2] for row in report["confusion"]] == [0, 1, 1, 1]
     with pytest.raises(TlmError, match="has the labels land"):
-        evaluating.evaluate(model, str(support.write_jsonl(tmp_path / "b.jsonl", rows[2:])), None, Task())
+        evaluating.evaluate(
+            model, str(support.write_jsonl(tmp_path / "b.jsonl", rows[2:])), None, Task()
+        )
 
 
 def test_an_export_loads_back_and_replaces_nothing_unasked(run, model, tmp_path):
@@ -81,11 +100,15 @@ def test_an_export_loads_back_and_replaces_nothing_unasked(run, model, tmp_path)
 
 
 def edit_json(name, **changes):
-    return lambda folder: (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | changes))
+    return lambda folder: (folder / name).write_text(
+        json.dumps(json.loads((folder / name).read_text()) | changes)
+    )
 
 
 def remove(pattern):
-    return lambda folder: [shutil.rmtree(p) if p.is_dir() else p.unlink() for p in list(folder.glob(pattern))]
+    return lambda folder: [
+        shutil.rmtree(p) if p.is_dir() else p.unlink() for p in list(folder.glob(pattern))
+    ]
 
 
 @pytest.mark.parametrize(
@@ -98,10 +121,18 @@ def remove(pattern):
         (False, remove("checkpoints/finetune/*/weights/ocdbt.process_0"), "half copied"),
         (False, remove("tokenizer.json"), "missing or damaged"),
         (True, edit_json("config.json", model_type="roberta"), "another architecture, roberta"),
-        (True, edit_json("config.json", num_hidden_layers=3, layer_types=None), "lacks weights.*layers.2"),
+        (
+            True,
+            edit_json("config.json", num_hidden_layers=3, layer_types=None),
+            "lacks weights.*layers.2",
+        ),
         (True, edit_json("config.json", intermediate_size=8), "has the shape"),
         (True, edit_json("config.json", mlp_bias=True), "mlp_bias=True"),
-        (True, lambda folder: (folder / "model.safetensors").write_bytes(b"12345678{"), "truncated"),
+        (
+            True,
+            lambda folder: (folder / "model.safetensors").write_bytes(b"12345678{"),
+            "truncated",
+        ),
         (True, remove("model.safetensors"), "partly copied"),
     ],
 )

@@ -24,12 +24,17 @@ def outputs(net, weights, batch, seed=None):
 
     hidden, logits = map(np.asarray, forward(weights, batch.rows))
     places = sorted((n, row, slot) for (row, slot), n in np.ndenumerate(batch.examples) if n >= 0)
-    return [(hidden[row][batch.rows.segments[row] == slot + 1], logits[row, slot]) for _, row, slot in places]
+    return [
+        (hidden[row][batch.rows.segments[row] == slot + 1], logits[row, slot])
+        for _, row, slot in places
+    ]
 
 
 def gradients(net, weights, batch):
     objective = Objective(0, models.MASKING, 2.0)
-    return jax.jit(lambda w, b: step.gradients(net, objective, w, b, jax.random.key(0), 1))(weights, batch)
+    return jax.jit(lambda w, b: step.gradients(net, objective, w, b, jax.random.key(0), 1))(
+        weights, batch
+    )
 
 
 @pytest.mark.parametrize(("arch", "changes"), [("bert", {}), ("modern", {}), ("modern", SLIDING)])
@@ -37,23 +42,35 @@ def test_packed_rows_equal_unpacked_ones(arch, changes):
     net, examples = models.network(arch, **changes), models.random_examples(12, 14)
     weights, packed = models.random_weights(net), models.batch_of(examples, 32, True)
     assert len(packed.examples) <= 5
-    models.assert_trees_close(outputs(net, weights, packed), outputs(net, weights, models.batch_of(examples, 16, False)))
+    models.assert_trees_close(
+        outputs(net, weights, packed), outputs(net, weights, models.batch_of(examples, 16, False))
+    )
 
 
 @pytest.mark.parametrize("arch", ["bert", "modern"])
 def test_scanning_and_rematerialising_change_nothing_even_with_dropout(arch):
     net = models.network(arch, dropout=0.1, attention_dropout=0.1)
     other = dataclasses.replace(net, execution=Execution(scan=True, remat=True))
-    weights, batch = models.random_weights(net), models.batch_of(models.random_examples(8, 14), 32, True)
+    weights, batch = (
+        models.random_weights(net),
+        models.batch_of(models.random_examples(8, 14), 32, True),
+    )
     models.assert_trees_close(gradients(other, weights, batch), gradients(net, weights, batch))
 
 
 @pytest.mark.parametrize(("changes", "devices"), [({}, 4), (SLIDING, 1)])
 def test_the_splash_kernel_equals_plain_attention(changes, devices):
     net = models.network("modern", **changes)
-    grid = mesh.build(checking.freeze(support.config({"mesh.tensor": min(2, devices)})), jax.devices()[:devices])
-    splash = dataclasses.replace(net, execution=Execution(kernel="splash", interpret=True, mesh=grid))
-    weights, batch = models.random_weights(net), models.batch_of(models.random_examples(9, 50), 128, True, 2)
+    grid = mesh.build(
+        checking.freeze(support.config({"mesh.tensor": min(2, devices)})), jax.devices()[:devices]
+    )
+    splash = dataclasses.replace(
+        net, execution=Execution(kernel="splash", interpret=True, mesh=grid)
+    )
+    weights, batch = (
+        models.random_weights(net),
+        models.batch_of(models.random_examples(9, 50), 128, True, 2),
+    )
     assert (batch.rows.segments.max(1) > 1).all()
     models.assert_trees_close(outputs(splash, weights, batch), outputs(net, weights, batch))
     models.assert_trees_close(gradients(splash, weights, batch), gradients(net, weights, batch))
@@ -61,16 +78,25 @@ def test_the_splash_kernel_equals_plain_attention(changes, devices):
 
 def test_bfloat16_keeps_the_loss_and_the_gradients_in_float32():
     net = models.network("modern")
-    weights, batch = models.random_weights(net), models.batch_of(models.random_examples(8, 14), 32, True)
-    grads, metrics = gradients(dataclasses.replace(net, execution=Execution("bfloat16", scan=True)), weights, batch)
+    weights, batch = (
+        models.random_weights(net),
+        models.batch_of(models.random_examples(8, 14), 32, True),
+    )
+    grads, metrics = gradients(
+        dataclasses.replace(net, execution=Execution("bfloat16", scan=True)), weights, batch
+    )
     assert {leaf.dtype for leaf in jax.tree.leaves((grads, metrics))} == {jnp.dtype("float32")}
     assert metrics["loss"] == pytest.approx(gradients(net, weights, batch)[1]["loss"], rel=0.02)
 
 
 def test_dropout_is_unbiased_and_its_masks_are_independent():
     ones = jnp.ones((64, 64, 128))
-    first, second = (np.asarray(dropout.dropout(ones, 0.1, dropout.branch(jnp.uint32(7), n))) for n in (0, 1))
-    assert first.mean() == pytest.approx(1, abs=2e-3) and (first == 0).mean() == pytest.approx(0.1, abs=2e-3)
+    first, second = (
+        np.asarray(dropout.dropout(ones, 0.1, dropout.branch(jnp.uint32(7), n))) for n in (0, 1)
+    )
+    assert first.mean() == pytest.approx(1, abs=2e-3) and (first == 0).mean() == pytest.approx(
+        0.1, abs=2e-3
+    )
     for other in (second, *(np.roll(first, 1, axis) for axis in range(3))):
         assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 6e-3
 
@@ -79,5 +105,9 @@ def test_model_flops_are_close_to_xlas_own_count():
     net = models.network("modern", width=256, mlp_width=512, vocabulary_size=2000)
     batch = models.batch_of(models.random_examples(4, 60), 64, False)
     objective = Objective(None, models.MASKING)
-    lowered = jax.jit(lambda w: step.gradients(net, objective, w, batch, jax.random.key(0), 1)).lower(net.shapes)
-    assert 4 * flops.model_flops_a_row(net.spec, 64, 0.25) == pytest.approx(lowered.cost_analysis()["flops"], rel=0.04)
+    lowered = jax.jit(
+        lambda w: step.gradients(net, objective, w, batch, jax.random.key(0), 1)
+    ).lower(net.shapes)
+    assert 4 * flops.model_flops_a_row(net.spec, 64, 0.25) == pytest.approx(
+        lowered.cost_analysis()["flops"], rel=0.04
+    )

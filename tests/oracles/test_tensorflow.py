@@ -34,11 +34,21 @@ print(json.dumps([[[row[name].numpy().tolist() for name in shapes] for row in pa
 
 
 def test_tensorflow_reads_our_records_and_events_and_we_read_its(records, run, tmp_path):
-    paths = next(records.glob("tasks/*/dev-*.tfrecord")), next(run.glob("tensorboard/*")), tmp_path / "tf"
+    paths = (
+        next(records.glob("tasks/*/dev-*.tfrecord")),
+        next(run.glob("tensorboard/*")),
+        tmp_path / "tf",
+    )
     parsed, scalars = json.loads(subprocess.check_output([sys.executable, "-c", SCRIPT, *paths]))
     dev = Records(records).tasks[0].splits["dev"]
     assert parsed == [[dev[i].tokens, dev[i].label] for i in range(7)]
-    logged = {r["step"]: r["task_mlm_loss"] for r in read_jsonl(run / "metrics.jsonl") if "task_mlm_loss" in r}
-    assert {step: value for tag, step, value in scalars if tag == "joint/task_mlm_loss"} == pytest.approx(logged)
+    logged = {
+        r["step"]: r["task_mlm_loss"]
+        for r in read_jsonl(run / "metrics.jsonl")
+        if "task_mlm_loss" in r
+    }
+    assert {
+        step: value for tag, step, value in scalars if tag == "joint/task_mlm_loss"
+    } == pytest.approx(logged)
     read = [tfrecord.decode(payload) for payload in tfrecord.payloads(paths[2].read_bytes())]
     assert read == [{"input_ids": [2, 70000, -1], "label": [0.25]}, {}]

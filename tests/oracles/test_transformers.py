@@ -16,8 +16,19 @@ from tlm_jax.records.packing import Layout
 from tlm_jax.records.vocabulary import SPECIAL_TOKENS
 from tlm_jax.training.objective import Objective
 
-SIZES = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 24, "num_hidden_layers": 4}
-IDS = {"pad_token_id": 0, "bos_token_id": 2, "cls_token_id": 2, "eos_token_id": 3, "sep_token_id": 3}
+SIZES = {
+    "hidden_size": 16,
+    "num_attention_heads": 2,
+    "intermediate_size": 24,
+    "num_hidden_layers": 4,
+}
+IDS = {
+    "pad_token_id": 0,
+    "bos_token_id": 2,
+    "cls_token_id": 2,
+    "eos_token_id": 3,
+    "sep_token_id": 3,
+}
 
 
 def random_model(arch, head, vocab_size=models.VOCABULARY, **options):
@@ -25,7 +36,9 @@ def random_model(arch, head, vocab_size=models.VOCABULARY, **options):
     if arch == "bert":
         config = hf.BertConfig(vocab_size=vocab_size, num_labels=3, **SIZES)
     else:
-        config = hf.ModernBertConfig(vocab_size=vocab_size, num_labels=3, local_attention=6, **SIZES, **IDS, **options)
+        config = hf.ModernBertConfig(
+            vocab_size=vocab_size, num_labels=3, local_attention=6, **SIZES, **IDS, **options
+        )
     torch.manual_seed(0)
     auto = hf.AutoModelForMaskedLM if head == "mlm" else hf.AutoModelForSequenceClassification
     model = auto.from_config(config, attn_implementation="eager").eval()
@@ -61,14 +74,23 @@ def test_logits_loss_and_gradients_equal_transformers(tmp_path, caplog, arch, he
     labels, objective = batch.targets[:, 0], Objective(0, None)
     if head == "mlm":
         tokens, masked = models.MASKING(jax.random.key(0), batch.rows.tokens, batch.rows.segments)
-        batch, objective = batch._replace(rows=batch.rows._replace(tokens=tokens)), Objective(None, models.MASKING)
+        batch, objective = (
+            batch._replace(rows=batch.rows._replace(tokens=tokens)),
+            Objective(None, models.MASKING),
+        )
         labels = np.full(tokens.shape, -100)
-        np.put_along_axis(labels, np.array(masked.places), np.where(masked.weights, masked.originals, -100), 1)
+        np.put_along_axis(
+            labels, np.array(masked.places), np.where(masked.weights, masked.originals, -100), 1
+        )
 
     def loss(weights):
         model = net.bind(weights)
         hidden = model.encoder(batch.rows)
-        logits = model.mlm_logits(hidden, masked.places) if masked else model.heads["task_0"](hidden, batch.rows, 1)
+        logits = (
+            model.mlm_logits(hidden, masked.places)
+            if masked
+            else model.heads["task_0"](hidden, batch.rows, 1)
+        )
         return objective(model, batch, masked, objective.totals(batch, masked), None)[0], logits
 
     (value, logits), grads = jax.jit(jax.value_and_grad(loss, has_aux=True))(imported.weights())
@@ -77,7 +99,9 @@ def test_logits_loss_and_gradients_equal_transformers(tmp_path, caplog, arch, he
     wanted_logits = wanted.logits.detach().numpy()
     if masked:
         used = np.array(masked.weights) > 0
-        wanted_logits = np.take_along_axis(wanted_logits, np.array(masked.places)[..., None], 1)[used]
+        wanted_logits = np.take_along_axis(wanted_logits, np.array(masked.places)[..., None], 1)[
+            used
+        ]
         logits = logits[used.ravel()]
     np.testing.assert_allclose(logits.reshape(wanted_logits.shape), wanted_logits, atol=2e-5)
     assert value == pytest.approx(wanted.loss.item(), rel=1e-5)
@@ -97,10 +121,14 @@ def as_scored_pair(row):
     return {"text": row["text"], "text_pair": row["label"], "label": 50.5 + len(row["text"])}
 
 
-@pytest.mark.parametrize(("arch", "change"), [("modern", None), ("bert", None), ("bert", as_scored_pair)])
+@pytest.mark.parametrize(
+    ("arch", "change"), [("modern", None), ("bert", None), ("bert", as_scored_pair)]
+)
 def test_stock_transformers_loads_an_export_and_agrees(tmp_path, arch, change):
     task = support.write_task(tmp_path / "task", change or dict)
-    support.train(run := tmp_path / "run", {"task.path": task, "selection.method": "none", "model.arch": arch})
+    support.train(
+        run := tmp_path / "run", {"task.path": task, "selection.method": "none", "model.arch": arch}
+    )
     support.command("export_hf", "--run", run, "--out", tmp_path / "hf")
     tokenizer = hf.AutoTokenizer.from_pretrained(tmp_path / "hf")
     model = load_strictly(hf.AutoModelForSequenceClassification, tmp_path / "hf")
@@ -114,11 +142,20 @@ def test_stock_transformers_loads_an_export_and_agrees(tmp_path, arch, change):
     if change:
         np.testing.assert_allclose([row["label"] for row in ours], logits[:, 0], rtol=1e-5)
     else:
-        wanted = [{model.config.id2label[i]: p for i, p in enumerate(row)} for row in logits.softmax(-1).tolist()]
-        assert [row["probabilities"] for row in ours] == [pytest.approx(row, abs=1e-5) for row in wanted]
+        wanted = [
+            {model.config.id2label[i]: p for i, p in enumerate(row)}
+            for row in logits.softmax(-1).tolist()
+        ]
+        assert [row["probabilities"] for row in ours] == [
+            pytest.approx(row, abs=1e-5) for row in wanted
+        ]
     tlm_jax.export_hf(run, tmp_path / "mlm", head="mlm")
-    embedding = load_strictly(hf.AutoModelForMaskedLM, tmp_path / "mlm").get_output_embeddings().weight
-    assert (embedding.detach().numpy() == support.weights(run, "joint")["encoder/tokens/embedding"]).all()
+    embedding = (
+        load_strictly(hf.AutoModelForMaskedLM, tmp_path / "mlm").get_output_embeddings().weight
+    )
+    assert (
+        embedding.detach().numpy() == support.weights(run, "joint")["encoder/tokens/embedding"]
+    ).all()
 
 
 def test_a_modernbert_with_a_bpe_vocabulary_fine_tunes_and_exports(task, tmp_path, caplog):
@@ -126,34 +163,55 @@ def test_a_modernbert_with_a_bpe_vocabulary_fine_tunes_and_exports(task, tmp_pat
     texts = [row["text"] for row in support.examples(90, 0)]
     bpe.train_from_iterator(texts, vocab_size=400, special_tokens=list(SPECIAL_TOKENS))
     bpe.post_processor = tokenizers.processors.TemplateProcessing(
-        single="[CLS] $A [SEP]", pair="[CLS] $A [SEP] $B [SEP]", special_tokens=[("[CLS]", 2), ("[SEP]", 3)]
+        single="[CLS] $A [SEP]",
+        pair="[CLS] $A [SEP] $B [SEP]",
+        special_tokens=[("[CLS]", 2), ("[SEP]", 3)],
     )
     random_model("modern", "mlm", 408).to(torch.bfloat16).save_pretrained(tmp_path / "base")
     bpe.save(str(tmp_path / "base/tokenizer.json"))
-    support.train(tmp_path / "run", {"init_from": tmp_path / "base", "task.path": task, "joint.steps": 0})
+    support.train(
+        tmp_path / "run", {"init_from": tmp_path / "base", "task.path": task, "joint.steps": 0}
+    )
     tlm_jax.export_hf(tmp_path / "run", tmp_path / "hf")
-    wanted = hf.pipeline("text-classification", str(tmp_path / "hf"), top_k=None, truncation=True)(texts[:9])
+    wanted = hf.pipeline("text-classification", str(tmp_path / "hf"), top_k=None, truncation=True)(
+        texts[:9]
+    )
     for row, scores in zip(tlm_jax.load(tmp_path / "run").predict(texts[:9]), wanted, strict=True):
-        assert row["probabilities"] == pytest.approx({s["label"]: s["score"] for s in scores}, abs=1e-5)
+        assert row["probabilities"] == pytest.approx(
+            {s["label"]: s["score"] for s in scores}, abs=1e-5
+        )
 
 
 def test_a_checkpoint_in_the_authors_layout_loads_with_its_head(tmp_path, caplog):
-    words = [*SPECIAL_TOKENS, *support.FILLER, *(word for topic in support.TOPICS.values() for word in topic)]
+    words = [
+        *SPECIAL_TOKENS,
+        *support.FILLER,
+        *(word for topic in support.TOPICS.values() for word in topic),
+    ]
     theirs = random_model("bert", "mlm", len(words))
-    theirs.cls_layer = torch.nn.Sequential(torch.nn.Linear(16, 16), torch.nn.GELU(), torch.nn.Linear(16, 3))
+    theirs.cls_layer = torch.nn.Sequential(
+        torch.nn.Linear(16, 16), torch.nn.GELU(), torch.nn.Linear(16, 3)
+    )
     (folder := tmp_path / "tlm").mkdir()
     theirs.config.to_json_file(folder / "config.json")
-    state = theirs.state_dict() | {"bert.embeddings.position_ids": torch.arange(512), "extra.weight": torch.ones(1)}
+    state = theirs.state_dict() | {
+        "bert.embeddings.position_ids": torch.arange(512),
+        "extra.weight": torch.ones(1),
+    }
     torch.save(state, folder / "pytorch_model.bin")
     with pytest.raises(TlmError, match="has no tokenizer"):
         tlm_jax.load(folder)
     (folder / "vocab.txt").write_text("\n".join(words))
     (row,) = tlm_jax.load(folder).predict(["The Ship"])
     hidden = theirs.bert(torch.tensor([[2, words.index("the"), words.index("ship"), 3]]))[0]
-    assert list(row["probabilities"].values()) == pytest.approx(theirs.cls_layer(hidden[0, 0]).softmax(-1).tolist(), abs=1e-5)
+    assert list(row["probabilities"].values()) == pytest.approx(
+        theirs.cls_layer(hidden[0, 0]).softmax(-1).tolist(), abs=1e-5
+    )
     assert "weights that are not used: extra.weight." in caplog.text
 
-    task = support.write_task(tmp_path / "task", lambda row: row | {"label": list(support.TOPICS).index(row["label"])})
+    task = support.write_task(
+        tmp_path / "task", lambda row: row | {"label": list(support.TOPICS).index(row["label"])}
+    )
     report = json.loads(support.command("evaluate", "--run", folder, "--task", task, "--json")[0])
     untrained = {"init_from": folder, "task.path": task, "joint.steps": 0, "finetune.steps": 0}
     assert support.train(tmp_path / "run", untrained)["test_scores"] == report["scores"]

@@ -14,7 +14,9 @@ SCHEME = Scheme("classification", tuple("abc"))
 
 def numbered(lengths):
     """Every token differs, and tells which example it is from."""
-    return InMemory([Record([100 * (i + 1) + j for j in range(n)], [i % 3]) for i, n in enumerate(lengths)])
+    return InMemory(
+        [Record([100 * (i + 1) + j for j in range(n)], [i % 3]) for i, n in enumerate(lengths)]
+    )
 
 
 def texts(rows):
@@ -32,15 +34,21 @@ def test_an_epoch_of_a_task_has_each_example_once_with_its_label(lengths, packed
     numbers = batch.examples[batch.examples >= 0]
     assert sorted(numbers) == list(range(len(lengths)))
     assert list(batch.targets[batch.examples >= 0]) == list(numbers % 3)
-    assert list(texts(batch.rows)) == [packing.truncate(examples[n].tokens, 32, 3, False) for n in numbers]
+    assert list(texts(batch.rows)) == [
+        packing.truncate(examples[n].tokens, 32, 3, False) for n in numbers
+    ]
 
 
 @given(LENGTHS, st.integers(0, 3))
 def test_an_epoch_of_packed_text_has_each_token_once_and_no_text_mixes_passages(lengths, epoch):
     examples = numbered(lengths)
     stream = streams.stream(examples, Layout(16, True, 0, 3), (0,))
-    rows = stream.batch(range(epoch * stream.rows_an_epoch, (epoch + 1) * stream.rows_an_epoch)).rows
-    assert sorted(rows.tokens[rows.segments > 0]) == [t for i in range(len(lengths)) for t in examples[i].tokens]
+    rows = stream.batch(
+        range(epoch * stream.rows_an_epoch, (epoch + 1) * stream.rows_an_epoch)
+    ).rows
+    assert sorted(rows.tokens[rows.segments > 0]) == [
+        t for i in range(len(lengths)) for t in examples[i].tokens
+    ]
     assert (rows.segments[:-1] > 0).all()
     assert all(list(np.diff(text)) == [1] * (len(text) - 1) for text in texts(rows))
 
@@ -48,7 +56,9 @@ def test_an_epoch_of_packed_text_has_each_token_once_and_no_text_mixes_passages(
 @pytest.mark.parametrize("scheme", [None, SCHEME])
 def test_a_row_follows_from_the_seed_and_its_number(scheme):
     def rows(seed, numbers):
-        stream = streams.stream(numbered([5, 9, 14, 30] * 10), Layout(32, True, 0, 3, scheme), (seed,))
+        stream = streams.stream(
+            numbered([5, 9, 14, 30] * 10), Layout(32, True, 0, 3, scheme), (seed,)
+        )
         return stream.batch(numbers).rows.tokens.tolist()
 
     whole = rows(0, range(90))

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from tlm_jax.records import tfrecord
 
-PAYLOADS = st.lists(st.binary(max_size=40), min_size=1, max_size=4)
+# In this format a header is itself a valid payload of 8 bytes. Every Example of ours is longer.
+PAYLOADS = st.lists(st.binary(min_size=9, max_size=40), min_size=1, max_size=4)
 FEATURES = st.dictionaries(
     st.text(min_size=1, max_size=5),
     st.lists(st.integers(-(2**63), 2**63 - 1)) | st.lists(st.floats(width=32, allow_nan=False)),

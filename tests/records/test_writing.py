@@ -24,10 +24,14 @@ def test_records_hold_each_text_whole_and_its_label(records, selection, task):
     assert list(opened.external.lengths) == list(map(len, wanted))
     (stored,) = opened.tasks
     found = [(r.tokens, stored.scheme.labels[r.label[0]]) for r in every(stored.splits["test"])]
-    assert found == [(tokenizer.encode(r["text"]).ids, r["label"]) for r in read_jsonl(task / "test.jsonl")]
+    assert found == [
+        (tokenizer.encode(r["text"]).ids, r["label"]) for r in read_jsonl(task / "test.jsonl")
+    ]
 
 
-def test_another_process_writes_the_same_bytes_with_a_trained_vocabulary(records, selection, task, tmp_path):
+def test_another_process_writes_the_same_bytes_with_a_trained_vocabulary(
+    records, selection, task, tmp_path
+):
     arguments = "--selection", selection, "--task", task, "--config", "cpu", "--out", tmp_path
     support.command("write_records", *arguments, *support.flags(), env={"RAYON_NUM_THREADS": "3"})
     assert contents(tmp_path) == contents(records)
@@ -55,17 +59,26 @@ def test_files_are_cut_and_finished_ones_are_kept(records, selection, task, tmp_
 
 def test_the_authors_csv_is_a_selection(task, tmp_path):
     with open(tmp_path / "small_external.csv", "w", newline="") as file:
-        csv.writer(file).writerows([("text", "id", "rank"), ("a ship,\nafloat", 0, 0), ("soup", 1, 7)])
+        csv.writer(file).writerows(
+            [("text", "id", "rank"), ("a ship,\nafloat", 0, 0), ("soup", 1, 7)]
+        )
     for top_k, count in ((None, 2), (7, 1)):
         counts = tlm_jax.write_records(
-            task, support.config(), tmp_path / str(top_k), selection=tmp_path / "small_external.csv", top_k=top_k
+            task,
+            support.config(),
+            tmp_path / str(top_k),
+            selection=tmp_path / "small_external.csv",
+            top_k=top_k,
         )
         assert counts["external"]["records"] == count
 
 
 @pytest.mark.parametrize(
     ("damage", "message"),
-    [(lambda data: data[:-3], "truncated"), (lambda data: data[:-9] + b"\xff" + data[-8:], "corrupt")],
+    [
+        (lambda data: data[:-3], "truncated"),
+        (lambda data: data[:-9] + b"\xff" + data[-8:], "corrupt"),
+    ],
 )
 def test_damage_is_found_at_the_start_and_when_read(records, tmp_path, damage, message):
     path = next(shutil.copytree(records, tmp_path / "copy").glob("external/*.tfrecord"))

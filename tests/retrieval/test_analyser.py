@@ -9,7 +9,10 @@ from tlm_jax.retrieval import rake, text_kernels
 from tlm_jax.retrieval.analyser import Analyser, buffers
 
 ANALYSER = Analyser.current()
-TEXTS = st.text(st.sampled_from([*"abAB1 .!\n'ßéİ東京のカー、🙂“”。"]) | st.characters(codec="utf-8"), max_size=60)
+TEXTS = st.text(
+    st.sampled_from([*"abAB1 .!\n'ßéİ東京のカー、🙂“”。"]) | st.characters(codec="utf-8"),
+    max_size=60,
+)
 
 
 def cut(text, max_words):

@@ -54,7 +54,10 @@ def test_appending_equals_building_at_once(corpus, index, tmp_path):
     for _ in range(2):
         tlm_jax.build_index(corpus, tmp_path, append=True)
     assert done.items() < stamps(tmp_path).items()
-    assert (texts(tmp_path), Index(tmp_path).fingerprint) == (texts(index), Index(index).fingerprint)
+    assert (texts(tmp_path), Index(tmp_path).fingerprint) == (
+        texts(index),
+        Index(index).fingerprint,
+    )
 
 
 def test_a_failed_append_leaves_the_index_usable(corpus, tmp_path):
@@ -69,7 +72,10 @@ def test_a_failed_append_leaves_the_index_usable(corpus, tmp_path):
 @pytest.mark.parametrize("remedy", ["mend", "remove", "skip"])
 def test_a_truncated_file_is_named_and_finished_shards_are_kept(tmp_path, remedy):
     corpus, index = write_corpus(tmp_path / "corpus"), tmp_path / "index"
-    whole, bad = gzip.compress((corpus / "part-1.jsonl").read_bytes() * 20), corpus / "part-9.jsonl.gz"
+    whole, bad = (
+        gzip.compress((corpus / "part-1.jsonl").read_bytes() * 20),
+        corpus / "part-9.jsonl.gz",
+    )
     bad.write_bytes(whole[:-30])
     with pytest.raises(TlmError, match=r"part-9.jsonl.gz is truncated.*--skip_bad_files"):
         tlm_jax.build_index(corpus, index, **SMALL)

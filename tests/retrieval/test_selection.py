@@ -16,13 +16,19 @@ from tlm_jax.runners import Resources
 
 def test_a_selection_is_the_union_of_each_training_texts_top_k(corpus, index, task, selection):
     opened, best = Index(index), {}
-    for keys in search.top_k(opened, [row["text"] for row in read_jsonl(task / "train.jsonl")], 5, 1):
-        for rank, (number, score) in enumerate(zip(search.passages_of(keys), search.scores_of(keys), strict=True)):
+    for keys in search.top_k(
+        opened, [row["text"] for row in read_jsonl(task / "train.jsonl")], 5, 1
+    ):
+        for rank, (number, score) in enumerate(
+            zip(search.passages_of(keys), search.scores_of(keys), strict=True)
+        ):
             best[number] = min(best.get(number, (9, 0)), (rank, -score))
     rows = selected_rows(selection)
     wanted = [(opened.text(number), rank, -score) for number, (rank, score) in sorted(best.items())]
     assert [(row["text"], row["rank"], row["score"]) for row in rows] == wanted
-    assert all(read_jsonl(corpus / row["source"])[row["row"]]["text"] == row["text"] for row in rows[::20])
+    assert all(
+        read_jsonl(corpus / row["source"])[row["row"]]["text"] == row["text"] for row in rows[::20]
+    )
 
 
 def test_shards_and_memory_do_not_change_it(corpus, task, selection, tmp_path, monkeypatch):
@@ -33,7 +39,9 @@ def test_shards_and_memory_do_not_change_it(corpus, task, selection, tmp_path, m
     assert selected_rows(tmp_path / "out") == selected_rows(selection)
 
 
-def test_an_interrupted_search_continues_from_its_shards(corpus, task, selection, tmp_path, monkeypatch):
+def test_an_interrupted_search_continues_from_its_shards(
+    corpus, task, selection, tmp_path, monkeypatch
+):
     tlm_jax.build_index(corpus, index := tmp_path / "index", shard_mb=0.01)
     scan, scanned = search.Search.scan, []
 
@@ -68,12 +76,18 @@ def test_duplicates_and_leaks_are_left_out_and_counted(tmp_path, overlap_words, 
     write_jsonl(task / "train.jsonl", [*examples(30, 0), {"text": "ζζζ", "label": "sea"}])
     write_jsonl(task / "test.jsonl", [{"text": " ".join(words), "label": "sea"}])
     eleven, twelve = f"ship {' '.join(words[:11])}", f"ship {', '.join(words[2:]).upper()}"
-    (tmp_path / "corpus.txt").write_text("\n".join(["a ship", eleven, "a ship", twelve, "unrelated"]))
+    (tmp_path / "corpus.txt").write_text(
+        "\n".join(["a ship", eleven, "a ship", twelve, "unrelated"])
+    )
     tlm_jax.build_index(tmp_path / "corpus.txt", tmp_path / "index")
-    counts = tlm_jax.select_data(tmp_path / "index", task, tmp_path / "out", overlap_words=overlap_words)
+    counts = tlm_jax.select_data(
+        tmp_path / "index", task, tmp_path / "out", overlap_words=overlap_words
+    )
     assert [row["row"] for row in selected_rows(tmp_path / "out")] == [0, 1, 3][: 3 - leaks]
     assert (counts["duplicates"], counts["leaks"]) == (1, leaks)
-    hit = sum(bool({"a", "ship"} & set(row["text"].lower()[:-1].split())) for row in examples(30, 0))
+    hit = sum(
+        bool({"a", "ship"} & set(row["text"].lower()[:-1].split())) for row in examples(30, 0)
+    )
     assert counts["queries_with_no_hit"] == 31 - hit
 
 
@@ -100,7 +114,9 @@ def test_the_random_order_is_a_permutation(count, seed):
 def test_the_reference_engine_selects_what_okapi_scoring_does(index, task, tmp_path):
     tlm_jax.select_data(index, task, tmp_path / "ours", top_k=3, scoring="okapi")
     tlm_jax.select_data(index, task, tmp_path / "theirs", top_k=3, engine="rank_bm25")
-    ours, theirs = ([(r["text"], r["rank"]) for r in selected_rows(tmp_path / n)] for n in ("ours", "theirs"))
+    ours, theirs = (
+        [(r["text"], r["rank"]) for r in selected_rows(tmp_path / n)] for n in ("ours", "theirs")
+    )
     assert ours == theirs
 
 

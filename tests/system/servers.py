@@ -54,7 +54,12 @@ class _Hub(http.server.BaseHTTPRequestHandler):
         if path.is_dir():
             return {"type": "directory", "path": name, "oid": "0" * 40}
         data = path.read_bytes()
-        return {"type": "file", "path": name, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
+        return {
+            "type": "file",
+            "path": name,
+            "size": len(data),
+            "oid": hashlib.sha1(data).hexdigest(),
+        }
 
     def do_GET(self):
         url = urllib.parse.urlparse(self.path)
@@ -63,9 +68,13 @@ class _Hub(http.server.BaseHTTPRequestHandler):
         if not match or not (repository := self.server.root / match[1]).is_dir():
             return self._send(404, {"error": "not found"}, [("X-Error-Code", "RepoNotFound")])
         if match[2] == "paths-info":
-            form = urllib.parse.parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
+            form = urllib.parse.parse_qs(
+                self.rfile.read(int(self.headers["Content-Length"])).decode()
+            )
             paths = [repository / name for name in form["paths"]]
-            return self._send(200, [self._entry(repository, path) for path in paths if path.exists()])
+            return self._send(
+                200, [self._entry(repository, path) for path in paths if path.exists()]
+            )
         if match[2] in (None, "revision"):
             return self._send(200, {"id": match[1], "sha": "0" * 40})
         path = repository / match[3]

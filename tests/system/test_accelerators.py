@@ -13,19 +13,25 @@ from tlm_jax.training import mesh
 
 
 def compiled(config, topology, *flags):
-    out, _ = command("plan", "--config", config, "--topology", topology, "--json", *flags, env={"XLA_FLAGS": ""})
+    out, _ = command(
+        "plan", "--config", config, "--topology", topology, "--json", *flags, env={"XLA_FLAGS": ""}
+    )
     return json.loads(out)["compiled"]
 
 
 def test_a_paper_size_step_compiles_for_a_tpu_and_fits():
     facts = compiled("paper:sciie,small", "v5e:2x4")
     assert facts["fits"] and facts["chips"] == 8 and "no attention dropout" in facts["step"]
-    assert 110e6 * 12 / 2**30 < facts["peak_memory_gib"] < 16  # at least the weights and Adam's moments
+    assert (
+        110e6 * 12 / 2**30 < facts["peak_memory_gib"] < 16
+    )  # at least the weights and Adam's moments
 
 
 def test_the_fast_recipe_compiles_with_the_splash_kernel_on_three_axes():
     facts = compiled("tpu", "v5e:2x4", "--config.mesh.fsdp=2", "--config.mesh.tensor=2")
-    assert facts["fits"] and "splash attention" in facts["step"] and set(facts["mesh"].values()) == {2}
+    assert (
+        facts["fits"] and "splash attention" in facts["step"] and set(facts["mesh"].values()) == {2}
+    )
 
 
 def test_a_step_that_is_too_large_is_said_not_to_fit():
@@ -34,7 +40,12 @@ def test_a_step_that_is_too_large_is_said_not_to_fit():
 
 @pytest.mark.parametrize("config", ["paper:sciie,small", "gpu"])
 def test_a_full_size_step_lowers_for_cuda(config):
-    settings = checking.freeze(tlm_jax.load_config(config, {"device.dtype": "bfloat16", "model.layers": 12}))
+    settings = checking.freeze(
+        tlm_jax.load_config(config, {"device.dtype": "bfloat16", "model.layers": 12})
+    )
     stepper, arguments, _ = planning.largest_step(settings, mesh.build(settings, jax.devices()))
     exported = jax.export.export(stepper.step, platforms=["cuda"])(*arguments)
-    assert (exported.platforms, exported.nr_devices) == (("cuda",), 8) and "bf16" in exported.mlir_module()
+    assert (exported.platforms, exported.nr_devices) == (
+        ("cuda",),
+        8,
+    ) and "bf16" in exported.mlir_module()

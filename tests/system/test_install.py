@@ -25,9 +25,14 @@ def repository(tmp_path_factory):
 
 
 @pytest.mark.parametrize("form", ["wheel", "git"])
-def test_an_installed_package_runs_the_tools_and_the_main_job(repository, corpus, task, tmp_path, form):
+def test_an_installed_package_runs_the_tools_and_the_main_job(
+    repository, corpus, task, tmp_path, form
+):
     def run(*arguments):
-        environment = os.environ | {"PYTHONPATH": str(tmp_path / "site"), "JAX_NUM_CPU_DEVICES": "1"}
+        environment = os.environ | {
+            "PYTHONPATH": str(tmp_path / "site"),
+            "JAX_NUM_CPU_DEVICES": "1",
+        }
         arguments = [sys.executable, *map(str, arguments)]
         return subprocess.check_output(arguments, cwd=tmp_path, env=environment, text=True)
 
@@ -37,6 +42,10 @@ def test_an_installed_package_runs_the_tools_and_the_main_job(repository, corpus
         source = next(tmp_path.glob("*.whl"))
     run("-m", "pip", "install", "-q", "--no-deps", "--target", "site", source)
     assert run("-c", "import tlm_jax; print(tlm_jax.__file__)").startswith(str(tmp_path / "site"))
-    assert "600 passages" in run("site/bin/tlm", "build-index", "--corpus", corpus, "--out", "index")
+    assert "600 passages" in run(
+        "site/bin/tlm", "build-index", "--corpus", corpus, "--out", "index"
+    )
     main = ["-m", "tlm_jax.main"] if form == "wheel" else ["site/bin/tlm", "train"]
-    assert "macro_f1" in run(*main, "--config", "demo", *support.flags({"index": "index", "task.path": task}))
+    assert "macro_f1" in run(
+        *main, "--config", "demo", *support.flags({"index": "index", "task.path": task})
+    )

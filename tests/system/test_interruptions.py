@@ -33,7 +33,10 @@ def saved(run, stage, step):
 
 
 def losses(run):
-    return [(row["stage"], row["step"], row["loss"], row.get("dev")) for row in read_jsonl(run / "metrics.jsonl")]
+    return [
+        (row["stage"], row["step"], row["loss"], row.get("dev"))
+        for row in read_jsonl(run / "metrics.jsonl")
+    ]
 
 
 def test_killed_runs_end_bit_for_bit_as_an_unbroken_one(records, tmp_path):
@@ -62,11 +65,15 @@ def test_killed_runs_end_bit_for_bit_as_an_unbroken_one(records, tmp_path):
     for stage in ("joint", "finetune"):
         np.testing.assert_equal(support.weights(run, stage), support.weights(whole, stage))
     assert losses(run) == losses(whole)
-    assert read_jsonl(run / "test_predictions.jsonl") == read_jsonl(whole / "test_predictions.jsonl")
+    assert read_jsonl(run / "test_predictions.jsonl") == read_jsonl(
+        whole / "test_predictions.jsonl"
+    )
 
 
 def assert_same_updates(run, other):
-    np.testing.assert_allclose(*([loss for _, _, loss, _ in losses(r)] for r in (run, other)), rtol=2e-3)
+    np.testing.assert_allclose(
+        *([loss for _, _, loss, _ in losses(r)] for r in (run, other)), rtol=2e-3
+    )
     wanted = support.weights(other, "joint")
     for name, array in support.weights(run, "joint").items():
         np.testing.assert_allclose(array, wanted[name], atol=2e-4, err_msg=name)
@@ -74,15 +81,22 @@ def assert_same_updates(run, other):
 
 def test_saved_on_eight_devices_resumed_on_two_and_used_on_one(records, tmp_path):
     options, run = STEADY | {"checkpoint.every": 2}, tmp_path / "run"
-    process = start(records, run, options | {"mesh.fsdp": 2, "mesh.tensor": 2}, env={"JAX_NUM_CPU_DEVICES": "8"})
+    process = start(
+        records, run, options | {"mesh.fsdp": 2, "mesh.tensor": 2}, env={"JAX_NUM_CPU_DEVICES": "8"}
+    )
     wait_for(process, saved(run, "joint", 4))
     process.terminate()
     assert "data 2 × fsdp 2 × tensor 2" in support.finish(process, 143)[1]
-    errors = support.finish(start(records, run, options | {"mesh.fsdp": 2}, env={"JAX_NUM_CPU_DEVICES": "2"}))[1]
+    errors = support.finish(
+        start(records, run, options | {"mesh.fsdp": 2}, env={"JAX_NUM_CPU_DEVICES": "2"})
+    )[1]
     assert "Continuing from joint step" in errors
     support.train(tmp_path / "one", STEADY | {"records": records})
     assert_same_updates(run, tmp_path / "one")
-    assert json.loads(support.command("predict", "--run", run, stdin="ship wave tide")[0])["label"] == "sea"
+    assert (
+        json.loads(support.command("predict", "--run", run, stdin="ship wave tide")[0])["label"]
+        == "sea"
+    )
 
 
 def start_hosts(records, workdir, overrides, folders=(None, None), env=None):
@@ -95,17 +109,27 @@ def start_hosts(records, workdir, overrides, folders=(None, None), env=None):
 
 def test_two_hosts_stop_together_and_give_the_updates_of_one(records, tmp_path):
     assert len(list(records.glob("external/*.tfrecord"))) == 1  # fewer files than hosts
-    options, run = STEADY | {"checkpoint.every": 2, "mesh.fsdp": 2, "task.metric": "accuracy"}, tmp_path / "run"
+    options, run = (
+        STEADY | {"checkpoint.every": 2, "mesh.fsdp": 2, "task.metric": "accuracy"},
+        tmp_path / "run",
+    )
     hosts = start_hosts(records, run, options)
     wait_for(hosts[0], saved(run, "joint", 4))
     hosts[1].terminate()
     last_words = {support.finish(host, 143)[1].splitlines()[-1] for host in hosts}
     step = checkpoints.saved_steps(str(run), "joint")[-1]
-    assert last_words == {f"Stopped, and saved at joint step {step}. Run the same command to continue."}
+    assert last_words == {
+        f"Stopped, and saved at joint step {step}. Run the same command to continue."
+    }
 
-    first, second = (support.finish(host) for host in start_hosts(records, run, options | {"checkpoint.every": 99}))
+    first, second = (
+        support.finish(host)
+        for host in start_hosts(records, run, options | {"checkpoint.every": 99})
+    )
     assert "accuracy" in first[0] and "accuracy" not in second[0] and "step/s" not in second[1]
-    alone = support.train(tmp_path / "one", STEADY | {"records": records, "task.metric": "accuracy"})
+    alone = support.train(
+        tmp_path / "one", STEADY | {"records": records, "task.metric": "accuracy"}
+    )
     assert_same_updates(run, tmp_path / "one")
     results = json.loads((run / "results.json").read_text())
     assert (results["dev"], results["examples"]["dev"]) == (alone["dev"], 7)

@@ -6,10 +6,16 @@ from tlm_jax import TlmError
 from tlm_jax.training import hosts, locking
 
 
-@pytest.mark.parametrize("hold", [locking.exclusive, lambda path: locking._Lease(path).held()], ids=["lock", "lease"])
+@pytest.mark.parametrize(
+    "hold", [locking.exclusive, lambda path: locking._Lease(path).held()], ids=["lock", "lease"]
+)
 def test_a_second_run_is_refused_until_the_first_ends(tmp_path, monkeypatch, hold):
     monkeypatch.setattr(locking, "LEASE_SECONDS", 2.0)
-    with hold(str(tmp_path)), pytest.raises(TlmError, match="in use by another run"), hold(str(tmp_path)):
+    with (
+        hold(str(tmp_path)),
+        pytest.raises(TlmError, match="in use by another run"),
+        hold(str(tmp_path)),
+    ):
         pass
     with hold(str(tmp_path)) as check:
         check()

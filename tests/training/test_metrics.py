@@ -32,12 +32,17 @@ def test_classification_equals_scikit_learn(pairs):
 @given(PAIRS)
 def test_multilabel_equals_scikit_learn(pairs):
     truth, guess = (np.array(pairs).T[..., None] >> np.arange(3) & 1).astype(bool)
-    assert metrics.scores("multilabel", truth, guess[:, :2], 3) == pytest.approx(shared(truth, guess))
+    assert metrics.scores("multilabel", truth, guess[:, :2], 3) == pytest.approx(
+        shared(truth, guess)
+    )
 
 
 @given(PAIRS)
 def test_correlations_equal_scipy(pairs):
     truth, guess = np.array(pairs, float).T
     assume(truth.std() and guess.std())
-    wanted = {"pearson": 100 * stats.pearsonr(truth, guess)[0], "spearman": 100 * stats.spearmanr(truth, guess)[0]}
+    wanted = {
+        "pearson": 100 * stats.pearsonr(truth, guess)[0],
+        "spearman": 100 * stats.spearmanr(truth, guess)[0],
+    }
     assert metrics.scores("regression", truth, guess, 1) == pytest.approx(wanted, abs=1e-9)

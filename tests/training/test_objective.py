@@ -9,20 +9,36 @@ from tlm_jax.training.objective import Mix, Objective
 
 
 def test_rho1_batches_of_s_come_before_each_of_t():
-    assert [Mix(2, 1).at(i) for i in range(7)] == [(None, 0), (None, 1), (0, 0), (None, 2), (None, 3), (0, 1), (None, 4)]
-    assert [Mix(0, 2).at(i) for i in range(3)] == [(0, 0), (1, 0), (0, 1)]  # task only, taking turns
+    assert [Mix(2, 1).at(i) for i in range(7)] == [
+        (None, 0),
+        (None, 1),
+        (0, 0),
+        (None, 2),
+        (None, 3),
+        (0, 1),
+        (None, 4),
+    ]
+    assert [Mix(0, 2).at(i) for i in range(3)] == [
+        (0, 0),
+        (1, 0),
+        (0, 1),
+    ]  # task only, taking turns
     assert [Mix(2, 0).at(i) for i in range(4)] == [(None, i) for i in range(4)]  # external only
     assert Mix(2, 1).task_steps(7) == 2
 
 
 def test_masking_follows_berts_shares_and_spares_special_tokens():
     rows = models.batch_of(models.random_examples(6000, 30), 32, True).rows
-    tokens, masked = jax.tree.map(np.asarray, jax.jit(models.MASKING)(jax.random.key(0), rows.tokens, rows.segments))
+    tokens, masked = jax.tree.map(
+        np.asarray, jax.jit(models.MASKING)(jax.random.key(0), rows.tokens, rows.segments)
+    )
     chosen = np.zeros(tokens.shape, bool)
     np.put_along_axis(chosen, masked.places, masked.weights > 0, 1)
     ordinary = rows.tokens > 4
     assert not chosen[~ordinary].any() and (tokens == rows.tokens)[~chosen].all()
-    assert (np.take_along_axis(rows.tokens, masked.places, 1) == masked.originals)[masked.weights > 0].all()
+    assert (np.take_along_axis(rows.tokens, masked.places, 1) == masked.originals)[
+        masked.weights > 0
+    ].all()
     assert chosen[ordinary].mean() == pytest.approx(0.25, abs=0.002)
     assert chosen[:, 16:][ordinary[:, 16:]].mean() == pytest.approx(0.25, abs=0.01)
     assert (tokens[chosen] == 4).mean() == pytest.approx(0.8, abs=0.012)
@@ -31,7 +47,9 @@ def test_masking_follows_berts_shares_and_spares_special_tokens():
 
 def evaluate(objective, batch):
     net = models.network("modern")
-    run = jax.jit(lambda weights: step.gradients(net, objective, weights, batch, jax.random.key(0), 1))
+    run = jax.jit(
+        lambda weights: step.gradients(net, objective, weights, batch, jax.random.key(0), 1)
+    )
     return run(models.random_weights(net))
 
 
@@ -41,12 +59,16 @@ def test_rho2_weighs_mlm_against_the_task_and_no_masked_token_is_no_fault():
     assert terms["loss"] == pytest.approx((20 * terms["task_mlm_loss"] + terms["task_loss"]) / 21)
     batch.rows.tokens[:] = models.SEP
     grads, terms = evaluate(Objective(None, models.MASKING), batch)
-    assert terms["external_mlm_loss"] == 0 and not any(leaf.any() for leaf in jax.tree.leaves(grads))
+    assert terms["external_mlm_loss"] == 0 and not any(
+        leaf.any() for leaf in jax.tree.leaves(grads)
+    )
 
 
 def test_class_weights_make_the_loss_a_mean_over_classes():
     batch = models.batch_of(models.random_examples(4, 14), 16, False)  # the classes have 2, 1 and 1
-    weighted = Objective(0, None, class_weights=recipe.class_weights("classification", [2, 1, 1], 4))
+    weighted = Objective(
+        0, None, class_weights=recipe.class_weights("classification", [2, 1, 1], 4)
+    )
     alone = [Objective(0, None, class_weights=tuple(np.eye(3)[c])) for c in range(3)]
     wanted = np.mean([evaluate(objective, batch)[1]["loss"] for objective in alone])
     assert evaluate(weighted, batch)[1]["loss"] == pytest.approx(wanted)

@@ -13,7 +13,9 @@ from tlm_jax.training.objective import Objective
 from tlm_jax.training.step import Stepper
 
 CUBE = (("mesh.fsdp", 2), ("mesh.tensor", 2))
-BATCH = models.batch_of(models.random_examples(8, 30), 32, False)  # rows differ in their mask counts
+BATCH = models.batch_of(
+    models.random_examples(8, 30), 32, False
+)  # rows differ in their mask counts
 KEY = np.zeros(2, np.uint32)
 
 
@@ -24,21 +26,32 @@ def settings(*overrides):
 @functools.cache
 def two_steps(arch, count, *overrides):
     # With Adam's usual epsilon, the update of a weight with no gradient is the sign of rounding.
-    options = settings(("joint.epsilon", 1e-3), ("joint.optimizer", "adamw" if arch == "bert" else "muon"), *overrides)
+    options = settings(
+        ("joint.epsilon", 1e-3),
+        ("joint.optimizer", "adamw" if arch == "bert" else "muon"),
+        *overrides,
+    )
     grid = mesh.build(options, jax.devices()[:count])
     stepper = Stepper(models.network(arch, Execution(mesh=grid)), options.joint, grid)
     state = first = stepper.start(KEY, {})
     batch, stop = mesh.put_rows((BATCH, np.zeros(8, bool)), grid, 8)
     for number in range(2):
-        state, metrics = stepper.step(Objective(0, models.MASKING, 2.0), state, batch, stop, KEY, np.int32(number))
+        state, metrics = stepper.step(
+            Objective(0, models.MASKING, 2.0), state, batch, stop, KEY, np.int32(number)
+        )
     assert all(leaf.is_deleted() for leaf in jax.tree.leaves(first.weights))  # donated
     return state, metrics
 
 
 @pytest.mark.parametrize("arch", ["bert", "modern"])
-@pytest.mark.parametrize(("count", "overrides"), [(8, CUBE), (2, (("joint.accumulation", 4),))], ids=["cube", "passes"])
+@pytest.mark.parametrize(
+    ("count", "overrides"), [(8, CUBE), (2, (("joint.accumulation", 4),))], ids=["cube", "passes"]
+)
 def test_meshes_and_accumulation_give_the_same_updates(arch, count, overrides):
-    (state, metrics), (wanted_state, wanted) = two_steps(arch, count, *overrides), two_steps(arch, 1)
+    (state, metrics), (wanted_state, wanted) = (
+        two_steps(arch, count, *overrides),
+        two_steps(arch, 1),
+    )
     models.assert_trees_close(metrics, wanted, 2e-6)
     models.assert_trees_close(state.weights, wanted_state.weights, 2e-6)
 
@@ -46,25 +59,38 @@ def test_meshes_and_accumulation_give_the_same_updates(arch, count, overrides):
 def test_weights_and_optimiser_state_really_are_sharded():
     state, _ = two_steps("modern", 8, *CUBE)
     matrices = [leaf for leaf in jax.tree.leaves(state) if leaf.ndim == 3 or leaf.shape == (50, 16)]
-    assert len(matrices) == 7 * 2 + 3  # with Muon's momentum, and the embedding with Adam's two moments
-    assert all(shard.data.size * 4 == leaf.size for leaf in matrices for shard in leaf.addressable_shards)
+    assert (
+        len(matrices) == 7 * 2 + 3
+    )  # with Muon's momentum, and the embedding with Adam's two moments
+    assert all(
+        shard.data.size * 4 == leaf.size for leaf in matrices for shard in leaf.addressable_shards
+    )
 
 
 def test_muon_takes_only_the_layers_matrices_and_norms_are_not_decayed():
-    stepper = Stepper(models.network("bert"), settings().joint, mesh.data_parallel(jax.devices()[:1]))
+    stepper = Stepper(
+        models.network("bert"), settings().joint, mesh.data_parallel(jax.devices()[:1])
+    )
     weights = models.random_weights(stepper.network)
-    update = jax.jit(lambda grads: stepper._optimizer.update(grads, stepper._optimizer.init(weights), weights)[0])
+    update = jax.jit(
+        lambda grads: stepper._optimizer.update(grads, stepper._optimizer.init(weights), weights)[0]
+    )
     for path, change in jax.tree.leaves_with_path(update(jax.tree.map(np.zeros_like, weights))):
         assert change.any() == (path[-1].key in ("kernel", "embedding")), path
     encoder = update(models.random_weights(stepper.network, 1))["encoder"]
     singular = np.linalg.svd(encoder["layers"]["up"]["kernel"], compute_uv=False)
     assert (singular.min(1) / singular.max(1) > 0.5).all()  # nearly orthogonal, layer by layer
-    assert np.abs(encoder["tokens"]["embedding"]).std() < 0.01 * np.abs(encoder["tokens"]["embedding"]).mean()  # Adam's signs
+    assert (
+        np.abs(encoder["tokens"]["embedding"]).std()
+        < 0.01 * np.abs(encoder["tokens"]["embedding"]).mean()
+    )  # Adam's signs
 
 
 def test_open_axes_take_the_devices_that_are_left():
     assert list(mesh.build(settings(), jax.devices()).shape.values()) == [8, 1, 1]
-    assert list(mesh.build(settings(("mesh.fsdp", -1), ("mesh.tensor", 2)), jax.devices()).shape.values()) == [1, 4, 2]
+    assert list(
+        mesh.build(settings(("mesh.fsdp", -1), ("mesh.tensor", 2)), jax.devices()).shape.values()
+    ) == [1, 4, 2]
 
 
 @pytest.mark.parametrize(
@@ -86,8 +112,12 @@ def test_a_missing_accelerator_is_an_error(platform):
         devices.find(settings(("device.platform", platform)).device)
 
 
-@pytest.mark.parametrize(("kernel", "message"), [("splash", "multiples of 128"), ("cudnn", "cuDNN refuses it")])
+@pytest.mark.parametrize(
+    ("kernel", "message"), [("splash", "multiples of 128"), ("cudnn", "cuDNN refuses it")]
+)
 def test_a_kernel_that_cannot_be_used_says_why(kernel, message):
     options = settings(("device.attention", kernel), ("device.dtype", "bfloat16")).device
     with pytest.raises(TlmError, match=message):
-        devices.choose_execution(options, models.network("modern").spec, mesh.data_parallel(jax.devices()), [64])
+        devices.choose_execution(
+            options, models.network("modern").spec, mesh.data_parallel(jax.devices()), [64]
+        )

@@ -100,7 +100,9 @@ def checked(name: str, value: Any) -> Any:
     if "choices" in rules:
         for item in (value or ("",)) if isinstance(value, tuple) else (value,):
             if item not in rules["choices"]:
-                raise TlmError(f"{name} must be one of {', '.join(rules['choices'])}: not {item!r}.")
+                raise TlmError(
+                    f"{name} must be one of {', '.join(rules['choices'])}: not {item!r}."
+                )
     for rule, (holds, words) in _BOUNDS.items():
         if rule in rules and not holds(value, rules[rule]):
             raise TlmError(f"{name} must be {words} {rules[rule]}, not {value}.")
@@ -133,7 +135,7 @@ def _conflicts(settings: Settings) -> Iterator[str]:
     if joint.external_only and settings.selection.method == "none":
         yield "joint.external_only needs selected text, but selection.method is none."
     if joint.external_only and joint.steps and not finetune.steps:
-        yield "finetune.steps=0 scores the joint stage's head, which joint.external_only never trains."
+        yield "finetune.steps=0 scores the joint head, which joint.external_only never trains."
     if not (joint.steps or finetune.steps or settings.init_from):
         yield "joint.steps and finetune.steps are both 0, so there is nothing to train."
     axes = dataclasses.asdict(settings.mesh)

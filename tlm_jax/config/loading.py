@@ -62,7 +62,9 @@ def _run_config_file(name: str) -> ConfigDict:
         raise
     except Exception as error:
         # ml_collections follows the name of a misspelt key with every other key and value.
-        reason = re.sub(r" Other fields present:.*?(Did you mean|$)", r" \1", str(error), flags=re.S)
+        reason = re.sub(
+            r" Other fields present:.*?(Did you mean|$)", r" \1", str(error), flags=re.S
+        )
         raise TlmError(f"The config {name} failed: {type(error).__name__}: {reason}") from error
     if not isinstance(config, ConfigDict):
         raise TlmError(f"get_config() in {file} must return a ConfigDict.")

@@ -76,7 +76,9 @@ class Selection:
 @dataclasses.dataclass(frozen=True)
 class Vocabulary:
     name: str = key("", "A hub name, folder or file; one is trained if empty.", free=True)
-    size: int = key(4096, "The most pieces to train. `plan` assumes it of a hub name.", low=64, free=True)
+    size: int = key(
+        4096, "The most pieces to train. `plan` assumes it of a hub name.", low=64, free=True
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -98,8 +98,8 @@ def choose(names: Sequence[str], wanted: Columns, where: str) -> dict[str, int]:
         elif required:
             listed = ", ".join(repr(name[:30]) for name in names[:20])
             raise ColumnError(
-                f"{where}: no {role} column{f' {given!r}' if given else ''} among {listed}. Name it "
-                f"with {wanted.flag(role)}, or give its number, from 0, if there is no header."
+                f"{where}: no {role} column{f' {given!r}' if given else ''} among {listed}. "
+                f"Name it with {wanted.flag(role)}. With no header, give its number, from 0."
             )
 
     pick("text", wanted.text, _TEXT, required=True)

@@ -49,7 +49,9 @@ def find_header(head: Sequence[tuple[int, Sequence[Any]]], wanted: Columns, path
     for i, line, cells in rows:
         names = ["" if cell is None else str(cell).strip() for cell in cells]
         try:
-            headers.append(Header(names, columns.choose(names, wanted, f"{path}, line {line}"), i + 1))
+            headers.append(
+                Header(names, columns.choose(names, wanted, f"{path}, line {line}"), i + 1)
+            )
         except ColumnError as error:
             failures.append(((any(map(columns.is_usual_name, names)), len(names) > 1), error))
     if not headers:
@@ -113,7 +115,8 @@ def has_bare_quotes(lines: Iterable[str]) -> bool:
         for cells in _reader(recorded(), "\t", strict=True):
             split = [line.split("\t") for line in raw]
             width = max(width, len(cells))
-            if len(split) > 1 and all(len(pieces) == width > 1 for pieces in split):
+            rows = all(len(pieces) == width > 1 and all(pieces) for pieces in split)
+            if len(split) > 1 and rows and not escaped and '""' not in "".join(raw):
                 return True  # a stray quote swallowed whole rows
             if len(split) == 1 and len(cells) < width == len(split[0]):
                 return True  # or a cell

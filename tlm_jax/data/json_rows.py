@@ -51,8 +51,9 @@ def from_stream(text: Text, start: str, line: int) -> Values:
 
     def read_more() -> None:
         nonlocal buffer, at, ended
-        pieces, wanted = [buffer[at:]], max(PIECE_CHARS, len(buffer) - at)
-        if len(pieces[0]) >= files.MAX_ROW_CHARS:
+        pieces, held = [buffer[at:]], len(buffer) - at
+        wanted = min(max(PIECE_CHARS, held), files.MAX_ROW_CHARS - held)
+        if wanted <= 0:
             raise files.row_too_long(text.path, line)
         while wanted > 0 and not ended:
             pieces.append(text.piece(line, PIECE_CHARS))

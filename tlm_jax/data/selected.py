@@ -36,7 +36,9 @@ class Selected:
     passages: int | None  # if it is known without reading them
 
     def _rows(self, file: File) -> Iterator[tuple[str, int | None]]:
-        with tables.open_table(file, Columns(label="rank", labels="optional", section="corpus")) as t:
+        with tables.open_table(
+            file, Columns(label="rank", labels="optional", section="corpus")
+        ) as t:
             for line, text, _, rank in t.rows:
                 try:
                     yield text, None if rank in (None, "") else int(float(rank))

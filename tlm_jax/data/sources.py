@@ -30,7 +30,9 @@ def _listing(root: str, pattern: str = "") -> list[File]:
     """The files below `root`; with a pattern, those that match it or are in a folder that does."""
     system = storage.filesystem(root)
     entries = system.glob(f"{root}/{pattern}", detail=True) if pattern else {}
-    for folder in [p for p, e in entries.items() if e["type"] == "directory"] if pattern else [root]:
+    for folder in (
+        [p for p, e in entries.items() if e["type"] == "directory"] if pattern else [root]
+    ):
         entries |= system.find(folder, detail=True)
     found, skip = [], len(root.split("://")[-1].rstrip("/")) + 1
     for path, entry in sorted(entries.items()):
@@ -69,7 +71,9 @@ def _find_paths(source: str) -> list[File]:
     if not data:
         raise TlmError(f"{source} holds no data files ({', '.join(files.FORMATS)}).")
     if others := sorted({file.name for file in listed} - {file.name for file in data}):
-        log.info("%s: not data, by their names: %s (%d).", source, ", ".join(others[:3]), len(others))
+        log.info(
+            "%s: not data, by their names: %s (%d).", source, ", ".join(others[:3]), len(others)
+        )
     return data
 
 

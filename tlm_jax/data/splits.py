@@ -27,7 +27,9 @@ def _split_of(file: File) -> str | None:
     return None
 
 
-def group_files(found: Sequence[File], source: str, *, need_train: bool = True) -> dict[str, list[File]]:
+def group_files(
+    found: Sequence[File], source: str, *, need_train: bool = True
+) -> dict[str, list[File]]:
     """The files of each split, known by their names. A lone file is the training split."""
     if len(found) == 1:
         return {"train": list(found)}

@@ -14,6 +14,7 @@ from tlm_jax.data.columns import ColumnError, Columns
 from tlm_jax.data.decoding import Text
 from tlm_jax.data.files import File, UnreadableFileError
 from tlm_jax.data.grids import Grid
+from tlm_jax.progress import log
 
 _JSON_START = re.compile(r'\s*(\{\s*("[^"]*"\s*:|$)|\[\s*(\{|$))')
 _HEAD_LINES = 200
@@ -140,6 +141,8 @@ def _from_delimited(
         else:
             with files.open_bytes(path) as stream:
                 bare = grids.has_bare_quotes(Text(stream, path, wanted.encoding).lines())
+    if bare:
+        log.info("%s: its quotes are read as text, and not as quoting.", path)
     return _from_grid(grids.parse(lines, delimiter, bare, path), wanted, path)
 
 
@@ -161,7 +164,9 @@ def _from_text(text: Text, form: str, wanted: Columns, stack: contextlib.ExitSta
             break
     if not any(line.strip() for line in head) and len(head) < _HEAD_LINES:
         return Table({}, iter(()))
-    needs_columns = wanted.labels == "required" or wanted.numbered or wanted.pair not in ("", "none")
+    needs_columns = (
+        wanted.labels == "required" or wanted.numbered or wanted.pair not in ("", "none")
+    )
     if form == "delimited" or needs_columns or _has_header(head, wanted, path):
         return _from_delimited(head, rest, wanted, path, stack)
     lines = ((number, (line,)) for number, line in enumerate(itertools.chain(head, rest), 1))

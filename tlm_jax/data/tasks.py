@@ -65,7 +65,9 @@ class Task:
         return [example.key in train for example in self.splits[split]]
 
 
-def columns_of(options: schema.Task, labels: Any, hints: Mapping[str, str] | None = None) -> Columns:
+def columns_of(
+    options: schema.Task, labels: Any, hints: Mapping[str, str] | None = None
+) -> Columns:
     names = options.text_column, options.pair_column, options.label_column
     return Columns(*names, labels=labels, encoding=options.encoding, hints=hints or {})
 
@@ -73,7 +75,9 @@ def columns_of(options: schema.Task, labels: Any, hints: Mapping[str, str] | Non
 def _report(file: File, lines: list[int], lacking: str) -> None:
     if lines:
         shown = ", ".join(map(str, lines[:10])) + (", …" if lines[10:] else "")
-        log.warning("%s: left out %d rows with no %s: line %s.", file.path, len(lines), lacking, shown)
+        log.warning(
+            "%s: left out %d rows with no %s: line %s.", file.path, len(lines), lacking, shown
+        )
 
 
 def _check_first_row(file: File, rows: Sequence[tuple[int, Example]]) -> None:
@@ -81,7 +85,12 @@ def _check_first_row(file: File, rows: Sequence[tuple[int, Example]]) -> None:
     line, first = rows[0]
     others = {example.label for _, example in rows[1:]}
     is_number = first.label is not None and labels.as_number(first.label) is not None
-    if len(rows) > 10 and len(first.text.split()) <= 2 and first.label not in others and not is_number:
+    if (
+        len(rows) > 10
+        and len(first.text.split()) <= 2
+        and first.label not in others
+        and not is_number
+    ):
         raise TlmError(
             f"{file.path}, line {line}: '{first.text}' looks like a header. Give the columns by "
             "name, with --text_column and --label_column (task.text_column and task.label_column)."
@@ -118,7 +127,9 @@ def check_labels(file: File, rows: Sequence[tuple[int, Example]], kind: str) -> 
                 "regression. Correct it, or set task.kind=classification."
             )
         if kind == "classification" and isinstance(label, tuple):
-            raise TlmError(f"{file.path}, line {line}: a list of labels needs task.kind=multilabel.")
+            raise TlmError(
+                f"{file.path}, line {line}: a list of labels needs task.kind=multilabel."
+            )
 
 
 def _strata(examples: Sequence[Example], kind: str) -> list[object]:
@@ -141,8 +152,8 @@ def _cut_missing(parts: dict[str, list[Example]], kind: str, seed: int, source: 
         parts[name] = [e for e, split in zip(examples, place, strict=True) if split == name]
         if not parts[name]:
             raise TlmError(
-                f"{source}: {len(examples)} rows, with {len({e.label for e in examples})} different "
-                f"labels, are too few to cut a {name} split from. Add rows, or check the label column."
+                f"{source}: {len(examples)} rows with {len({e.label for e in examples})} labels "
+                f"are too few to cut a {name} split from. Add rows, or check the label column."
             )
 
 
@@ -205,7 +216,9 @@ def read_task(
         parts["test"] = [e._replace(label=None) for e in parts["test"]]  # the hub's "withheld"
     kind = options.kind
     if kind == "auto":
-        kind = "regression" if metric in ("pearson", "spearman") else labels.infer_kind(train_labels)
+        kind = (
+            "regression" if metric in ("pearson", "spearman") else labels.infer_kind(train_labels)
+        )
     for _, file, rows, _ in tables_read:
         check_labels(file, rows, kind)
     spelling = labels.merged_spellings(e.label or () for part in parts.values() for e in part)

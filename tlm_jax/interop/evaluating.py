@@ -18,10 +18,14 @@ from tlm_jax.training import metrics
 _MAX_MATRIX_CLASSES = 40
 
 
-def _examples(model: Predictor, source: str, split: str | None, options: schema.Task) -> tuple[str, list[Example]]:
+def _examples(
+    model: Predictor, source: str, split: str | None, options: schema.Task
+) -> tuple[str, list[Example]]:
     """A split, cut as training cut it. A lone file is taken whole, unless it is the model's own."""
     origin, found = model.origin, sources.find(source)
-    options = dataclasses.replace(predicting.reading_options(model, options), kind=model.scheme.kind)
+    options = dataclasses.replace(
+        predicting.reading_options(model, options), kind=model.scheme.kind
+    )
     groups = splits.group_files(found, source, need_train=False)
     if split is None and len(found) == 1:
         with contextlib.suppress(TlmError):  # it may be too small to split
@@ -43,7 +47,9 @@ def _examples(model: Predictor, source: str, split: str | None, options: schema.
     return split, examples
 
 
-def evaluate(model: Predictor, source: str, split: str | None, options: schema.Task) -> dict[str, Any]:
+def evaluate(
+    model: Predictor, source: str, split: str | None, options: schema.Task
+) -> dict[str, Any]:
     split, examples = _examples(model, source, split, options)
     kind, scheme = model.scheme.kind, model.scheme
     targets, unseen = scheme.encode([example.label or () for example in examples])
@@ -54,16 +60,22 @@ def evaluate(model: Predictor, source: str, split: str | None, options: schema.T
             known = excerpt(", ".join(scheme.labels), 200)
             raise TlmError(f"{source} has the labels {listed}, and the model only {known}.")
         log.warning("The model lacks some labels, whose rows count as mistakes: %s.", listed)
-    truth = metrics.targets_of(kind, [t if isinstance(t, tuple) else [t] for t in targets], len(names))
+    truth = metrics.targets_of(
+        kind, [t if isinstance(t, tuple) else [t] for t in targets], len(names)
+    )
     texts = (text if pair is None else (text, pair) for text, pair, _ in examples)
-    guess = metrics.decisions(kind, np.concatenate([outputs for outputs, _ in model.outputs(texts)]))
+    guess = metrics.decisions(
+        kind, np.concatenate([outputs for outputs, _ in model.outputs(texts)])
+    )
     scores = metrics.scores(kind, truth, guess, len(names))
     metric = model.origin.metric or metrics.BY_KIND[kind][0]
     report = {"split": split, "examples": len(examples), "metric": metric, "scores": scores}
     if kind != "regression":
         counts = metrics.class_counts(truth, guess, len(names))
         columns = {**metrics.class_scores(counts), "examples": counts[1]}
-        report["classes"] = {n: {k: v[i].item() for k, v in columns.items()} for i, n in enumerate(names)}
+        report["classes"] = {
+            n: {k: v[i].item() for k, v in columns.items()} for i, n in enumerate(names)
+        }
     if kind == "classification":
         if len(examples) > 1 and len(set(guess)) == 1 < len(set(truth)):
             log.warning("The model predicts one class only: %s.", names[guess[0]])
@@ -76,7 +88,9 @@ def evaluate(model: Predictor, source: str, split: str | None, options: schema.T
 def as_text(report: dict[str, Any]) -> str:
     lines = [f"{report['examples']:,} examples ({report['split']})"]
     for name, score in report["scores"].items():
-        lines.append(f"{name:<10}{score:7.2f}" + "  (the model's metric)" * (name == report["metric"]))
+        lines.append(
+            f"{name:<10}{score:7.2f}" + "  (the model's metric)" * (name == report["metric"])
+        )
     names = [f"{i:>2} {excerpt(name, 30)}" for i, name in enumerate(report.get("classes", ()))]
     width = max(map(len, names), default=0)
     if names:
@@ -86,7 +100,10 @@ def as_text(report: dict[str, Any]) -> str:
             lines.append(f"{name:<{width}}  {scores}{row['examples']:9,}")
     if "confusion" in report:
         cell = len(str(report["examples"])) + 2
-        lines += ["", "Confusion matrix: a row for each true class, a column for each predicted one."]
+        lines += [
+            "",
+            "Confusion matrix: a row for each true class, a column for each predicted one.",
+        ]
         for name, row in [("", range(len(names))), *zip(names, report["confusion"], strict=True)]:
             lines.append(f"{name:<{width}}" + "".join(f"{count:>{cell}}" for count in row))
     return "\n".join(lines)

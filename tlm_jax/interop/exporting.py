@@ -28,13 +28,20 @@ def _card(model: Trained, scheme: Scheme | None) -> str:
     spec, results = model.spec, model.results
     pipeline = "text-classification" if scheme else "fill-mask"
     lines = [
-        *("---", "library_name: transformers", f"pipeline_tag: {pipeline}", "tags: [tlm-jax]", "---"),
+        *(
+            "---",
+            "library_name: transformers",
+            f"pipeline_tag: {pipeline}",
+            "tags: [tlm-jax]",
+            "---",
+        ),
         "",
         f"# {_as_text(results.get('task', 'Text')) + ' classifier' if scheme else 'Text encoder'}",
         "",
-        f"A {'BERT' if spec.is_bert else 'ModernBERT'} of {spec.layers} layers and width {spec.width}, "
-        "exported by tlm-jax, an implementation of task-driven language modelling (Yao et al., 2022). "
-        f"It reads the first {model.length} tokens of a {'pair' if scheme and scheme.paired else 'text'}.",
+        f"A {'BERT' if spec.is_bert else 'ModernBERT'} of {spec.layers} layers and width "
+        f"{spec.width}, exported by tlm-jax, an implementation of task-driven language modelling "
+        f"(Yao et al., 2022). It reads the first {model.length} tokens of a "
+        f"{'pair of texts' if scheme and scheme.paired else 'text'}.",
         "",
         "```python",
         "from transformers import pipeline",
@@ -43,15 +50,29 @@ def _card(model: Trained, scheme: Scheme | None) -> str:
         "```",
     ]
     if scheme and scheme.labels:
-        lines += ["", "## Labels", "", *(f"- {_as_text(n)}" for n in scheme.labels[:_LABELS_ON_CARD])]
+        lines += [
+            "",
+            "## Labels",
+            "",
+            *(f"- {_as_text(n)}" for n in scheme.labels[:_LABELS_ON_CARD]),
+        ]
     if scheme and results:
-        lines += ["", "## Scores", "", f"| split | examples | {results['metric']} |", "| --- | --- | --- |"]
+        lines += [
+            "",
+            "## Scores",
+            "",
+            f"| split | examples | {results['metric']} |",
+            "| --- | --- | --- |",
+        ]
         lines += [
             f"| {split} | {results['examples'][split]:,} | {results[split]:.2f} |"
             for split in ("dev", "test")
             if results[split] is not None
         ]
-        lines += ["", f"The run took {results['flops']:.2e} FLOPs, not counting any model it started from."]
+        lines += [
+            "",
+            f"The run took {results['flops']:.2e} FLOPs, not counting any model it started from.",
+        ]
     return "\n".join(lines) + "\n"
 
 
@@ -59,7 +80,9 @@ def _weights(model: Trained, scheme: Scheme | None, source: str) -> Weights:
     weights = model.weights()
     if scheme is None:
         if "mlm" not in weights:
-            raise TlmError(f"{source} has no MLM head: only a checkpoint of the joint stage has one.")
+            raise TlmError(
+                f"{source} has no MLM head: only a checkpoint of the joint stage has one."
+            )
         return {"encoder": weights["encoder"], "mlm": weights["mlm"]}
     head = weights["heads"][head_name(0)]
     # Our regression heads work in standard deviations, and the exported one in the task's units.
@@ -89,28 +112,48 @@ def export_hf(
     if head not in HEADS:
         raise TlmError(f"head must be one of {', '.join(HEADS)}: not {head!r}.")
     if out == hub.locate(source).folder or storage.exists(f"{out}/{artifacts.MANIFEST}"):
-        raise TlmError(f"{out} holds a model or data that the export would damage. Choose a new folder.")
+        raise TlmError(
+            f"{out} holds a model or data that the export would damage. Choose a new folder."
+        )
     if (taken := set(storage.names(out)) & set(_FILES)) and not overwrite:
         raise TlmError(f"{out} already has {min(taken)}. Pass --overwrite to replace it.")
-    model = opening.open_with_vocabulary(source, "joint" if head == "mlm" else "finetune", vocabulary)
+    model = opening.open_with_vocabulary(
+        source, "joint" if head == "mlm" else "finetune", vocabulary
+    )
     scheme = None if head == "mlm" else opening.only_scheme(model, source)
     if scheme and model.spec.is_bert and model.spec.head_activation != "tanh":
         raise TlmError(
-            f"{source} has a GELU head, and that of stock BERT has tanh. Export it with --head mlm, or "
-            "fine-tune it, which gives it a new head."
+            f"{source} has a GELU head, and that of stock BERT has tanh. Export it with "
+            "--head mlm, or fine-tune it, which gives it a new head."
         )
     tensors = weight_names.to_transformers(model.spec, _weights(model, scheme, source))
     tokens = model.vocabulary
     assert tokens
-    roles = {"pad": tokens.pad, "unk": tokens.unknown, "cls": tokens.cls, "sep": tokens.sep, "mask": tokens.mask}
+    roles = {
+        "pad": tokens.pad,
+        "unk": tokens.unknown,
+        "cls": tokens.cls,
+        "sep": tokens.sep,
+        "mask": tokens.mask,
+    }
     tokenizer_config = {
         "tokenizer_class": "PreTrainedTokenizerFast",  # takes tokenizer.json as it is
         "model_max_length": model.length,
-        "model_input_names": ["input_ids", *["token_type_ids"] * model.spec.is_bert, "attention_mask"],
-        **{f"{role}_token": f"[{role.upper()}]" for role, number in roles.items() if number is not None},
+        "model_input_names": [
+            "input_ids",
+            *["token_type_ids"] * model.spec.is_bert,
+            "attention_mask",
+        ],
+        **{
+            f"{role}_token": f"[{role.upper()}]"
+            for role, number in roles.items()
+            if number is not None
+        },
     }
     storage.remove(f"{out}/config.json")  # and written last, so that half an export never loads
-    storage.write_bytes(f"{out}/model.safetensors", safetensors.numpy.save(tensors, {"format": "pt"}))
+    storage.write_bytes(
+        f"{out}/model.safetensors", safetensors.numpy.save(tensors, {"format": "pt"})
+    )
     tokens.save(out)
     storage.write_json(f"{out}/tokenizer_config.json", tokenizer_config)
     storage.write_bytes(f"{out}/README.md", _card(model, scheme).encode())

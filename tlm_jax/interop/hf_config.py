@@ -44,19 +44,25 @@ def _rope_base(config: dict[str, Any], layer_type: str, old_key: str, default: f
 def read_spec(config: dict[str, Any], source: str) -> Spec:
     kind = config.get("model_type", "bert")  # the first BERT configs name none
     if kind not in _FIXED:
-        raise TlmError(f"{source} is of another architecture, {kind}. Only BERT and ModernBERT load.")
+        raise TlmError(
+            f"{source} is of another architecture, {kind}. Only BERT and ModernBERT load."
+        )
     for key, value in _FIXED[kind].items():
         if config.get(key, value) != value:
             raise TlmError(f"{source} has {key}={config[key]}, and only {value} is supported.")
     try:
         sizes: dict[str, Any] = {ours: int(config[theirs]) for ours, theirs in _SIZES.items()}
     except (KeyError, TypeError, ValueError) as error:
-        raise TlmError(f"The config.json of {source} does not describe a BERT: {error!r}.") from error
+        raise TlmError(
+            f"The config.json of {source} does not describe a BERT: {error!r}."
+        ) from error
     if kind == "bert":
         epsilon, types = config.get("layer_norm_eps", 1e-12), config.get("type_vocab_size", 2)
         return Spec("bert", **sizes, norm_epsilon=epsilon, token_types=types)
     every = config.get("global_attn_every_n_layers", 3)
-    layer_types = config.get("layer_types") or [_SLIDING * (i % every > 0) for i in range(sizes["layers"])]
+    layer_types = config.get("layer_types") or [
+        _SLIDING * (i % every > 0) for i in range(sizes["layers"])
+    ]
     return Spec(
         "modern",
         **sizes,

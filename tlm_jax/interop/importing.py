@@ -39,7 +39,9 @@ def _weight_files(source: str) -> list[str]:
             names = sorted(set(storage.read_json(index)["weight_map"].values()))
             paths = [hub.model_file(source, part) for part in names]
             if None in paths:
-                raise TlmError(f"{source} lacks {names[paths.index(None)]}. Was it only partly copied?")
+                raise TlmError(
+                    f"{source} lacks {names[paths.index(None)]}. Was it only partly copied?"
+                )
             return list(filter(None, paths))
     raise TlmError(f"{source} has no {' or '.join(_WEIGHT_FILES)}. Was it only partly copied?")
 
@@ -59,11 +61,13 @@ def _read_floats(path: str) -> Tensors:
     torch = import_extra("torch", "torch", "Reading a pytorch_model.bin")
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)
-        return {name: t.detach().float().numpy() for name, t in state.items() if t.is_floating_point()}
+        return {
+            name: t.detach().float().numpy() for name, t in state.items() if t.is_floating_point()
+        }
     except Exception as error:  # torch raises pickle's, zip's and its own
         raise TlmError(
-            f"{path} is truncated or damaged, or holds more than weights, which is not safe to load "
-            f"({type(error).__name__})."
+            f"{path} is truncated or damaged, or holds more than weights, which is not safe "
+            f"to load ({type(error).__name__})."
         ) from error
 
 
@@ -91,7 +95,9 @@ def _fill(spec: Spec, shapes: Weights, tensors: Tensors, source: str) -> Weights
         tensor, views = tensors.pop(name), [piece.view(arrays) for piece in pieces]
         wanted = (len(views) * len(views[0]), *views[0].shape[1:])
         if tensor.shape != wanted:
-            raise TlmError(f"{source}: {name} has the shape {tensor.shape}, but its config says {wanted}.")
+            raise TlmError(
+                f"{source}: {name} has the shape {tensor.shape}, but its config says {wanted}."
+            )
         for view, part in zip(views, np.split(tensor, len(views)), strict=True):
             view[...] = part
     return weights
@@ -108,11 +114,15 @@ def open_trained(source: str) -> Trained:
     path = hub.model_file(source, "config.json")
     config: Any = storage.read_json(path) if path else None
     if not isinstance(config, dict):
-        raise TlmError(f"{source} is neither a run nor a Hugging Face model: it has no config.json.")
+        raise TlmError(
+            f"{source} is neither a run nor a Hugging Face model: it has no config.json."
+        )
     spec, files = hf_config.read_spec(config, source), _weight_files(source)
     tensors = {_current_name(n, spec): t for file in files for n, t in _read_floats(file).items()}
     for copy, original in _TIED.items():
-        if copy in tensors and np.array_equal(tensors[copy], tensors.setdefault(original, tensors[copy])):
+        if copy in tensors and np.array_equal(
+            tensors[copy], tensors.setdefault(original, tensors[copy])
+        ):
             del tensors[copy]
     if "cls_layer.2.weight" in tensors:
         spec = dataclasses.replace(spec, head_activation="gelu")

@@ -17,7 +17,9 @@ def open_model(source: str, prefer: str) -> runs.Trained:
         if artifacts.kind_of(folder):
             return runs.open_trained(source, prefer)
         if {runs.MODEL_FILE, "checkpoints"} & set(storage.names(folder)):
-            raise TlmError(f"The run {folder} has no {artifacts.MANIFEST}. Was it only partly copied?")
+            raise TlmError(
+                f"The run {folder} has no {artifacts.MANIFEST}. Was it only partly copied?"
+            )
     return importing.open_trained(source)
 
 
@@ -26,7 +28,9 @@ def open_with_vocabulary(source: storage.PathLike, prefer: str, name: str) -> ru
     model = open_model(str(source), prefer)
     tokens = model.vocabulary or vocabulary.choose("", name)
     if tokens is None:
-        raise TlmError(f"{source} has no tokenizer. Name the one it was trained with in --vocabulary.")
+        raise TlmError(
+            f"{source} has no tokenizer. Name the one it was trained with in --vocabulary."
+        )
     if tokens.size > model.spec.vocabulary_size:
         raise TlmError(
             f"The vocabulary has {tokens.size:,} pieces, but {source} has embeddings for only "
@@ -38,7 +42,9 @@ def open_with_vocabulary(source: storage.PathLike, prefer: str, name: str) -> ru
 def only_scheme(model: runs.Trained, source: storage.PathLike) -> Scheme:
     """What the model's one task head predicts."""
     if not model.schemes:
-        raise TlmError(f"{source} has no task head. Train one with --config finetune and init_from.")
+        raise TlmError(
+            f"{source} has no task head. Train one with --config finetune and init_from."
+        )
     if model.schemes[1:]:
         raise TlmError(f"{source} has a head for each of several tasks. Name one: RUN/tasks/NAME.")
     return model.schemes[0]

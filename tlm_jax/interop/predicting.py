@@ -24,7 +24,9 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def _inert(cell: str) -> str:
     """A spreadsheet would run a cell that starts like a formula, unless an apostrophe leads."""
-    return f"'{cell}" if cell.startswith(_FORMULA_STARTS) and labels.as_number(cell) is None else cell
+    return (
+        f"'{cell}" if cell.startswith(_FORMULA_STARTS) and labels.as_number(cell) is None else cell
+    )
 
 
 def _csv_lines(rows: Iterable[Prediction], names: tuple[str, ...]) -> Iterator[bytes]:
@@ -48,20 +50,28 @@ def reading_options(model: Predictor, options: schema.Task) -> schema.Task:
     return dataclasses.replace(options, pair_column="none")
 
 
-def _texts(model: Predictor, found: list[File], options: schema.Task) -> Iterator[str | tuple[str, str]]:
+def _texts(
+    model: Predictor, found: list[File], options: schema.Task
+) -> Iterator[str | tuple[str, str]]:
     wanted = tasks.columns_of(reading_options(model, options), "ignored", model.origin.columns)
     for file in found:
         empty, first = 0, 0
         with tables.open_table(file, wanted) as table:
             if model.scheme.paired and table.columns and "pair" not in table.columns:
-                raise TlmError(f"{file.path} has no second text, which this model needs: use --pair_column.")
-            log.info("%s: reading %s.", file.name, " and ".join(table.columns.values()) or "nothing")
+                raise TlmError(
+                    f"{file.path} has no second text, which this model needs: use --pair_column."
+                )
+            log.info(
+                "%s: reading %s.", file.name, " and ".join(table.columns.values()) or "nothing"
+            )
             for line, text, pair, _ in table.rows:
                 if not text or pair == "":
                     empty, first = empty + 1, first or line
                 yield text if pair is None else (text, pair)
         if empty:
-            log.warning("%s: %d rows have no text and get no label, first line %d.", file.name, empty, first)
+            log.warning(
+                "%s: %d rows have no text and get no label, first line %d.", file.name, empty, first
+            )
 
 
 def find_inputs(source: str, out: str, overwrite: bool) -> list[File]:
@@ -90,7 +100,9 @@ def predict_files(model: Predictor, found: list[File], out: str, options: schema
         lines: Iterable[bytes] = (orjson.dumps(row) + b"\n" for row in rows())
         if out.lower().endswith(".csv"):
             lines = _csv_lines(rows(), model.scheme.labels)
-        target: contextlib.AbstractContextManager[IO[bytes]] = contextlib.nullcontext(sys.stdout.buffer)
+        target: contextlib.AbstractContextManager[IO[bytes]] = contextlib.nullcontext(
+            sys.stdout.buffer
+        )
         with target if out == files.STDIN else storage.writing(storage.resolve(out)) as file:
             file.writelines(lines)
             file.flush()

@@ -42,9 +42,13 @@ class Predictor:
         # float32 on any device, so that a model gives the same answers everywhere.
         options = Device(dtype="float32", attention="plain")
         execution, _ = devices.choose_execution(options, model.spec, self._mesh, ())
-        self._evaluator = Evaluator(Network(model.spec, (self.scheme.outputs,), False, execution), self._mesh)
+        self._evaluator = Evaluator(
+            Network(model.spec, (self.scheme.outputs,), False, execution), self._mesh
+        )
         weights = model.weights()
-        self._weights = meshes.put_weights({part: weights[part] for part in ("encoder", "heads")}, self._mesh)
+        self._weights = meshes.put_weights(
+            {part: weights[part] for part in ("encoder", "heads")}, self._mesh
+        )
 
     def _clean(self, text: str | Sequence[str]) -> Text:
         is_pair = isinstance(text, list | tuple)
@@ -89,7 +93,9 @@ class Predictor:
             outputs[numbers] = self._evaluator.outputs(self._weights, examples, layout, size)
         return outputs
 
-    def outputs(self, texts: Iterable[str | Sequence[str]]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def outputs(
+        self, texts: Iterable[str | Sequence[str]]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each chunk, the head's outputs, and whether each row has text."""
         for chunk, tokens in runners.map_threads(self._tokenized, self._chunks(texts), 1, ahead=1):
             has_text = [bool(text) if isinstance(text, str) else all(text) for text in chunk]

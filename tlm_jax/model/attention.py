@@ -13,10 +13,14 @@ from tlm_jax.model.spec import ROW_AXES, Execution
 SPLASH_BLOCK = 128  # the length must be a multiple of it
 
 
-def rotary_angles(positions_BL: jax.Array, head_size: int, base: float) -> tuple[jax.Array, jax.Array]:
+def rotary_angles(
+    positions_BL: jax.Array, head_size: int, base: float
+) -> tuple[jax.Array, jax.Array]:
     frequencies = (base ** -(np.arange(0, head_size, 2) / head_size)).astype(np.float32)
     angles = np.arange(positions_BL.shape[1], dtype=np.float32)[:, None] * frequencies
-    return jnp.asarray(np.cos(angles))[positions_BL, None], jnp.asarray(np.sin(angles))[positions_BL, None]
+    return jnp.asarray(np.cos(angles))[positions_BL, None], jnp.asarray(np.sin(angles))[
+        positions_BL, None
+    ]
 
 
 def rotate(x_BLHK: jax.Array, angles: tuple[jax.Array, jax.Array]) -> jax.Array:
@@ -33,17 +37,28 @@ def _visible_B1LL(segments_BL: jax.Array, window: int | None) -> jax.Array:
 
 
 def _splash(
-    q: jax.Array, k: jax.Array, v: jax.Array, segments_BL: jax.Array, window: int | None, interpret: bool
+    q: jax.Array,
+    k: jax.Array,
+    v: jax.Array,
+    segments_BL: jax.Array,
+    window: int | None,
+    interpret: bool,
 ) -> jax.Array:
     """On one device's share of the rows and heads."""
     from jax.experimental.pallas.ops.tpu import splash_attention as splash  # slow to import
 
     _, length, heads, size = q.shape
     shape = (length, length)
-    mask = splash.FullMask(shape) if window is None else splash.LocalMask(shape, (window, window), 0)
+    mask = (
+        splash.FullMask(shape) if window is None else splash.LocalMask(shape, (window, window), 0)
+    )
     block = next(n * SPLASH_BLOCK for n in (4, 2, 1) if length % (n * SPLASH_BLOCK) == 0)
     blocks = splash.BlockSizes(
-        block_q=block, block_kv=block, block_q_dkv=block, block_kv_dkv=block, use_fused_bwd_kernel=True
+        block_q=block,
+        block_kv=block,
+        block_q_dkv=block,
+        block_kv_dkv=block,
+        use_fused_bwd_kernel=True,
     )
     kernel = splash.make_splash_mha_single_device(
         splash.MultiHeadMask([mask] * heads), block_sizes=blocks, interpret=interpret
@@ -75,7 +90,9 @@ def attend(
         return kernel(q_BLHK, k_BLHK, v_BLHK, segments_BL)
     visible = _visible_B1LL(segments_BL, window)
     if execution.kernel == "cudnn":
-        return jax.nn.dot_product_attention(q_BLHK, k_BLHK, v_BLHK, mask=visible, implementation="cudnn")
+        return jax.nn.dot_product_attention(
+            q_BLHK, k_BLHK, v_BLHK, mask=visible, implementation="cudnn"
+        )
     q_BHLK, k_BHLK, v_BHLK = (x.swapaxes(1, 2) for x in (q_BLHK, k_BLHK, v_BLHK))
     q_BHLK *= q_BHLK.shape[-1] ** -0.5
     logits = jnp.einsum("bhqk,bhlk->bhql", q_BHLK, k_BHLK, preferred_element_type=jnp.float32)

@@ -37,7 +37,9 @@ class Layer(nnx.Module):
 
     def _attend(self, x_BLD: jax.Array, rows: Rows, sliding: bool, seed: Seed) -> jax.Array:
         spec, by_head = self.spec, (*x_BLD.shape[:2], self.spec.heads, -1)
-        q, k, v = (project(x_BLD).reshape(by_head) for project in (self.query, self.key, self.value))
+        q, k, v = (
+            project(x_BLD).reshape(by_head) for project in (self.query, self.key, self.value)
+        )
         if not spec.is_bert:
             base = spec.sliding_rope_base if sliding else spec.rope_base
             angles = attention.rotary_angles(rows.positions, spec.head_size, base)
@@ -87,7 +89,9 @@ class Encoder(nnx.Module):
         spec, execution = self.spec, self.execution
         graph, stacked = nnx.split(self.layers)
 
-        def layer(carry: Carry, inputs: tuple[Any, Any], sliding: bool = False) -> tuple[Carry, None]:
+        def layer(
+            carry: Carry, inputs: tuple[Any, Any], sliding: bool = False
+        ) -> tuple[Carry, None]:
             def run(carry: Carry, weights: Any, number: Any) -> Carry:
                 return nnx.merge(graph, weights)(carry, rows, sliding, branch(seed, number))
 

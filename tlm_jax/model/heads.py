@@ -15,7 +15,9 @@ class MlmHead(nnx.Module):
         self.norm = parts.norm()
         self.bias = nnx.Param(jnp.zeros(parts.spec.vocabulary_size))
 
-    def __call__(self, hidden_BLD: jax.Array, places_BP: jax.Array, embedding_VD: jax.Array) -> jax.Array:
+    def __call__(
+        self, hidden_BLD: jax.Array, places_BP: jax.Array, embedding_VD: jax.Array
+    ) -> jax.Array:
         """float32 logits [N = B × P, V] at the given places only, tied to the token embedding."""
         x_BPD = self.norm(gelu(self.dense(jax.vmap(lambda x, at: x[at])(hidden_BLD, places_BP))))
         x_ND, decoder_VD = x_BPD.reshape(places_BP.size, -1), embedding_VD.astype(x_BPD.dtype)
@@ -41,7 +43,9 @@ class TaskHead(nnx.Module):
         )
         return total_BMD / jnp.maximum(1, member_BML.sum(-1, keepdims=True))
 
-    def __call__(self, hidden_BLD: jax.Array, rows: Rows, slots: int, seed: Seed = None) -> jax.Array:
+    def __call__(
+        self, hidden_BLD: jax.Array, rows: Rows, slots: int, seed: Seed = None
+    ) -> jax.Array:
         """float32 outputs [B, M, C], for each of a row's first `slots` texts."""
         x_BMD = self.dense(self._pool(hidden_BLD, rows, slots))
         if not self.spec.is_bert:

@@ -26,7 +26,9 @@ class Model(nnx.Module):
         self.encoder = Encoder(network.spec, network.execution, rngs)
         if network.mlm:
             self.mlm = MlmHead(parts)
-        self.heads = nnx.Dict({head_name(i): TaskHead(parts, n) for i, n in enumerate(network.outputs)})
+        self.heads = nnx.Dict(
+            {head_name(i): TaskHead(parts, n) for i, n in enumerate(network.outputs)}
+        )
 
     def mlm_logits(self, hidden_BLD: jax.Array, places_BP: jax.Array) -> jax.Array:
         return self.mlm(hidden_BLD, places_BP, self.encoder.tokens.embedding[...])

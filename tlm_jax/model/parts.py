@@ -29,7 +29,9 @@ class Parts:
     execution: Execution
     rngs: nnx.Rngs
 
-    def linear(self, inputs: int, outputs: int, *, scale: float = 1.0, bias: bool = False) -> nnx.Linear:
+    def linear(
+        self, inputs: int, outputs: int, *, scale: float = 1.0, bias: bool = False
+    ) -> nnx.Linear:
         return nnx.Linear(
             inputs,
             outputs,

@@ -84,4 +84,6 @@ class Execution:
         """Keeps an activation split by rows, so that XLA gathers weights and not activations."""
         if self.mesh is None or self.mesh.size == 1:
             return x_B
-        return jax.lax.with_sharding_constraint(x_B, NamedSharding(self.mesh, PartitionSpec(ROW_AXES)))
+        return jax.lax.with_sharding_constraint(
+            x_B, NamedSharding(self.mesh, PartitionSpec(ROW_AXES))
+        )

@@ -43,7 +43,7 @@ def truncate(tokens: list[int], length: int, sep: int, paired: bool) -> list[int
 
 
 def best_fit(lengths: np.ndarray, order: Iterable[int], length: int, slots: int) -> np.ndarray:
-    """Puts each example, in `order`, into the fullest row that has room. [R, slots], -1 if empty."""
+    """Puts each example in turn into the fullest row with room. [R, slots], -1 where empty."""
     rows: list[list[int]] = []
     by_room: list[list[list[int]]] = [[] for _ in range(length + 1)]
     rooms, sizes = 0, lengths.tolist()  # a bit for each amount of room that some row has
@@ -91,7 +91,9 @@ class Layout:
     def arrange(self, examples: Examples) -> np.ndarray:
         """Every example once, in the fewest rows: [R, slots]."""
         lengths = self.fitted(examples)
-        return best_fit(lengths, np.argsort(-lengths, kind="stable").tolist(), self.length, self.slots)
+        return best_fit(
+            lengths, np.argsort(-lengths, kind="stable").tolist(), self.length, self.slots
+        )
 
     def rows(self, texts: Sequence[Sequence[list[int]]]) -> Rows:
         rows = Rows(*np.zeros((4, len(texts), self.length), np.int32))
@@ -120,7 +122,10 @@ class Layout:
     def batch(self, examples: Examples, table: np.ndarray, *, labelled: bool = True) -> Batch:
         """The batch with the examples in `table` [B, slots]."""
         records = [[examples[n] for n in row if n >= 0] for row in table.tolist()]
-        texts = [[truncate(r.tokens, self.length, self.sep, self._paired) for r in row] for row in records]
+        texts = [
+            [truncate(r.tokens, self.length, self.sep, self._paired) for r in row]
+            for row in records
+        ]
         batch, scheme = self.blank(len(table))._replace(rows=self.rows(texts)), self.scheme
         if scheme is None:
             return batch

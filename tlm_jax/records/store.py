@@ -54,7 +54,10 @@ class RecordFiles:
         def fetch(name: str) -> tuple[str, np.ndarray]:
             path, version = f"{folder}/{name}", files[name]["checksum"]
             index = storage.read_array(storage.local_copy(index_of(path), version))
-            if index.dtype != INDEX_ENTRY or storage.digest(index.tobytes()) != files[name]["index"]:
+            if (
+                index.dtype != INDEX_ENTRY
+                or storage.digest(index.tobytes()) != files[name]["index"]
+            ):
                 raise TlmError(f"{index_of(path)} is corrupt. {_REMEDY}")
             return storage.local_copy(path, version), index
 

@@ -75,7 +75,10 @@ def _write_files(
 
 
 def _write_part(
-    part: tuple[int, Sequence[File]], out: str, selected: Selected, advance: Callable[[int], Any] = int
+    part: tuple[int, Sequence[File]],
+    out: str,
+    selected: Selected,
+    advance: Callable[[int], Any] = int,
 ) -> None:
     items: Iterable[Item] = ((text, {}) for text in selected.texts(part[1]))
     tokens = vocabulary.from_file(f"{out}/{vocabulary.FILE}")
@@ -107,7 +110,9 @@ def _write_task(out: str, task: Task, tokens: Vocabulary) -> dict[str, Any]:
                 features["label"] = target if isinstance(target, tuple) else [target]
             items.append((text if pair is None else (text, pair), features))
         _write_files(f"{out}/tasks/{task.name}/{split}", items, tokens)
-    counts = collections.Counter(n for e in task.splits["train"] for n in labels.names_in(e.label or ()))
+    counts = collections.Counter(
+        n for e in task.splits["train"] for n in labels.names_in(e.label or ())
+    )
     sample = tokens.encode(_thinned((e.whole_text for e in task.splits["dev"]), _BATCH_CHARS))
     return {
         "scheme": dataclasses.asdict(task.scheme),
@@ -136,7 +141,9 @@ def _thinned(texts: Iterable[str], chars: int) -> list[str]:
 def _train_vocabulary(tasks: Sequence[Task], selected: Selected | None, size: int) -> Vocabulary:
     log.info("Training a vocabulary of %d pieces.", size)
     sample = _thinned((e.whole_text for task in tasks for e in task.splits["train"]), _SAMPLE_CHARS)
-    return vocabulary.train(sample + _thinned(selected.texts() if selected else (), _SAMPLE_CHARS), size)
+    return vocabulary.train(
+        sample + _thinned(selected.texts() if selected else (), _SAMPLE_CHARS), size
+    )
 
 
 def _describe_file(path: str) -> dict[str, Any]:
@@ -178,7 +185,9 @@ def write(
         return folder
     out = folder.path
     if not storage.exists(f"{out}/{vocabulary.FILE}"):
-        (_train_vocabulary(tasks, selected, tokens) if isinstance(tokens, int) else tokens).save(out)
+        (_train_vocabulary(tasks, selected, tokens) if isinstance(tokens, int) else tokens).save(
+            out
+        )
     tokens = vocabulary.from_file(f"{out}/{vocabulary.FILE}")
     described = {task.name: _write_task(out, task, tokens) for task in tasks}
     if selected:
@@ -207,7 +216,7 @@ def summary(folder: artifacts.Folder) -> str:
     counts = folder.counts
     lines = [
         f"Records: {counts['external']['records']:,} selected passages "
-        f"({counts['external']['tokens']:,} tokens), in a vocabulary of {counts['vocabulary_size']:,}."
+        f"({counts['external']['tokens']:,} tokens), vocabulary of {counts['vocabulary_size']:,}."
     ]
     for name, task in counts["tasks"].items():
         sizes = ", ".join(f"{count:,} {split}" for split, count in task["examples"].items())

@@ -40,7 +40,9 @@ def buffers(texts: Texts) -> tuple[np.ndarray, np.ndarray]:
     array = texts if isinstance(texts, pa.Array) else pa.array(texts, pa.large_string())
     array = array.cast(pa.large_string())
     _, offsets, data = array.buffers()
-    return _frozen(data or b"", np.uint8), _frozen(offsets, np.int64)[array.offset :][: len(array) + 1]
+    return _frozen(data or b"", np.uint8), _frozen(offsets, np.int64)[array.offset :][
+        : len(array) + 1
+    ]
 
 
 def _frozen(buffer: object, dtype: type) -> np.ndarray:
@@ -97,5 +99,10 @@ class Analyser:
                 terms.append(word)
                 continue
             run = word.strip("\0")
-            terms += [run[start : end + 1] for end in range(len(run)) for start in (end - 1, end) if start >= 0]
+            terms += [
+                run[start : end + 1]
+                for end in range(len(run))
+                for start in (end - 1, end)
+                if start >= 0
+            ]
         return terms

@@ -10,6 +10,7 @@ Queries go in batches, and each batch walks every shard. What it leaves in the w
 import collections
 import dataclasses
 import functools
+import itertools
 import time
 from collections.abc import Sequence
 
@@ -54,14 +55,19 @@ def plan(index: Index, texts: Sequence[str], k: int, work: str, spare_bytes: int
             first.setdefault(bag, (text, terms))
             copies[bag] += 1
     costs = np.cumsum(
-        [(k + search_kernel.TILE) * _BYTES_A_HIT + n * _BYTES_A_QUERY_TERM for _, n in first.values()]
+        [
+            (k + search_kernel.TILE) * _BYTES_A_HIT + n * _BYTES_A_QUERY_TERM
+            for _, n in first.values()
+        ]
     )
     count = min(len(costs), -(-int(costs[-1]) // spare_bytes))
-    edges = np.unique(np.searchsorted(costs, np.linspace(0, costs[-1], count + 1), "right")).tolist()
+    edges = np.unique(
+        np.searchsorted(costs, np.linspace(0, costs[-1], count + 1), "right")
+    ).tolist()
     distinct, counts = [text for text, _ in first.values()], list(copies.values())
     return [
         Batch(f"{work}/queries-{a}-{b}", distinct[a:b], counts[a:b])
-        for a, b in zip(edges, edges[1:], strict=False)
+        for a, b in itertools.pairwise(edges)
     ]
 
 
@@ -130,7 +136,9 @@ def _search_on_beam(
         for field, array in queries._asdict().items():
             storage.write_array(f"{batch.path}.{field}.npy", np.asarray(array))
     stored = {f"{work}/{name}" for name in storage.names(work)}
-    items = [(b.path, g) for b in todo for g in groups if f"{b.path}.from-{g.start}.npy" not in stored]
+    items = [
+        (b.path, g) for b in todo for g in groups if f"{b.path}.from-{g.start}.npy" not in stored
+    ]
     scan = functools.partial(_search_shards, index_path=index.path, scoring=scoring, k=k)
     runners.run_on_beam("Search", scan, items, resources, work)
     merge = functools.partial(_merge_shards, groups=groups, passages=index.passages)

@@ -73,7 +73,9 @@ def _add_files(
     _index_parts([p for p in groups if not storage.exists(indexer.receipt(p))], indexer, resources)
     receipts = [storage.read_json(indexer.receipt(part)) for part in groups]
     listed = [*folder.counts.get("shards", []), *(s for r in receipts for s in r["shards"])]
-    skipped = folder.counts.get("skipped", {}) | {k: v for r in receipts for k, v in r["skipped"].items()}
+    skipped = folder.counts.get("skipped", {}) | {
+        k: v for r in receipts for k, v in r["skipped"].items()
+    }
     counts: dict[str, Any] = {
         key: sum(shard[key] for shard in listed) for key in ("passages", "terms", "text_bytes")
     }
@@ -135,12 +137,19 @@ def build(
         return _add_files(stored, files, indexer, resources)
     if stored and not stored.finished:
         _accept_mended_files(stored, identities, indexer)
-    if stored and stored.finished and not overwrite and stored.inputs["files"].items() < identities.items():
+    if (
+        stored
+        and stored.finished
+        and not overwrite
+        and stored.inputs["files"].items() < identities.items()
+    ):
         changes = artifacts.differences(stored.inputs, {"files": identities})
         raise artifacts.mismatch(stored, changes, "build_index --append adds the new files. ")
     if overwrite or not stored:
         _check_readable(files, indexer)
-    folder = artifacts.start(out, index.FORMAT, settings, {"files": identities}, overwrite=overwrite)
+    folder = artifacts.start(
+        out, index.FORMAT, settings, {"files": identities}, overwrite=overwrite
+    )
     if folder.finished:
         log.info("The index %s is already finished.", folder.path)
         return folder

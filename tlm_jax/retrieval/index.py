@@ -48,7 +48,9 @@ class Index:
 
     def read(self, shard: int, numbers: np.ndarray) -> pa.Table:
         """The passages of one shard that have the sorted `numbers`."""
-        return shards.passages(self.shard_path(shard), numbers.astype(np.int64) - self.firsts[shard])
+        return shards.passages(
+            self.shard_path(shard), numbers.astype(np.int64) - self.firsts[shard]
+        )
 
     def text(self, number: int) -> str:
         shard = int(np.searchsorted(self.firsts, number, "right")) - 1

@@ -128,7 +128,9 @@ class Indexer:
             return item
         return shards.write(self.folder, item.name, item.rows, analyser, self.max_words)
 
-    def record(self, results: Iterable[shards.Shard | PartRead]) -> Iterator[shards.Shard | PartRead]:
+    def record(
+        self, results: Iterable[shards.Shard | PartRead]
+    ) -> Iterator[shards.Shard | PartRead]:
         """Passes results on, and writes each part's receipt once its shards are stored."""
         written = {}
         for result in results:

@@ -127,7 +127,11 @@ def score_segment(
     cursors, stops = spans
     bounds, terms, weights = queries
     keys, used, thresholds = hits
-    dense, sparse, scores = _aligned_zeros(common * ROW), _aligned_zeros(BLOCK), _aligned_zeros(TILE)
+    dense, sparse, scores = (
+        _aligned_zeros(common * ROW),
+        _aligned_zeros(BLOCK),
+        _aligned_zeros(TILE),
+    )
     arrays = (sparse, dense, terms.astype(np.int64) * ROW, weights, scores)
     score_bits = scores.view(np.uint32)
     places, impacts = np.empty(len(postings), np.uint16), np.empty(len(postings), np.float32)

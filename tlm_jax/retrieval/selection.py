@@ -56,7 +56,9 @@ def _random_control(hits: Union, seed: int, scratch: str, resources: runners.Res
                 unused = next(order)
                 continue
             numbers, unused = unused[:missing], unused[missing:]
-            rank = ranks.take(ends.searchsorted(drawn + np.arange(len(numbers)), "right"), mode="clip")
+            rank = ranks.take(
+                ends.searchsorted(drawn + np.arange(len(numbers)), "right"), mode="clip"
+            )
             best = rank << np.uint64(32) | np.uint64(0xFFFFFFFF)  # a score of 0
             files.append(f"{scratch}/random-{len(files)}.npy")
             np.save(files[-1], np.stack([numbers, best])[:, np.argsort(numbers)])
@@ -107,7 +109,10 @@ def _query_report(index: Index, searched: Sequence[batches.Batch], examples: int
         "queries": int(copies.sum()),
         "queries_with_no_hit": int(copies[best == 0].sum()),
         "examples": [
-            {"query": progress.excerpt(texts[i], 300), "passage": progress.excerpt(index.text(n), 300)}
+            {
+                "query": progress.excerpt(texts[i], 300),
+                "passage": progress.excerpt(index.text(n), 300),
+            }
             for i, n in pairs
         ],
     }
@@ -169,7 +174,9 @@ def select(
         searched = batches.search_all(index, texts, k, work, resources, scoring, reference)
         with tempfile.TemporaryDirectory() as scratch:
             files = [_local(f"{batch.path}.hits.npy", scratch) for batch in searched]
-            hits = Union(index, files, union.Overlap(index.analyser, held_out, options.overlap_words))
+            hits = Union(
+                index, files, union.Overlap(index.analyser, held_out, options.overlap_words)
+            )
             if is_random:
                 hits = _random_control(hits, seed, scratch, resources)
             counts = _write_parts(folder.path, _kept(hits, resources), len(index.shards))
@@ -187,7 +194,9 @@ def narrow(
     wide = artifacts.load(source, selected.FORMAT)
     files = selected.files_of(wide)
     if k > wide.settings["top_k"]:
-        raise TlmError(f"{wide.path} holds only the top {wide.settings['top_k']}. Search again for {k}.")
+        raise TlmError(
+            f"{wide.path} holds only the top {wide.settings['top_k']}. Search again for {k}."
+        )
     if storage.resolve(out) == wide.path:
         raise TlmError("--out must differ from --selection.")
     settings = wide.settings | {"top_k": k}
@@ -210,14 +219,18 @@ def summary(folder: artifacts.Folder) -> str:
     sources = [f"{name} {n / passages:.0%}" for name, n in list(counts["sources"].items())[:5]]
     lines = [
         f"Selected {passages:,} passages ({counts['text_bytes'] / 1e6:,.1f} MB) by "
-        f"{settings['method']} with K={settings['top_k']}: {passages / counts['corpus_passages']:.1%} "
-        "of the corpus.",
+        f"{settings['method']} with K={settings['top_k']}: "
+        f"{passages / counts['corpus_passages']:.1%} of the corpus.",
         f"Sources: {', '.join(sources)}{', …' * (len(counts['sources']) > 5)}",
         f"Queries: {counts['queries']:,}, of which {counts['queries_with_no_hit']:,} had no hit.",
     ]
     if counts["duplicates"] is not None:
-        leaks = f" and {counts['leaks']:,} that overlap dev or test" * bool(settings["overlap_words"])
+        leaks = f" and {counts['leaks']:,} that overlap dev or test" * bool(
+            settings["overlap_words"]
+        )
         lines.append(f"Left out: {counts['duplicates']:,} duplicate passages{leaks}.")
     for example in counts["examples"]:
-        lines += [f"  {role + ':':<9}{progress.excerpt(text, 88)}" for role, text in example.items()]
+        lines += [
+            f"  {role + ':':<9}{progress.excerpt(text, 88)}" for role, text in example.items()
+        ]
     return "\n".join(lines)

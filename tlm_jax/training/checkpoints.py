@@ -75,7 +75,9 @@ def read_weights(run: str, stage: str, step: int, shapes: Weights) -> Weights:
         return leaf if getattr(leaf, "sharding", None) else np.empty(leaf.shape, leaf.dtype)
 
     with _unreadable(path), ocp.Checkpointer(ocp.StandardCheckpointHandler()) as reader:
-        return reader.restore(f"{path}/weights", ocp.args.StandardRestore(jax.tree.map(target, shapes)))
+        return reader.restore(
+            f"{path}/weights", ocp.args.StandardRestore(jax.tree.map(target, shapes))
+        )
 
 
 class Checkpoints:

@@ -52,7 +52,9 @@ def split_cpu(settings: Settings) -> None:
     rows = (stage.batch_size // stage.accumulation for stage in stages if stage.steps)
     if settings.model.width <= _MAX_SPLIT_WIDTH and not settings.init_from:
         with contextlib.suppress(RuntimeError):  # the caller has used JAX already
-            jax.config.update("jax_num_cpu_devices", math.gcd(Resources().cores, _MAX_CPU_DEVICES, *rows))
+            jax.config.update(
+                "jax_num_cpu_devices", math.gcd(Resources().cores, _MAX_CPU_DEVICES, *rows)
+            )
 
 
 def enable_compilation_cache() -> None:
@@ -97,7 +99,9 @@ def _obstacle(kernel: str, spec: Spec, dtype: str, lengths: Sequence[int]) -> st
         return f"the {kernel} kernel has no attention dropout"
     if kernel == "splash":
         odd = any(length % attention.SPLASH_BLOCK for length in lengths)
-        return f"splash needs lengths that are multiples of {attention.SPLASH_BLOCK}" if odd else None
+        return (
+            f"splash needs lengths that are multiples of {attention.SPLASH_BLOCK}" if odd else None
+        )
     if dtype != "bfloat16":
         return "cuDNN needs bfloat16"
     return next(filter(None, (_cudnn_failure(spec.head_size, n) for n in set(lengths))), None)
@@ -111,7 +115,9 @@ def choose_execution(
     dtype = options.dtype if options.dtype != "auto" else "float32" if kind == "cpu" else "bfloat16"
     plain = Execution(dtype, remat=options.remat, scan=kind != "cpu", mesh=mesh)
     asked = options.attention != "auto"
-    kernel: Any = options.attention if asked else {"tpu": "splash", "gpu": "cudnn"}.get(kind, "plain")
+    kernel: Any = (
+        options.attention if asked else {"tpu": "splash", "gpu": "cudnn"}.get(kind, "plain")
+    )
     if kernel == "plain":
         return plain, "device.attention asks for it" if asked else "a CPU has no fused kernel"
     if obstacle := _obstacle(kernel, spec, dtype, lengths):
@@ -119,5 +125,9 @@ def choose_execution(
             raise TlmError(f"device.attention={kernel} cannot be used: {obstacle}.")
         return plain, obstacle
     interpret = kernel == "splash" and kind != "tpu"
-    why = "device.attention asks for it" if asked else f"this is a {kind.upper()} and the recipe allows it"
+    why = (
+        "device.attention asks for it"
+        if asked
+        else f"this is a {kind.upper()} and the recipe allows it"
+    )
     return dataclasses.replace(plain, kernel=kernel, interpret=interpret), why

@@ -39,8 +39,10 @@ class Evaluator:
                 yield pending.popleft()
         yield from pending
 
-    def outputs(self, weights: Weights, examples: Examples, layout: Layout, size: int) -> np.ndarray:
-        """[N, C] logits, or [N, 1] values in the task's units, from batches of about `size` rows."""
+    def outputs(
+        self, weights: Weights, examples: Examples, layout: Layout, size: int
+    ) -> np.ndarray:
+        """[N, C] logits, or [N, 1] values in the task's units, in batches of `size` rows."""
         assert layout.scheme
         size += -size % meshes.row_shards(self._mesh)
         outputs = np.zeros((len(examples.lengths), self._outputs), np.float32)
@@ -61,6 +63,8 @@ class Answers:
         self.labelled = bool(labels)
         self.in_train = np.array([record.in_train for record in records])
 
-    def scores(self, outputs: np.ndarray, rows: np.ndarray | slice = slice(None)) -> dict[str, float]:
+    def scores(
+        self, outputs: np.ndarray, rows: np.ndarray | slice = slice(None)
+    ) -> dict[str, float]:
         guess = metrics.decisions(self._kind, outputs[rows])
         return metrics.scores(self._kind, self._truth[rows], guess, self._classes)

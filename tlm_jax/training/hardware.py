@@ -41,7 +41,9 @@ def measure_peak(mesh: Mesh, dtype: str) -> float:
     device = mesh.local_devices[0]
     on_cpu = device.platform == "cpu"
     size = 1536 if on_cpu else 8192
-    x = jax.device_put(np.random.default_rng(0).random((size, size), np.float32), device).astype(dtype)
+    x = jax.device_put(np.random.default_rng(0).random((size, size), np.float32), device).astype(
+        dtype
+    )
     _square(x).block_until_ready()
     times: list[float] = []
     while len(times) < 8 and sum(times) < _GIVE_UP_SECONDS:

@@ -33,7 +33,7 @@ def detected_cluster() -> str | None:
 
 
 def start(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
-    """Joins the other hosts: those that the arguments name, or those of a TPU slice or Slurm step."""
+    """Joins the other hosts: as the arguments say, or those of a TPU slice or a Slurm step."""
     given = [value is not None for value in (coordinator, processes, process_id)]
     if any(given) and not all(given):
         raise TlmError("--coordinator, --num_processes and --process_id must be given together.")

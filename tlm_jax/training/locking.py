@@ -20,7 +20,9 @@ Check = Callable[[], None]  # raises if the workdir is no longer ours
 
 
 def _in_use(workdir: str) -> TlmError:
-    return TlmError(f"The workdir {workdir} is in use by another run. Stop that, or choose another.")
+    return TlmError(
+        f"The workdir {workdir} is in use by another run. Stop that, or choose another."
+    )
 
 
 @contextlib.contextmanager

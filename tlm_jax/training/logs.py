@@ -55,7 +55,9 @@ class Logs:
 
     def write(self, step: int, values: dict[str, float]) -> None:
         row = {"stage": self._stage, "step": step, **values, "time": round(time.time(), 3)}
-        for path, pieces, piece in zip(self._paths, self._contents, (_line(row), _event(row)), strict=True):
+        for path, pieces, piece in zip(
+            self._paths, self._contents, (_line(row), _event(row)), strict=True
+        ):
             pieces.append(piece)
             if not self._remote:
                 with open(path, "ab") as file:

@@ -74,7 +74,9 @@ def stop_on_signals() -> Iterator[threading.Event]:
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGTERM, signal.SIGINT):
-                stack.callback(signal.signal, number, signal.signal(number, handle) or signal.SIG_DFL)
+                stack.callback(
+                    signal.signal, number, signal.signal(number, handle) or signal.SIG_DFL
+                )
         yield stop
 
 
@@ -169,7 +171,10 @@ def _inputs(plan: Plan, session: Session, first: int) -> Iterator[tuple[Objectiv
         source, number = plan.mix.at(step)
         objective, stream = plan.sources[source]
         own = meshes.own_rows(session.mesh, size)
-        batch, stop = stream.batch((number * size + own).tolist()), np.full(len(own), session.stop.is_set())
+        batch, stop = (
+            stream.batch((number * size + own).tolist()),
+            np.full(len(own), session.stop.is_set()),
+        )
         return objective, *meshes.put_rows((batch, stop), session.mesh, size)
 
     return runners.map_threads(make, range(first, plan.options.steps), 1, ahead=_PREFETCH)
@@ -187,9 +192,16 @@ def _pause(
     if plan.score and (is_last or now.step % plan.score_every == 0):
         scored = {"dev": plan.score(state.weights)}
         if now.best_score is None or scored["dev"] > now.best_score:
-            now = monitor.progress = dataclasses.replace(now, best_step=now.step, best_score=scored["dev"])
+            now = monitor.progress = dataclasses.replace(
+                now, best_step=now.step, best_score=scored["dev"]
+            )
     monitor.write(**scored)
-    if is_last or monitor.stopping or now.best_step == now.step or now.step % session.checkpoint.every == 0:
+    if (
+        is_last
+        or monitor.stopping
+        or now.best_step == now.step
+        or now.step % session.checkpoint.every == 0
+    ):
         hosts.on_all(session.check_lock)
         monitor.flush()
         saves.save(state, now)
@@ -215,15 +227,21 @@ def train(plan: Plan, session: Session, run: str) -> Progress:
         logs = hosts.on_all(lambda: Logs(run, plan.name, start.step) if hosts.is_leader() else None)
         with progress.bar(plan.name, steps, "step", start.step) as bar:
             monitor = _Monitor(plan, start, logs, bar)
-            for step, (objective, batch, stop) in enumerate(_inputs(plan, session, start.step), start.step):
-                state, metrics = plan.stepper.step(objective, state, batch, stop, key, np.int32(step))
+            for step, (objective, batch, stop) in enumerate(
+                _inputs(plan, session, start.step), start.step
+            ):
+                state, metrics = plan.stepper.step(
+                    objective, state, batch, stop, key, np.int32(step)
+                )
                 monitor.add(metrics, objective, *batch.rows.tokens.shape)
                 saves.check()
                 # One host has nobody to agree with, and need not wait for its flag to come back.
                 monitor.stopping |= jax.process_count() == 1 and session.stop.is_set()
                 done = step + 1
                 scoring = plan.score and done % plan.score_every == 0
-                if done < steps and (monitor.stopping or scoring or done % session.checkpoint.every == 0):
+                if done < steps and (
+                    monitor.stopping or scoring or done % session.checkpoint.every == 0
+                ):
                     _pause(plan, session, state, monitor, saves)
             _pause(plan, session, state, monitor, saves)
         return monitor.progress

@@ -44,13 +44,15 @@ def build(settings: Settings, devices: Sequence[Any]) -> Mesh:
         sizes[axis] = left if axis == open_axes[-1] else math.gcd(left, on_a_host)
         left //= max(1, sizes[axis])
     if math.prod(sizes.values()) != len(devices):
-        raise TlmError(f"A mesh of {asked} does not fit the {len(devices)} devices that were found.")
+        raise TlmError(
+            f"A mesh of {asked} does not fit the {len(devices)} devices that were found."
+        )
     mesh = _make(tuple(sizes.values()), devices)
     for name, stage in (("joint", settings.joint), ("finetune", settings.finetune)):
         if stage.steps and stage.batch_size % (stage.accumulation * row_shards(mesh)):
             raise TlmError(
                 f"{name}.batch_size ({stage.batch_size}) must be a multiple of {name}.accumulation "
-                f"× mesh.data × mesh.fsdp ({stage.accumulation} × {sizes['data']} × {sizes['fsdp']})."
+                f"× mesh.data × mesh.fsdp ({stage.accumulation} × {row_shards(mesh)})."
             )
     return mesh
 

@@ -51,7 +51,9 @@ def class_counts(truth: np.ndarray, guess: np.ndarray, classes: int) -> np.ndarr
     if truth.ndim == 2:
         guess = np.pad(guess, [(0, 0), (0, classes - guess.shape[1])])
         return np.stack([(truth & guess).sum(0), truth.sum(0), guess.sum(0)])
-    return np.stack([np.bincount(x, minlength=classes) for x in (truth[truth == guess], truth, guess)])
+    return np.stack(
+        [np.bincount(x, minlength=classes) for x in (truth[truth == guess], truth, guess)]
+    )
 
 
 def class_scores(counts: np.ndarray) -> dict[str, np.ndarray]:

@@ -28,7 +28,9 @@ class Mix:
         if not self.tasks:
             return None, step
         cycle, place = divmod(step, self.rho1 + 1)
-        return (None, step - cycle) if place < self.rho1 else (cycle % self.tasks, cycle // self.tasks)
+        return (
+            (None, step - cycle) if place < self.rho1 else (cycle % self.tasks, cycle // self.tasks)
+        )
 
     def task_steps(self, steps: int) -> int:
         return steps // (self.rho1 + 1) if self.tasks else 0
@@ -76,7 +78,10 @@ class Objective:
         return present_BM
 
     def totals(self, batch: Batch, masked: Masked | None) -> Totals:
-        sums = jnp.zeros(()) if masked is None else masked.weights.sum(), self._example_weights(batch).sum()
+        sums = (
+            jnp.zeros(()) if masked is None else masked.weights.sum(),
+            self._example_weights(batch).sum(),
+        )
         return Totals(*(jnp.where(total > 0, total, 1) for total in sums))
 
     def _task_losses(self, outputs_BMC: jax.Array, targets: jax.Array) -> jax.Array:
@@ -95,12 +100,18 @@ class Objective:
         mlm = task = jnp.zeros(())
         terms = {}
         if masked is not None:
-            losses_N = _cross_entropy(model.mlm_logits(hidden_BLD, masked.places), masked.originals.ravel())
+            losses_N = _cross_entropy(
+                model.mlm_logits(hidden_BLD, masked.places), masked.originals.ravel()
+            )
             mlm = (losses_N * masked.weights.ravel()).sum() / totals.masked
             terms["external_mlm_loss" if self.task is None else "task_mlm_loss"] = mlm
         if self.task is not None:
             head, slots = model.heads[head_name(self.task)], batch.examples.shape[1]
-            losses_BM = self._task_losses(head(hidden_BLD, batch.rows, slots, branch(seed, 1)), batch.targets)
-            task = terms["task_loss"] = (losses_BM * self._example_weights(batch)).sum() / totals.examples
+            losses_BM = self._task_losses(
+                head(hidden_BLD, batch.rows, slots, branch(seed, 1)), batch.targets
+            )
+            task = terms["task_loss"] = (
+                losses_BM * self._example_weights(batch)
+            ).sum() / totals.examples
         loss = self.combine(mlm, task)
         return loss, {"loss": loss, **terms}

@@ -29,6 +29,9 @@ def rows(scheme: Scheme, outputs: np.ndarray, has_text: np.ndarray) -> Iterator[
         else:
             named = dict(zip(scheme.labels, row, strict=True))
             if scheme.kind == "multilabel":
-                yield {"label": [name for name, p in named.items() if p > 0.5], "probabilities": named}
+                yield {
+                    "label": [name for name, p in named.items() if p > 0.5],
+                    "probabilities": named,
+                }
             else:
                 yield {"label": max(named, key=named.__getitem__), "probabilities": named}

@@ -10,7 +10,7 @@ from tlm_jax.training.objective import Mix
 
 
 def spec_for(settings: Settings, vocabulary_size: int, start: Spec | None) -> Spec:
-    """A model to start from sets the architecture, and the config still sets dropout and new heads."""
+    """A model to start from sets the architecture. The config sets dropout and new heads."""
     if start is None:
         return Spec.of(settings, vocabulary_size)
     if vocabulary_size > start.vocabulary_size:

@@ -59,7 +59,9 @@ class Description:
             raise TlmError(f"{run}/{MODEL_FILE} is damaged: {error!r}.") from error
 
     def network(self, stage: str) -> Network:
-        return Network(self.spec, tuple(scheme.outputs for scheme in self.schemes), stage == "joint")
+        return Network(
+            self.spec, tuple(scheme.outputs for scheme in self.schemes), stage == "joint"
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,8 +108,8 @@ def _choose(folder: artifacts.Folder, where: hub.Location, prefer: str) -> tuple
         step = saved[stage][-1]
     if step not in saved[stage]:
         raise TlmError(
-            f"The run {folder.path} has no checkpoint {stage}/{'' if step is None else step}. It has "
-            f"{listed or 'none'}. Was it only partly copied?"
+            f"The run {folder.path} has no checkpoint {stage}/{'' if step is None else step}. "
+            f"It has {listed or 'none'}. Was it only partly copied?"
         )
     return stage, step
 

@@ -25,7 +25,12 @@ class State(NamedTuple):
 
 
 def gradients(
-    network: Network, objective: Objective, weights: Weights, batch: Batch, key: jax.Array, passes: int
+    network: Network,
+    objective: Objective,
+    weights: Weights,
+    batch: Batch,
+    key: jax.Array,
+    passes: int,
 ) -> tuple[Weights, Metrics]:
     """Masks and counts are those of the whole batch, so `passes` changes only the rounding."""
     mask_key, dropout_key = jax.random.split(key)
@@ -46,7 +51,9 @@ def gradients(
 
     def add_pass(number: jax.Array, total: Any) -> Any:
         def share(x: jax.Array) -> jax.Array:  # every n-th row, so that none changes device
-            return network.execution.by_rows(x.reshape(len(x) // passes, passes, *x.shape[1:])[:, number])
+            return network.execution.by_rows(
+                x.reshape(len(x) // passes, passes, *x.shape[1:])[:, number]
+            )
 
         return jax.tree.map(jnp.add, total, one_pass(jax.tree.map(share, (batch, masked)), number))
 
@@ -81,7 +88,13 @@ class Stepper:
         return make(key, given)
 
     def _step(
-        self, objective: Objective, state: State, batch: Batch, stop_B: jax.Array, key: Any, number: Any
+        self,
+        objective: Objective,
+        state: State,
+        batch: Batch,
+        stop_B: jax.Array,
+        key: Any,
+        number: Any,
     ) -> tuple[State, Metrics]:
         """`stop_B` rides along with the rows, so all hosts learn of a signal at the same step."""
         key, passes = jax.random.fold_in(key, number), self._stage.accumulation

@@ -19,7 +19,17 @@ from tlm_jax.progress import log
 from tlm_jax.records import streams
 from tlm_jax.records.packing import Layout
 from tlm_jax.records.store import Records, TaskRecords
-from tlm_jax.training import checkpoints, devices, hardware, hosts, loop, metrics, predictions, recipe, runs
+from tlm_jax.training import (
+    checkpoints,
+    devices,
+    hardware,
+    hosts,
+    loop,
+    metrics,
+    predictions,
+    recipe,
+    runs,
+)
 from tlm_jax.training import mesh as meshes
 from tlm_jax.training.checkpoints import Progress
 from tlm_jax.training.evaluation import Answers, Evaluator
@@ -48,12 +58,23 @@ def _totals(costs: list[Results]) -> Results:
 
 class Trainer:
     def __init__(
-        self, settings: Settings, records: Records, start: runs.Trained | None, session: loop.Session
+        self,
+        settings: Settings,
+        records: Records,
+        start: runs.Trained | None,
+        session: loop.Session,
     ) -> None:
-        self._settings, self._records, self._start, self._session = settings, records, start, session
+        self._settings, self._records, self._start, self._session = (
+            settings,
+            records,
+            start,
+            session,
+        )
         self._tasks = hosts.on_all(lambda: records.tasks)
         asked = metrics_for(settings.task, len(self._tasks))
-        self._metrics = [metrics.resolve(m, t.scheme.kind) for m, t in zip(asked, self._tasks, strict=True)]
+        self._metrics = [
+            metrics.resolve(m, t.scheme.kind) for m, t in zip(asked, self._tasks, strict=True)
+        ]
         self._spec = recipe.spec_for(settings, records.vocabulary.size, start and start.spec)
         meshes.check_fits(self._spec, session.mesh)
         self._check_inputs()
@@ -75,11 +96,15 @@ class Trainer:
         if settings.finetune.steps:
             return
         if settings.joint.steps:
-            if recipe.joint_mix(settings, len(self._tasks)).task_steps(settings.joint.steps) < len(self._tasks):
+            if recipe.joint_mix(settings, len(self._tasks)).task_steps(settings.joint.steps) < len(
+                self._tasks
+            ):
                 log.warning("finetune.steps=0 scores a head that so few joint.steps never train.")
-        elif not start or [s.labels for s in start.schemes] != [t.scheme.labels for t in self._tasks]:
+        elif not start or [s.labels for s in start.schemes] != [
+            t.scheme.labels for t in self._tasks
+        ]:
             raise TlmError(
-                "With no steps in either stage, init_from must have a head with this task's labels. "
+                "With no steps at all, init_from must have a head with this task's labels. "
                 "Set finetune.steps to train one."
             )
 
@@ -94,7 +119,9 @@ class Trainer:
         train, kind = task.splits["train"], task.scheme.kind
         weights = recipe.class_weights(kind, task.counts, len(train.lengths))
         rho2 = self._settings.joint.rho2 if masking else 0.0
-        objective = Objective(head, masking, rho2, kind, weights * self._settings.task.class_weights)
+        objective = Objective(
+            head, masking, rho2, kind, weights * self._settings.task.class_weights
+        )
         return objective, streams.stream(train, self._layout(task), (*seed, head + 1))
 
     def _inherited(self, *parts: str) -> Weights:
@@ -129,7 +156,9 @@ class Trainer:
                 tuple(task.scheme for task, _ in tasks),
                 settings.rows.task_length,
                 records.vocabulary.hash,
-                tuple(runs.Origin(task.fingerprint, task.columns, metric) for task, metric in tasks),
+                tuple(
+                    runs.Origin(task.fingerprint, task.columns, metric) for task, metric in tasks
+                ),
             ).save(path)
         return folder.counts
 
@@ -145,12 +174,19 @@ class Trainer:
         for task in self._tasks:
             share = np.mean(task.splits["train"].lengths > length)
             tell = log.warning if share > 0.25 else log.info
-            tell("%s: %.1f%% of the texts are cut short at rows.task_length=%d.", task.name, 100 * share, length)
+            tell(
+                "%s: %.1f%% of the texts are cut short at rows.task_length=%d.",
+                task.name,
+                100 * share,
+                length,
+            )
 
     def _joint(self, path: str) -> tuple[Results, Callable[[], Weights]]:
         """Returns the stage's cost, and a function that reads its last weights."""
         settings, tokens = self._settings, self._records.vocabulary
-        network = Network(self._spec, tuple(t.scheme.outputs for t in self._tasks), True, self._execution)
+        network = Network(
+            self._spec, tuple(t.scheme.outputs for t in self._tasks), True, self._execution
+        )
         masking = Masking(settings.joint.mask_rate, tokens.size, tokens.mask, tokens.special)
         seed = settings.seed, _JOINT
         sources: dict[int | None, tuple[Objective, streams.Stream]] = {
@@ -158,11 +194,25 @@ class Trainer:
         }
         if settings.uses_external:
             external = hosts.on_all(lambda: self._records.external)
-            sources[None] = Objective(None, masking), streams.stream(external, self._layout(None), (*seed, 0))
+            sources[None] = (
+                Objective(None, masking),
+                streams.stream(external, self._layout(None), (*seed, 0)),
+            )
         stepper = Stepper(network, settings.joint, self._session.mesh)
-        mix, first = recipe.joint_mix(settings, len(self._tasks)), lambda: self._inherited("encoder", "mlm")
-        done = loop.train(loop.Plan("joint", settings.joint, seed, stepper, mix, sources, first, self._peak_flops), self._session, path)
-        last = functools.partial(checkpoints.read_weights, path, "joint", done.step, stepper.shapes.weights)
+        mix, first = (
+            recipe.joint_mix(settings, len(self._tasks)),
+            lambda: self._inherited("encoder", "mlm"),
+        )
+        done = loop.train(
+            loop.Plan(
+                "joint", settings.joint, seed, stepper, mix, sources, first, self._peak_flops
+            ),
+            self._session,
+            path,
+        )
+        last = functools.partial(
+            checkpoints.read_weights, path, "joint", done.step, stepper.shapes.weights
+        )
         return _cost(network, done), last
 
     def _test(self, path: str, task: TaskRecords, metric: str, outputs: np.ndarray) -> Results:
@@ -173,7 +223,11 @@ class Trainer:
         if not answers.labelled:
             return {}
         scores, clean = answers.scores(outputs), ~answers.in_train
-        results = {"test": scores[metric], "test_scores": scores, "test_texts_in_train": int((~clean).sum())}
+        results = {
+            "test": scores[metric],
+            "test_scores": scores,
+            "test_texts_in_train": int((~clean).sum()),
+        }
         if clean.any() and not clean.all():
             results["test_without_train_texts"] = answers.scores(outputs, clean)[metric]
         return results
@@ -184,15 +238,24 @@ class Trainer:
         dropout = self._spec.dropout if options.dropout is None else options.dropout
         spec = dataclasses.replace(self._spec, dropout=dropout)
         network = Network(spec, (task.scheme.outputs,), False, self._execution)
-        stepper, evaluator = Stepper(network, options, self._session.mesh), Evaluator(network, self._session.mesh)
+        stepper, evaluator = (
+            Stepper(network, options, self._session.mesh),
+            Evaluator(network, self._session.mesh),
+        )
         dev = hosts.on_all(lambda: Answers(task, "dev"))
 
         def outputs(weights: Weights, split: str) -> np.ndarray:
-            return evaluator.outputs(weights, task.splits[split], self._layout(task), options.batch_size)
+            return evaluator.outputs(
+                weights, task.splits[split], self._layout(task), options.batch_size
+            )
 
         def first_weights() -> Weights:
             weights = base()
-            heads = {} if options.steps else {"heads": {head_name(0): weights["heads"][head_name(number)]}}
+            heads = (
+                {}
+                if options.steps
+                else {"heads": {head_name(0): weights["heads"][head_name(number)]}}
+            )
             return {"encoder": weights["encoder"], **heads} if weights else {}
 
         plan = loop.Plan(
@@ -236,13 +299,17 @@ class Trainer:
         if finished := hosts.on_leader(lambda: self._open(path, [number], overwrite=False)):
             return finished
         results = self._finetune(path, number, base)
-        return self._finish(path, results | {"joint_loss": None} | _totals([*results["stages"].values()]))
+        return self._finish(
+            path, results | {"joint_loss": None} | _totals([*results["stages"].values()])
+        )
 
     def run(self, path: str, *, overwrite: bool) -> Results:
         """Does what is left of the run in `path`, and returns its results."""
         if overwrite:  # or else a fault in the records would be found with the old run gone
             hosts.on_leader(self._records.verify)
-        if finished := hosts.on_leader(lambda: self._open(path, [*range(len(self._tasks))], overwrite)):
+        if finished := hosts.on_leader(
+            lambda: self._open(path, [*range(len(self._tasks))], overwrite)
+        ):
             log.info("The run %s is already finished.", path)
             return finished
         if not overwrite:
@@ -265,4 +332,6 @@ class Trainer:
             }
             results, costs = {"tasks": each}, [*stages.values(), *each.values()]
         joint_loss = stages["joint"]["loss"] if "joint" in stages else None
-        return self._finish(path, results | {"joint_loss": joint_loss, **_totals(costs), "stages": stages})
+        return self._finish(
+            path, results | {"joint_loss": joint_loss, **_totals(costs), "stages": stages}
+        )
