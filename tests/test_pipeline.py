@@ -188,7 +188,7 @@ def as_set(row):
     [
         (
             as_pair,
-            {"model.arch": "bert", "rows.packed": False},
+            {"rows.packed": False},
             ("The very old one.", "ship wave tide"),
             "sea",
         ),

@@ -9,6 +9,7 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,7 @@ _TABLE_SIZE = 0x323B0  # the end of the ideographs; nothing above it is a letter
 _IDEOGRAPHS = ((0x3400, 0x4DC0), (0x4E00, 0xA000), (0x20000, 0x2F800), (0x30000, _TABLE_SIZE))
 _OTHER_UNSPACED = ((0x3005, 0x3008), (0x3040, 0x3100), (0x31F0, 0x3200), (0xF900, 0xFB00))
 
-Texts = Sequence[str] | pa.Array
+Texts: TypeAlias = Sequence[str] | pa.Array
 
 
 def _entry(character: str) -> int:

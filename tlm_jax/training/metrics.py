@@ -42,7 +42,7 @@ def targets_of(kind: str, labels: Sequence[Sequence[float]], classes: int) -> np
         return np.array([label[0] for label in labels])
     targets = np.zeros((len(labels), classes), bool)
     for row, label in zip(targets, labels, strict=True):
-        row[list(label)] = True
+        row[np.array(label, int)] = True
     return targets
 
 
