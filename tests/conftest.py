@@ -79,5 +79,5 @@ def records(selection, task, tmp_path_factory):
 @pytest.fixture(scope="session")
 def run(records, tmp_path_factory):
     """A finished run, which no test may change."""
-    support.train(out := tmp_path_factory.mktemp("run"), {"records": records})
+    support.train(out := tmp_path_factory.mktemp("run"), {"records": records}, report=True)
     return out

@@ -1,5 +1,6 @@
 """Made-up data that a tiny model can learn in seconds, and ways to run the product on it."""
 
+import contextlib
 import json
 import os
 import random
@@ -95,10 +96,14 @@ def config(overrides=None, name="cpu"):
     return tlm_jax.load_config(name, TINY | {"selection.top_k": 5} | (overrides or {}))
 
 
-def train(workdir, overrides=None, devices=1, name="cpu", **options):
+def train(workdir, overrides=None, devices=1, name="cpu", report=False, **options):
+    """In this process, and with no report unless a test needs one."""
     import jax
 
-    with mock.patch("tlm_jax.training.devices.find", lambda _: jax.devices()[:devices]):
+    with (
+        mock.patch("tlm_jax.training.devices.find", lambda _: jax.devices()[:devices]),
+        contextlib.nullcontext() if report else mock.patch("tlm_jax.analysis.report.complete"),
+    ):
         return tlm_jax.train(config(overrides, name), workdir, **options)
 
 

@@ -1,8 +1,5 @@
-import json
-
 import pytest
 
-from tests import support
 from tests.support import command
 
 
@@ -39,23 +36,6 @@ def test_the_data_tools_chain_and_never_import_jax(corpus, task, tmp_path):
         out, errors = command(*arguments, cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
         imported = {line.split("|")[-1].strip() for line in errors.splitlines()}
         assert result in out and "tlm_jax.preparation" in imported and "jax" not in imported
-
-
-def test_main_ends_with_a_table_and_its_run_predicts_from_standard_input(records, tmp_path):
-    out, errors = command(
-        "main", "--config", "cpu", *support.flags({"records": records}), cwd=tmp_path
-    )
-    results = json.loads((tmp_path / "runs/cpu/results.json").read_text())
-    assert out.splitlines()[1].split()[:4] == [
-        "topics",
-        "macro_f1",
-        *(f"{results[s]:.2f}" for s in ("dev", "test")),
-    ]
-    assert "24/24" in errors and "Attention: plain" in errors
-    out, _ = command(
-        "predict", "--run", "runs/cpu", stdin="ship wave tide\n\nsoup oven bread\n", cwd=tmp_path
-    )
-    assert [json.loads(line)["label"] for line in out.splitlines()] == ["sea", None, "food"]
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def test_paper_settings_that_flops_do_not_check():
     found = settings("paper:chemprot,medium")
     assert (found.selection.top_k, found.joint.rho1, found.joint.rho2) == (5000, 999, 100)
     assert round(found.joint.warmup * found.joint.steps) == 10_000
-    assert (found.task.metric, found.selection.overlap_words) == ("micro_f1", 0)
+    assert (found.task.metric, found.selection.overlap_words) == (("micro_f1",), 0)
     with pytest.raises(TlmError, match="TASK is one of ag"):
         tlm_jax.load_config("paper:scierc,small")
 

@@ -198,9 +198,10 @@ def as_set(row):
 )
 def test_other_kinds_of_task(tmp_path, change, overrides, text, label):
     task = write_task(tmp_path / "task", change)
-    results = train(
-        tmp_path / "run", {"task.path": task, "finetune.steps": 120} | NO_JOINT | overrides
-    )
+    options = {"task.path": task, "finetune.steps": 120} | NO_JOINT | overrides
+    results = train(tmp_path / "run", options, report=True)
+    baselines = json.loads((tmp_path / "run/findings.json").read_text())["baselines"]
+    assert baselines["tfidf"]["test"] > 90 > 45 > baselines["majority"]["test"]
     assert results["test"] > 90
     assert tlm_jax.load(tmp_path / "run").predict([text])[0]["label"] == label
 
@@ -208,7 +209,9 @@ def test_other_kinds_of_task(tmp_path, change, overrides, text, label):
 def test_several_tasks_share_an_encoder_and_each_is_an_ordinary_run(corpus, task, tmp_path):
     other = write_task(tmp_path / "wet", lambda row: row | {"label": row["label"] == "sea"})
     paths = {"task.path": [task, other], "corpus.path": corpus, "task.metric": "accuracy,matthews"}
-    results = train(tmp_path / "run", paths)
+    results = train(tmp_path / "run", paths, report=True)
+    assert (tmp_path / "run/report.html").read_text().count("<h1>") == 2
+    assert (tmp_path / "run/tasks/wet/report.html").read_text().count("<h1>") == 1
     assert {name: r["metric"] for name, r in results["tasks"].items()} == {
         "topics": "accuracy",
         "wet": "matthews",
@@ -232,7 +235,7 @@ def test_test_is_also_scored_without_texts_from_train_and_may_lack_labels(run, t
     write_jsonl(
         task / "test.jsonl", [{"text": "soup oven bread"}, {"text": ""}, {"text": "moon star dawn"}]
     )
-    assert train(tmp_path / "b", options)["test"] is None
+    assert train(tmp_path / "b", options, report=True)["test"] is None
     assert [row["label"] for row in read_jsonl(tmp_path / "b/test_predictions.jsonl")] == [
         "food",
         None,

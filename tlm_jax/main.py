@@ -61,7 +61,7 @@ def main() -> None:
     hosts.start(flags.coordinator, flags.num_processes, flags.process_id)
     results = pipeline.train(config, workdir, overwrite=flags.overwrite)
     if hosts.is_leader():
-        cli.show(f"{results_table(results)}\nThe run is in {workdir}.")
+        cli.show(f"{results_table(results)}\nThe run is in {workdir}. Open report.html there.")
 
 
 if __name__ == "__main__":

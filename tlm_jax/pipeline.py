@@ -7,6 +7,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from tlm_jax import artifacts, hub, preparation, storage
+from tlm_jax.analysis import report
 from tlm_jax.config import checking
 from tlm_jax.config.schema import Settings
 from tlm_jax.errors import TlmError
@@ -92,6 +93,8 @@ def train(
         )
         records = hosts.on_all(lambda: Records(settings.records or path))
         hosts.on_all(lambda: _check_vocabulary(settings, records))
-        stop = stack.enter_context(loop.stop_on_signals())
-        session = loop.Session(mesh, settings.checkpoint, stop, check_lock)
-        return Trainer(settings, records, start, session).run(workdir, overwrite=overwrite)
+        with loop.stop_on_signals() as stop:
+            session = loop.Session(mesh, settings.checkpoint, stop, check_lock)
+            results = Trainer(settings, records, start, session).run(workdir, overwrite=overwrite)
+        report.complete(workdir, results, records)
+        return results

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
@@ -27,6 +27,12 @@ NO_CORPUS = (
     "  the task's text only  --config.selection.method=none\n"
     "  a pretrained model    --config finetune --config.init_from=google-bert/bert-base-uncased"
 )
+
+
+class _Places(NamedTuple):
+    index: str
+    selection: str
+    records: str
 
 
 def _section(name: str, **values: Any) -> Any:
@@ -196,15 +202,15 @@ def _reusing(step: Callable[..., artifacts.Folder], overwrite: bool) -> artifact
     return step(overwrite=True)
 
 
-def _select(settings: Settings, found: Sequence[Task], workdir: str, overwrite: bool) -> str:
+def _select(settings: Settings, found: Sequence[Task], places: _Places, overwrite: bool) -> str:
     from tlm_jax.retrieval import building, selection
     from tlm_jax.retrieval.index import Index
 
     resources, index = Resources(memory_gb=settings.memory_gb), settings.index
     if not index:
-        build = functools.partial(building.build, settings.corpus, f"{workdir}/index", resources)
+        build = functools.partial(building.build, settings.corpus, places.index, resources)
         index = _reusing(build, overwrite).path
-    arguments = Index(index), found, settings.selection, f"{workdir}/selection", resources
+    arguments = Index(index), found, settings.selection, places.selection, resources
     folder = _reusing(
         functools.partial(selection.select, *arguments, seed=settings.seed), overwrite
     )
@@ -212,8 +218,7 @@ def _select(settings: Settings, found: Sequence[Task], workdir: str, overwrite: 
     return folder.path
 
 
-def records_for(settings: Settings, workdir: str, *, overwrite: bool) -> str:
-    """Runs the data steps that are missing, in `workdir`, and returns the path of the RECORDS."""
+def _prepare(settings: Settings, places: _Places, overwrite: bool) -> str:
     if settings.records:
         return storage.resolve(settings.records)
     settings = _with_published_data(settings)
@@ -224,7 +229,7 @@ def records_for(settings: Settings, workdir: str, *, overwrite: bool) -> str:
         raise TlmError(NO_CORPUS)
     tokens = vocabulary.choose(settings.init_from, settings.vocabulary.name)
     if must_select:
-        paths = (_select(settings, found, workdir, overwrite),)
+        paths = (_select(settings, found, places, overwrite),)
     settings = dataclasses.replace(
         settings, selection=dataclasses.replace(settings.selection, path=paths)
     )
@@ -232,9 +237,27 @@ def records_for(settings: Settings, workdir: str, *, overwrite: bool) -> str:
         settings,
         found,
         tokens,
-        f"{workdir}/records",
+        places.records,
         Resources(memory_gb=settings.memory_gb),
     )
     folder = _reusing(functools.partial(_records, *arguments), overwrite)
     log.info(writing.summary(folder))
     return folder.path
+
+
+def records_for(settings: Settings, workdir: str, *, overwrite: bool) -> str:
+    """Runs the data steps that are missing, in `workdir`, and returns the path of the RECORDS."""
+    return _prepare(
+        settings, _Places(*(f"{workdir}/{kind}" for kind in _Places._fields)), overwrite
+    )
+
+
+def shared_records(settings: Settings, folder: str) -> str:
+    """Likewise, in folders named after the settings that make them, so that runs share them."""
+    keys = dataclasses.asdict(settings)
+    index = [keys["corpus"]]
+    seed = settings.seed if settings.selection.method == "random" else None
+    selection = [*index, keys["index"], keys["task"], keys["selection"], seed]
+    records = [*selection, keys["vocabulary"], keys["init_from"], settings.uses_external]
+    names = zip(_Places._fields, map(storage.digest, (index, selection, records)), strict=True)
+    return _prepare(settings, _Places(*(f"{folder}/{kind}-{key}" for kind, key in names)), False)

@@ -8,9 +8,9 @@ import pytest
 import tlm_jax
 from tests import support
 from tests.support import read_jsonl
-from tlm_jax import TlmError
+from tlm_jax import TlmError, escaping
 from tlm_jax.config.schema import Task
-from tlm_jax.interop import evaluating, exporting, predicting, predictor
+from tlm_jax.interop import evaluating, predicting, predictor
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +63,7 @@ def test_labels_stay_text_in_a_csv_and_on_a_model_card():
         b"'-a",
         b"-2.5",
     ]
-    assert exporting._as_text("<img>\n![x](y)") == r"&lt;img&gt; \!\[x\]\(y\)"
+    assert escaping.markdown("<img>\n![x](y) _a_b_") == r"&lt;img&gt; !\[x\](y) \_a_b\_"
 
 
 def test_evaluate_repeats_the_runs_score_and_counts_each_row_once(model, run, task):

@@ -86,7 +86,9 @@ def test_bfloat16_keeps_the_loss_and_the_gradients_in_float32():
         dataclasses.replace(net, execution=Execution("bfloat16", scan=True)), weights, batch
     )
     assert {leaf.dtype for leaf in jax.tree.leaves((grads, metrics))} == {jnp.dtype("float32")}
-    assert metrics["loss"] == pytest.approx(gradients(net, weights, batch)[1]["loss"], rel=0.02)
+    np.testing.assert_allclose(
+        metrics["loss"], gradients(net, weights, batch)[1]["loss"], rtol=0.02
+    )
 
 
 def test_dropout_is_unbiased_and_its_masks_are_independent():

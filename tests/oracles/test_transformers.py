@@ -236,3 +236,14 @@ def test_bert_base_from_the_hub_gives_transformers_logits():
 
     wanted = hf.BertForMaskedLM.from_pretrained(name).eval()(**inputs).logits[0].detach()
     np.testing.assert_allclose(logits(imported.weights()), wanted, atol=2e-4)
+
+
+@pytest.mark.parametrize("arch", ["bert", "modern"])
+def test_attention_maps_equal_those_of_transformers(tmp_path, arch):
+    (theirs := random_model(arch, "mlm")).save_pretrained(tmp_path)
+    ours = importing.open_trained(str(tmp_path))
+    rows = Layout(12, False, 0, 3).rows([[[2, *range(10, 20), 3]]])
+    model = Network(ours.spec, ()).bind({"encoder": ours.weights()["encoder"]})
+    with torch.no_grad():
+        wanted = torch.stack(theirs(**as_inputs(rows, arch), output_attentions=True).attentions)
+    np.testing.assert_allclose(model.encoder.attention_maps(rows), wanted, atol=1e-5)

@@ -16,18 +16,47 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def _with_generations(handler):
+    """Adds the conditional requests that TensorStore relies on, which the emulator lacks."""
+    from gcp_storage_emulator.exceptions import NotFound
+
+    def handle(request, response, storage):
+        query = {key: values[0] for key, values in request.query.items()}
+        name = request.params.get("object_id") or query.get("name")
+        try:
+            stored = storage.get_file_obj(request.params.get("bucket_name"), name)["generation"]
+        except NotFound:
+            stored = "0"
+        if query.get("ifGenerationMatch", stored) != stored:
+            response.status = http.HTTPStatus.PRECONDITION_FAILED
+        elif query.get("ifGenerationNotMatch") == stored != "0":
+            response.status = http.HTTPStatus.NOT_MODIFIED
+        else:
+            response["x-goog-generation"] = stored
+            handler(request, response, storage)
+
+    return handle
+
+
 @contextlib.contextmanager
 def cloud_storage():
-    from gcp_storage_emulator.server import create_server
+    from gcp_storage_emulator import server as emulator
 
+    emulator.HANDLERS = [
+        (route, {method: _with_generations(handler) for method, handler in handlers.items()})
+        for route, handlers in emulator.HANDLERS
+    ]
     port = free_port()
-    server = create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")
+    server = emulator.create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")
     server.start()
     try:
         yield {
             "STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{port}",
             "TENSORSTORE_GCS_HTTP_URL": f"http://127.0.0.1:{port}",
             "TENSORSTORE_GCS_HTTP_VERSION": "1.1",
+            "TENSORSTORE_GCS_BACKEND": "gcs",
+            # With a developer's own credentials, Orbax would ask Google about the bucket.
+            "GOOGLE_APPLICATION_CREDENTIALS": "no-such-file",
             "GOOGLE_AUTH_TOKEN_FOR_TESTING": "none",
             "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
         }

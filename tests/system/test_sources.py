@@ -114,7 +114,8 @@ def test_wikipedia_streams_to_a_chosen_size_beside_ones_own_text(hub, tmp_path):
         table = pa.table(
             {"id": list(map(str, range(100))), "title": ["Title"] * 100, "text": texts}
         )
-        pq.write_table(table, folder / f"train-0000{part}-of-00003.parquet", row_group_size=10)
+        path = folder / f"train-0000{part}-of-00003.parquet"
+        pq.write_table(table, path, row_group_size=10, write_statistics=False)
     (tmp_path / "mine.txt").write_text("my own text")
     corpus = "--corpus", "wikipedia:0.00015", tmp_path / "mine.txt"
     command("build_index", *corpus, "--max_words", 0, "--out", tmp_path / "index", env=environment)

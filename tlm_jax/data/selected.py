@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -24,6 +25,7 @@ SCHEMA = pa.schema(
         "score": pa.float32(),
     }
 )
+_SUMMARY = ("method", "top_k", "passages", "corpus_passages", "sources", "examples")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Selected:
     fingerprint: str
     top_k: int | None
     passages: int | None  # if it is known without reading them
+    summaries: tuple[dict[str, Any], ...] = ()  # of those paths that are SELECTION folders
 
     def _rows(self, file: File) -> Iterator[tuple[str, int | None]]:
         with tables.open_table(
@@ -74,7 +77,7 @@ def read_part(file: File) -> pa.Table:
 
 def open_selected(paths: Sequence[str], top_k: int | None) -> Selected:
     """Opens selections. A `top_k` below a selection's own keeps only its better ranks."""
-    found, identities, whole, passages = [], [], True, 0
+    found, identities, summaries, whole, passages = [], [], [], True, 0
     for path in paths:
         if artifacts.kind_of(storage.resolve(path)) is None:
             its_files = sources.find(path, corpus=True)
@@ -90,6 +93,7 @@ def open_selected(paths: Sequence[str], top_k: int | None) -> Selected:
             identities.append(folder.fingerprint)
             whole &= top_k is None or top_k >= stored
             passages += folder.counts["passages"]
+            summaries.append({key: (folder.settings | folder.counts)[key] for key in _SUMMARY})
         found += its_files
     extent = (None, passages) if whole else (top_k, None)
-    return Selected(tuple(found), storage.digest(identities), *extent)
+    return Selected(tuple(found), storage.digest(identities), *extent, tuple(summaries))

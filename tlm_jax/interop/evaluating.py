@@ -15,8 +15,6 @@ from tlm_jax.interop.predictor import Predictor
 from tlm_jax.progress import excerpt, log
 from tlm_jax.training import metrics
 
-_MAX_MATRIX_CLASSES = 40
-
 
 def _examples(
     model: Predictor, source: str, split: str | None, options: schema.Task
@@ -70,19 +68,9 @@ def evaluate(
     scores = metrics.scores(kind, truth, guess, len(names))
     metric = model.origin.metric or metrics.BY_KIND[kind][0]
     report = {"split": split, "examples": len(examples), "metric": metric, "scores": scores}
-    if kind != "regression":
-        counts = metrics.class_counts(truth, guess, len(names))
-        columns = {**metrics.class_scores(counts), "examples": counts[1]}
-        report["classes"] = {
-            n: {k: v[i].item() for k, v in columns.items()} for i, n in enumerate(names)
-        }
-    if kind == "classification":
-        if len(examples) > 1 and len(set(guess)) == 1 < len(set(truth)):
-            log.warning("The model predicts one class only: %s.", names[guess[0]])
-        if len(names) <= _MAX_MATRIX_CLASSES:
-            pairs = np.bincount(truth * len(names) + guess, minlength=len(names) ** 2)
-            report["confusion"] = pairs.reshape(len(names), -1).tolist()
-    return report
+    if kind == "classification" and len(set(guess)) == 1 < len(set(truth)):
+        log.warning("The model predicts one class only: %s.", names[guess[0]])
+    return report | metrics.breakdown(kind, truth, guess, names)
 
 
 def as_text(report: dict[str, Any]) -> str:

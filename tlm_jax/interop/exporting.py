@@ -1,11 +1,8 @@
 """Writes a model as a folder that stock transformers loads."""
 
-import html
-import re
-
 import safetensors.numpy
 
-from tlm_jax import artifacts, hub, storage
+from tlm_jax import artifacts, escaping, hub, storage
 from tlm_jax.data.labels import Scheme
 from tlm_jax.errors import TlmError
 from tlm_jax.interop import hf_config, opening, weight_names
@@ -18,14 +15,9 @@ _FILES = ("config.json", "model.safetensors", "tokenizer_config.json", vocabular
 _LABELS_ON_CARD = 100
 
 
-def _as_text(text: str) -> str:
-    """A user's text, so that Markdown shows it and does not obey it."""
-    escaped = html.escape(" ".join(text.split()), quote=False)
-    return re.sub(r"([\\`*_{}\[\]()#+!|~$@:])", r"\\\1", escaped)
-
-
 def _card(model: Trained, scheme: Scheme | None) -> str:
     spec, results = model.spec, model.results
+    task = escaping.markdown(results.get("task", "Text"))
     pipeline = "text-classification" if scheme else "fill-mask"
     lines = [
         *(
@@ -36,7 +28,7 @@ def _card(model: Trained, scheme: Scheme | None) -> str:
             "---",
         ),
         "",
-        f"# {_as_text(results.get('task', 'Text')) + ' classifier' if scheme else 'Text encoder'}",
+        f"# {task} classifier" if scheme else "# Text encoder",
         "",
         f"A {'BERT' if spec.is_bert else 'ModernBERT'} of {spec.layers} layers and width "
         f"{spec.width}, exported by tlm-jax, an implementation of task-driven language modelling "
@@ -54,7 +46,7 @@ def _card(model: Trained, scheme: Scheme | None) -> str:
             "",
             "## Labels",
             "",
-            *(f"- {_as_text(n)}" for n in scheme.labels[:_LABELS_ON_CARD]),
+            *(f"- {escaping.markdown(n)}" for n in scheme.labels[:_LABELS_ON_CARD]),
         ]
     if scheme and results:
         lines += [

@@ -10,23 +10,14 @@ from typing import IO
 
 import orjson
 
-from tlm_jax import progress, storage
+from tlm_jax import escaping, progress, storage
 from tlm_jax.config import schema
-from tlm_jax.data import files, labels, sources, tables, tasks
+from tlm_jax.data import files, sources, tables, tasks
 from tlm_jax.data.files import File
 from tlm_jax.errors import TlmError
 from tlm_jax.interop.predictor import Predictor
 from tlm_jax.progress import log
 from tlm_jax.training.predictions import Prediction
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-
-
-def _inert(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula, unless an apostrophe leads."""
-    return (
-        f"'{cell}" if cell.startswith(_FORMULA_STARTS) and labels.as_number(cell) is None else cell
-    )
 
 
 def _csv_lines(rows: Iterable[Prediction], names: tuple[str, ...]) -> Iterator[bytes]:
@@ -39,7 +30,7 @@ def _csv_lines(rows: Iterable[Prediction], names: tuple[str, ...]) -> Iterator[b
         label = row["label"]
         if isinstance(label, list):
             label = orjson.dumps(label).decode()
-        cell = _inert(label) if isinstance(label, str) else label
+        cell = escaping.csv_cell(label) if isinstance(label, str) else label
         yield line([cell, *map(row["probabilities"].get, names)])
 
 

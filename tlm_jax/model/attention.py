@@ -36,6 +36,15 @@ def _visible_B1LL(segments_BL: jax.Array, window: int | None) -> jax.Array:
     return visible if window is None else visible & (abs(place[:, None] - place) <= window)
 
 
+def weights(
+    q_BLHK: jax.Array, k_BLHK: jax.Array, segments_BL: jax.Array, window: int | None
+) -> jax.Array:
+    """float32 [B, H, L queries, L keys]."""
+    q_BHLK, k_BHLK = q_BLHK.swapaxes(1, 2) * q_BLHK.shape[-1] ** -0.5, k_BLHK.swapaxes(1, 2)
+    logits = jnp.einsum("bhqk,bhlk->bhql", q_BHLK, k_BHLK, preferred_element_type=jnp.float32)
+    return jax.nn.softmax(jnp.where(_visible_B1LL(segments_BL, window), logits, -1e30))
+
+
 def _splash(
     q: jax.Array,
     k: jax.Array,
@@ -88,13 +97,10 @@ def attend(
                 kernel, mesh=execution.mesh, in_specs=specs, out_specs=split, check_vma=False
             )
         return kernel(q_BLHK, k_BLHK, v_BLHK, segments_BL)
-    visible = _visible_B1LL(segments_BL, window)
     if execution.kernel == "cudnn":
+        visible = _visible_B1LL(segments_BL, window)
         return jax.nn.dot_product_attention(
             q_BLHK, k_BLHK, v_BLHK, mask=visible, implementation="cudnn"
         )
-    q_BHLK, k_BHLK, v_BHLK = (x.swapaxes(1, 2) for x in (q_BLHK, k_BLHK, v_BLHK))
-    q_BHLK *= q_BHLK.shape[-1] ** -0.5
-    logits = jnp.einsum("bhqk,bhlk->bhql", q_BHLK, k_BHLK, preferred_element_type=jnp.float32)
-    weights = jax.nn.softmax(jnp.where(visible, logits, -1e30)).astype(v_BHLK.dtype)
-    return (dropout(weights, rate, seed) @ v_BHLK).swapaxes(1, 2)
+    weights_BHLL = weights(q_BLHK, k_BLHK, segments_BL, window).astype(v_BLHK.dtype)
+    return (dropout(weights_BHLL, rate, seed) @ v_BLHK.swapaxes(1, 2)).swapaxes(1, 2)

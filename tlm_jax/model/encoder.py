@@ -4,6 +4,7 @@ The layers' weights are stacked along a first axis. Both encoders have two norms
 `modern`, a layer's `end_norm` is the pre-norm of the next one's attention, or the final norm.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -35,7 +36,7 @@ class Layer(nnx.Module):
         self.down = parts.linear(spec.mlp_width, spec.width, scale=last)
         self.end_norm = parts.norm()
 
-    def _attend(self, x_BLD: jax.Array, rows: Rows, sliding: bool, seed: Seed) -> jax.Array:
+    def _project(self, x_BLD: jax.Array, rows: Rows, sliding: bool) -> tuple[jax.Array, ...]:
         spec, by_head = self.spec, (*x_BLD.shape[:2], self.spec.heads, -1)
         q, k, v = (
             project(x_BLD).reshape(by_head) for project in (self.query, self.key, self.value)
@@ -44,7 +45,15 @@ class Layer(nnx.Module):
             base = spec.sliding_rope_base if sliding else spec.rope_base
             angles = attention.rotary_angles(rows.positions, spec.head_size, base)
             q, k = attention.rotate(q, angles), attention.rotate(k, angles)
-        window, rate = spec.window if sliding else None, spec.attention_dropout
+        return q, k, v
+
+    def attention_map(self, x_BLD: jax.Array, rows: Rows, sliding: bool) -> jax.Array:
+        q, k, _ = self._project(x_BLD, rows, sliding)
+        return attention.weights(q, k, rows.segments, self.spec.window if sliding else None)
+
+    def _attend(self, x_BLD: jax.Array, rows: Rows, sliding: bool, seed: Seed) -> jax.Array:
+        q, k, v = self._project(x_BLD, rows, sliding)
+        window, rate = self.spec.window if sliding else None, self.spec.attention_dropout
         mixed = attention.attend(
             q, k, v, rows.segments, self.execution, window=window, rate=rate, seed=seed
         )
@@ -77,12 +86,32 @@ class Encoder(nnx.Module):
         new_layer = nnx.vmap(lambda key: Layer(Parts(spec, execution, nnx.Rngs(key))))
         self.layers = new_layer(jax.random.split(rngs.params(), spec.layers))
 
-    def _embed(self, rows: Rows, seed: Seed) -> jax.Array:
+    def _embed(self, rows: Rows, seed: Seed) -> Carry:
         x_BLD = self.execution.by_rows(self.tokens(rows.tokens))
         if self.spec.is_bert:
             x_BLD += self.positions(rows.positions)
             x_BLD += self.types(jnp.minimum(rows.types, self.spec.token_types - 1))
-        return dropout(self.norm(x_BLD), self.spec.dropout, seed)
+        x_BLD = dropout(self.norm(x_BLD), self.spec.dropout, seed)
+        # A long sum drifts in bfloat16, so the pre-norm stream stays in float32.
+        return None if self.spec.is_bert else x_BLD.astype(jnp.float32), x_BLD
+
+    def _unstacked(self) -> Iterator[tuple[Any, bool]]:
+        """Each layer's weights, and whether its attention slides."""
+        leaves, structure = jax.tree.flatten(nnx.state(self.layers))
+        for number, weights in enumerate(zip(*map(jnp.unstack, leaves), strict=True)):
+            yield (
+                structure.unflatten(weights),
+                bool(self.spec.sliding) and self.spec.sliding[number],
+            )
+
+    def attention_maps(self, rows: Rows) -> jax.Array:
+        """The attention weights of every layer, [layers, B, H, L, L]."""
+        graph, carry, maps = nnx.graphdef(self.layers), self._embed(rows, None), []
+        for weights, sliding in self._unstacked():
+            layer = nnx.merge(graph, weights)
+            maps.append(layer.attention_map(carry[1], rows, sliding))
+            carry = layer(carry, rows, sliding, None)
+        return jnp.stack(maps)
 
     def __call__(self, rows: Rows, seed: Seed = None) -> jax.Array:
         """The hidden state of every token, [B, L, D]. Dropout is on if there is a seed."""
@@ -97,13 +126,9 @@ class Encoder(nnx.Module):
 
             return (jax.checkpoint(run) if execution.remat else run)(carry, *inputs), None
 
-        x_BLD = self._embed(rows, branch(seed, spec.layers))
-        # A long sum drifts in bfloat16, so the pre-norm stream stays in float32.
-        carry: Carry = (None if spec.is_bert else x_BLD.astype(jnp.float32), x_BLD)
+        carry = self._embed(rows, branch(seed, spec.layers))
         if execution.scan and not any(spec.sliding):
             return jax.lax.scan(layer, carry, (stacked, jnp.arange(spec.layers)))[0][1]
-        leaves, structure = jax.tree.flatten(stacked)
-        for number, weights in enumerate(zip(*map(jnp.unstack, leaves), strict=True)):
-            sliding = bool(spec.sliding) and spec.sliding[number]
-            carry, _ = layer(carry, (structure.unflatten(weights), number), sliding)
+        for number, (weights, sliding) in enumerate(self._unstacked()):
+            carry, _ = layer(carry, (weights, number), sliding)
         return carry[1]

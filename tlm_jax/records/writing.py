@@ -206,6 +206,7 @@ def write(
             "vocabulary": tokens.hash,
             "vocabulary_size": tokens.size,
             "external": {key: sum(f[key] for f in external) for key in ("records", "tokens")},
+            "selections": selected.summaries if selected else (),
             "tasks": described,
             "files": files,
         }

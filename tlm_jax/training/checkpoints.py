@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -38,11 +40,24 @@ class _LatestAndBest:
         return [checkpoint.step in (*newest, self.best_step) for checkpoint in checkpoints]
 
 
+@functools.cache
+def _silence_abandoned_requests() -> None:
+    """After one request fails, each of TensorStore's others would print a traceback."""
+    report = sys.unraisablehook
+
+    def hook(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            report(unraisable)
+
+    sys.unraisablehook = hook
+
+
 @contextlib.contextmanager
 def _explained(problem: str) -> Iterator[None]:
     # Orbax logs a traceback from each of its threads, and raises whatever the store did.
     logger = logging.getLogger("absl")
     logger.setLevel(logging.CRITICAL)
+    _silence_abandoned_requests()
     try:
         yield
     except Exception as error:

@@ -59,7 +59,7 @@ class Answers:
         records = [examples[i]._replace(tokens=[]) for i in range(len(examples.lengths))]
         labels = [record.label for record in records if record.label is not None]
         self._kind, self._classes = task.scheme.kind, task.scheme.outputs + len(task.unseen)
-        self._truth = metrics.targets_of(self._kind, labels, self._classes)
+        self.truth = metrics.targets_of(self._kind, labels, self._classes)
         self.labelled = bool(labels)
         self.in_train = np.array([record.in_train for record in records])
 
@@ -67,4 +67,4 @@ class Answers:
         self, outputs: np.ndarray, rows: np.ndarray | slice = slice(None)
     ) -> dict[str, float]:
         guess = metrics.decisions(self._kind, outputs[rows])
-        return metrics.scores(self._kind, self._truth[rows], guess, self._classes)
+        return metrics.scores(self._kind, self.truth[rows], guess, self._classes)

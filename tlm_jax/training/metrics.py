@@ -12,6 +12,7 @@ BY_KIND = {
     "multilabel": ("macro_f1", "micro_f1", "accuracy"),
     "regression": ("pearson", "spearman"),
 }
+_MAX_MATRIX_CLASSES = 40
 
 
 def resolve(metric: str, kind: str) -> str:
@@ -63,6 +64,21 @@ def class_scores(counts: np.ndarray) -> dict[str, np.ndarray]:
         "recall": 100 * _ratio(right, true),
         "f1": 100 * _ratio(2 * right, true + predicted),
     }
+
+
+def breakdown(
+    kind: str, truth: np.ndarray, guess: np.ndarray, names: Sequence[str]
+) -> dict[str, Any]:
+    """`classes`, with each one's scores, and `confusion` if there are few enough to read it."""
+    if kind == "regression":
+        return {}
+    counts = class_counts(truth, guess, len(names))
+    columns = {**class_scores(counts), "examples": counts[1]}
+    classes = {n: {k: v[i].item() for k, v in columns.items()} for i, n in enumerate(names)}
+    if kind == "multilabel" or len(names) > _MAX_MATRIX_CLASSES:
+        return {"classes": classes}
+    pairs = np.bincount(truth * len(names) + guess, minlength=len(names) ** 2)
+    return {"classes": classes, "confusion": pairs.reshape(len(names), -1).tolist()}
 
 
 def _pearson(x: np.ndarray, y: np.ndarray) -> float:

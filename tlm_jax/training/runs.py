@@ -14,13 +14,20 @@ from tlm_jax.records.vocabulary import Vocabulary
 from tlm_jax.training import checkpoints, logs
 
 CONFIG_FILE, MODEL_FILE = "config.json", "model.json"
-RESULTS_FILE, PREDICTIONS_FILE = "results.json", "test_predictions.jsonl"
+RESULTS_FILE, FINDINGS_FILE, REPORT_FILE = "results.json", "findings.json", "report.html"
+
+
+def predictions_file(split: str) -> str:
+    return f"{split}_predictions.jsonl"
+
+
 FORMAT = artifacts.Format(
     "run",
     1,
     (
         *("checkpoints", "tasks", logs.EVENTS_FOLDER, logs.METRICS_FILE, vocabulary.FILE),
-        *(CONFIG_FILE, MODEL_FILE, RESULTS_FILE, PREDICTIONS_FILE),
+        *(CONFIG_FILE, MODEL_FILE, RESULTS_FILE, FINDINGS_FILE, REPORT_FILE),
+        *map(predictions_file, ("dev", "test")),
     ),
 )
 

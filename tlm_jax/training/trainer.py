@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import orjson
 
 from tlm_jax import artifacts, storage
 from tlm_jax.config import checking
@@ -26,9 +25,9 @@ from tlm_jax.training import (
     hosts,
     loop,
     metrics,
-    predictions,
     recipe,
     runs,
+    verdict,
 )
 from tlm_jax.training import mesh as meshes
 from tlm_jax.training.checkpoints import Progress
@@ -215,23 +214,6 @@ class Trainer:
         )
         return _cost(network, done), last
 
-    def _test(self, path: str, task: TaskRecords, metric: str, outputs: np.ndarray) -> Results:
-        scheme, answers = task.scheme, Answers(task, "test")
-        rows = predictions.rows(scheme, outputs, task.splits["test"].lengths > 2 + scheme.paired)
-        lines = b"".join(orjson.dumps(row) + b"\n" for row in rows)
-        hosts.on_leader(lambda: storage.write_bytes(f"{path}/{runs.PREDICTIONS_FILE}", lines))
-        if not answers.labelled:
-            return {}
-        scores, clean = answers.scores(outputs), ~answers.in_train
-        results = {
-            "test": scores[metric],
-            "test_scores": scores,
-            "test_texts_in_train": int((~clean).sum()),
-        }
-        if clean.any() and not clean.all():
-            results["test_without_train_texts"] = answers.scores(outputs, clean)[metric]
-        return results
-
     def _finetune(self, path: str, number: int, base: Callable[[], Weights]) -> Results:
         settings, task, metric = self._settings, self._tasks[number], self._metrics[number]
         options, seed = settings.finetune, (settings.finetune_seed, _FINETUNE)
@@ -269,20 +251,7 @@ class Trainer:
         done = loop.train(plan, self._session, path)
         assert done.best_step is not None
         best = checkpoints.read_weights(path, "finetune", done.best_step, stepper.shapes.weights)
-        on_dev = outputs(best, "dev")
-        guesses = metrics.decisions(task.scheme.kind, on_dev)
-        if len(guesses) > 1 and (guesses == guesses[0]).all():
-            log.warning(
-                "The model predicts one class only, for every dev text. Train for longer, lower "
-                "finetune.learning_rate, or set task.class_weights."
-            )
-        results = {"task": task.name, "metric": metric, "dev": done.best_score, "test": None}
-        results["dev_scores"] = dev.scores(on_dev)
-        if "test" in task.splits:
-            results |= self._test(path, task, metric, outputs(best, "test"))
-        examples = {"test": 0} | {split: len(part.lengths) for split, part in task.splits.items()}
-        return results | {
-            "examples": {split: examples[split] for split in ("train", "dev", "test")},
+        return verdict.write(path, task, metric, functools.partial(outputs, best)) | {
             "best_step": done.best_step,
             "parameters": network.parameters,
             "stages": {"finetune": _cost(network, done)},

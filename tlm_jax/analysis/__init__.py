@@ -1,0 +1,1 @@
+"""What a run shows: baselines, attention heads, the report, and sweeps over many runs."""

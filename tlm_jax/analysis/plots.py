@@ -1,0 +1,104 @@
+"""The figures, as PNG bytes."""
+
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+Points = Sequence[tuple[float, float]]
+
+_LOSSES = {
+    "external_mlm_loss": "MLM, selected text",
+    "task_mlm_loss": "MLM, task",
+    "task_loss": "task",
+}
+
+
+def _figure(width: float, height: float) -> Any:
+    from matplotlib.figure import Figure  # slow to import
+
+    return Figure((width, height), dpi=130, layout="constrained")
+
+
+def _png(figure: Any) -> bytes:
+    with warnings.catch_warnings(action="ignore"):  # of glyphs that the font lacks
+        figure.savefig(image := io.BytesIO(), format="png", metadata={"Software": None})
+    return image.getvalue()
+
+
+def _tidy(axes: Any, title: str, x: str) -> None:
+    axes.set_title(title, loc="left", fontsize=10, parse_math=False)
+    axes.set_xlabel(x)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.2)
+
+
+def curves(rows: Sequence[dict[str, Any]], metric: str) -> bytes:
+    """A panel for each stage's losses and one for dev, from the rows of `metrics.jsonl`."""
+
+    def series(stage: str, fields: Mapping[str, str]) -> dict[str, Points]:
+        return {
+            name: points
+            for field, name in fields.items()
+            if (
+                points := [
+                    (r["step"], r[field]) for r in rows if r["stage"] == stage and field in r
+                ]
+            )
+        }
+
+    panels = {
+        "Joint stage: loss": series("joint", _LOSSES),
+        "Fine-tuning: loss": series("finetune", _LOSSES),
+        f"Fine-tuning: dev {metric}": series("finetune", {"dev": "dev"}),
+    }
+    figure, shown = _figure(9, 2.6), [title for title, lines in panels.items() if lines]
+    for number, title in enumerate(shown, 1):
+        axes = figure.add_subplot(1, len(shown), number)
+        for name, points in panels[title].items():
+            axes.plot(*zip(*points, strict=True), ".-" if len(points) < 30 else "-", label=name)
+        _tidy(axes, title, "step")
+        if len(panels[title]) > 1:
+            axes.legend(frameon=False, fontsize=8)
+    return _png(figure)
+
+
+def attention_grid(maps_NHLL: np.ndarray, title: str = "") -> bytes:
+    """A map for each layer and head. In a map, a row is a query and a column a key."""
+    layers, heads, length, _ = maps_NHLL.shape
+    side = length + 1  # a blank line parts the maps
+    tiles = np.pad(maps_NHLL, [(0, 0), (0, 0), (0, 1), (0, 1)], constant_values=np.nan)
+    inches = min(1.2, 9 / max(layers, heads))
+    figure = _figure(max(4 * bool(title), heads * inches + 0.6), layers * inches + 0.6)
+    axes = figure.add_subplot()
+    mosaic = tiles.swapaxes(1, 2).reshape(layers * side, heads * side)
+    axes.imshow(mosaic, cmap="Blues", vmin=-0.06, vmax=1, interpolation="nearest")
+    axes.set_xticks(np.arange(heads) * side + length / 2 - 0.5, map(str, range(heads)))
+    axes.set_yticks(np.arange(layers) * side + length / 2 - 0.5, map(str, range(layers)))
+    axes.set(xlabel="head", ylabel="layer", frame_on=False)
+    axes.tick_params(length=0)
+    figure.suptitle(title, fontsize=8, parse_math=False)
+    return _png(figure)
+
+
+def score_against_flops(
+    panels: Mapping[str, Mapping[str, tuple[float, float, float]]],
+) -> bytes:
+    """For each task, each row's (FLOPs, mean, deviation). A row with no FLOPs is a level line."""
+    across = min(len(panels), 4)
+    down = -(-len(panels) // across)
+    figure = _figure(4 * across + 2.5, 3.2 * down)
+    for number, (task, rows) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(down, across, number)
+        for i, (name, (flops, mean, deviation)) in enumerate(rows.items()):
+            style = {"label": name.replace("$", r"\$"), "color": f"C{i}"}
+            if flops:
+                axes.errorbar(flops, mean, deviation, fmt="osD^"[i // 10 % 4], capsize=3, **style)
+            else:
+                axes.axhline(mean, linestyle=":", **style)
+        axes.set(xscale="log", ylabel="score")
+        _tidy(axes, task, "training FLOPs")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper", frameon=False)
+    return _png(figure)

@@ -1,0 +1,62 @@
+"""Runs a table of settings over several seeds, and writes it as Markdown, CSV and a plot.
+
+    python tools/sweep.py --config cpu --workdir SWEEP --task TASK --config.corpus.path='GLOB' \\
+        --grid joint.rho1 3 19 99 --tune finetune.learning_rate 3e-4 1e-3
+
+Any config key can be set with --config.KEY=VALUE. Sweeps in one workdir share their data and their
+runs. Run the same command again to continue.
+"""
+
+import sys
+from pathlib import Path
+
+import _checkout  # noqa: F401
+
+from tlm_jax import allocator, cli, storage
+from tlm_jax.config import loading
+from tlm_jax.errors import TlmError
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.flag("config", "What every row starts from.", default="cpu")
+    parser.flag("workdir", "The folder for the data, the runs and the tables.", required=True)
+    parser.paths("task", "A column for each. task.metric may have a value for each.")
+    parser.flag("study", "Named rows: a TOML file, or the name of a shipped one.", default="")
+    values = {"nargs": "+", "action": "append", "metavar": ("KEY", "VALUE")}
+    parser.flag("grid", "A row for each of these values.", **values)
+    parser.flag("tune", "In every cell, the best of these values by dev.", **values)
+    parser.flag("pretrained", "Add a row that fine-tunes this model.", default="")
+    parser.flag("seeds", "Fine-tuning seeds for each setting.", type=int, default=3)
+    parser.switch("whole_seeds", "Give each seed its own joint stage too.")
+    parser.flag("name", "Of the tables' files. The study's, or else `results`.")
+    overrides, arguments = loading.split_overrides(sys.argv[1:])
+    flags = parser.parse_args(arguments)
+    if flags.seeds < 1:
+        raise TlmError("--seeds must be at least 1.")
+
+    allocator.keep_freed_memory()
+    from tlm_jax import pipeline
+    from tlm_jax.analysis import studies, sweep_tables, sweeps
+
+    cells = studies.plan(
+        flags.config,
+        overrides,
+        tasks=flags.task or (),
+        study=flags.study,
+        grid=flags.grid or (),
+        tune=flags.tune or (),
+        pretrained=flags.pretrained,
+    )
+    workdir, name = storage.resolve(flags.workdir), flags.name or Path(flags.study).stem
+    outcomes = []
+    for outcome in sweeps.run(
+        cells, workdir, pipeline.train, seeds=flags.seeds, whole_seeds=flags.whole_seeds
+    ):
+        outcomes.append(outcome)
+        table = sweep_tables.write(outcomes, workdir, name or "results")
+    cli.show(table.rstrip())
+
+
+if __name__ == "__main__":
+    cli.run(main)
