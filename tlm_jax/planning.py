@@ -142,12 +142,13 @@ def _compile(settings: Settings, chip: Chip, found: list[Any], labels: int) -> d
         "memory_gib": chip.memory_gib,
     }
     try:
-        peak = stepper.step.lower(*arguments).compile().memory_analysis().peak_memory_in_bytes
+        memory: Any = stepper.step.lower(*arguments).compile().memory_analysis()
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
         used = re.search(r"Used ([\d.]+)G of", str(error))
         return facts | {"peak_memory_gib": float(used[1]) if used else None, "fits": False}
+    peak = memory.peak_memory_in_bytes
     return facts | {
         "peak_memory_gib": round(peak / _GIB, 2),
         "fits": peak <= chip.memory_gib * _GIB,

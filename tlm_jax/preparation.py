@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -29,10 +29,14 @@ NO_CORPUS = (
 )
 
 
-class _Places(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Places:
     index: str
     selection: str
     records: str
+
+
+_KINDS = [field.name for field in dataclasses.fields(_Places)]
 
 
 def _section(name: str, **values: Any) -> Any:
@@ -247,9 +251,7 @@ def _prepare(settings: Settings, places: _Places, overwrite: bool) -> str:
 
 def records_for(settings: Settings, workdir: str, *, overwrite: bool) -> str:
     """Runs the data steps that are missing, in `workdir`, and returns the path of the RECORDS."""
-    return _prepare(
-        settings, _Places(*(f"{workdir}/{kind}" for kind in _Places._fields)), overwrite
-    )
+    return _prepare(settings, _Places(*(f"{workdir}/{kind}" for kind in _KINDS)), overwrite)
 
 
 def shared_records(settings: Settings, folder: str) -> str:
@@ -259,5 +261,5 @@ def shared_records(settings: Settings, folder: str) -> str:
     seed = settings.seed if settings.selection.method == "random" else None
     selection = [*index, keys["index"], keys["task"], keys["selection"], seed]
     records = [*selection, keys["vocabulary"], keys["init_from"], settings.uses_external]
-    names = zip(_Places._fields, map(storage.digest, (index, selection, records)), strict=True)
+    names = zip(_KINDS, map(storage.digest, (index, selection, records)), strict=True)
     return _prepare(settings, _Places(*(f"{folder}/{kind}-{key}" for kind, key in names)), False)

@@ -67,7 +67,7 @@ class Inspector:
     def maps(self, text: str, length: int = 128) -> tuple[list[str], np.ndarray]:
         """Up to `length` tokens of the text, and their weights as [layer, head, query, key]."""
         tokens, maps = next(self._each(self._encode([text], length), 1))
-        return [self._vocabulary.tokenizer.id_to_token(token) for token in tokens], maps
+        return [self._vocabulary.tokenizer.id_to_token(token) or "" for token in tokens], maps
 
     def shares(self, texts: Sequence[str]) -> Shares:
         """Over the rows of all the texts together."""

@@ -29,7 +29,7 @@ class Cell:
 
 
 def _flat(table: Mapping[str, Any], prefix: str = "") -> Overrides:
-    flat = {}
+    flat: Overrides = {}
     for key, value in table.items():
         flat |= (
             _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}

@@ -49,7 +49,7 @@ def _line(outcome: Outcome, workdir: str) -> Line:
 
 
 def _with_baselines(outcomes: Sequence[Outcome], workdir: str) -> list[Line]:
-    lines = {}
+    lines: dict[tuple[str, str], Line] = {}
     for outcome in outcomes:
         line = _line(outcome, workdir)
         for key, scores in outcome.findings["baselines"].items():

@@ -87,7 +87,7 @@ def load_config(name: storage.PathLike, overrides: Mapping[str, Any] | None = No
 
 
 def _flatten(config: ConfigDict, prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in config.items():
         if isinstance(value, ConfigDict):
             flat |= _flatten(value, f"{prefix}{name}.")

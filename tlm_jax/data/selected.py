@@ -77,7 +77,8 @@ def read_part(file: File) -> pa.Table:
 
 def open_selected(paths: Sequence[str], top_k: int | None) -> Selected:
     """Opens selections. A `top_k` below a selection's own keeps only its better ranks."""
-    found, identities, summaries, whole, passages = [], [], [], True, 0
+    identities: list[object] = []
+    found, summaries, whole, passages = [], [], True, 0
     for path in paths:
         if artifacts.kind_of(storage.resolve(path)) is None:
             its_files = sources.find(path, corpus=True)
@@ -95,5 +96,5 @@ def open_selected(paths: Sequence[str], top_k: int | None) -> Selected:
             passages += folder.counts["passages"]
             summaries.append({key: (folder.settings | folder.counts)[key] for key in _SUMMARY})
         found += its_files
-    extent = (None, passages) if whole else (top_k, None)
-    return Selected(tuple(found), storage.digest(identities), *extent, tuple(summaries))
+    cut, count = (None, passages) if whole else (top_k, None)
+    return Selected(tuple(found), storage.digest(identities), cut, count, tuple(summaries))

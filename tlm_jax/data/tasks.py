@@ -206,7 +206,8 @@ def read_task(
         for split, group in splits.group_files(found, source).items()
         for file in group
     ]
-    chosen, parts = tables_read[0][3], collections.defaultdict(list)
+    chosen = tables_read[0][3]
+    parts: dict[str, list[Example]] = collections.defaultdict(list)
     for split, file, rows, its_columns in tables_read:
         if ("pair" in its_columns) != ("pair" in chosen):
             raise TlmError(f"{file.path} and the train file do not both have a second text.")

@@ -16,7 +16,7 @@ _SIZES = {
     "max_positions": "max_position_embeddings",
 }
 # What our encoders take for granted, and transformers' default too.
-_FIXED = {
+_FIXED: dict[str, dict[str, Any]] = {
     "bert": {"hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": False},
     "modernbert": {
         "hidden_activation": "gelu",

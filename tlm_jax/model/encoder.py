@@ -100,7 +100,7 @@ class Encoder(nnx.Module):
         leaves, structure = jax.tree.flatten(nnx.state(self.layers))
         for number, weights in enumerate(zip(*map(jnp.unstack, leaves), strict=True)):
             yield (
-                structure.unflatten(weights),
+                jax.tree.unflatten(structure, weights),
                 bool(self.spec.sliding) and self.spec.sliding[number],
             )
 

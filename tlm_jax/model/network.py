@@ -60,4 +60,5 @@ class Network:
 
     def bind(self, weights: Weights) -> Model:
         graph, state = self._abstract
-        return nnx.merge(graph, jax.tree.structure(state).unflatten(jax.tree.leaves(weights)))
+        structure = jax.tree.structure(state)
+        return nnx.merge(graph, jax.tree.unflatten(structure, jax.tree.leaves(weights)))

@@ -2,12 +2,14 @@
 
 import dataclasses
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tlm_jax.data.labels import Scheme
 from tlm_jax.records.store import Examples
+
+Array = Any  # NumPy's as it is made here, and JAX's once it is on the devices
 
 _TOKENS_AN_EXAMPLE = 8  # a packed row has a slot of the task head for every 8 tokens
 
@@ -15,18 +17,18 @@ _TOKENS_AN_EXAMPLE = 8  # a packed row has a slot of the task head for every 8 t
 class Rows(NamedTuple):
     """B rows of L tokens, all int32. Padding has segment 0, and a row's texts count from 1."""
 
-    tokens: np.ndarray
-    segments: np.ndarray
-    positions: np.ndarray  # within the text
-    types: np.ndarray  # 1 in the second text of a pair
+    tokens: Array
+    segments: Array
+    positions: Array  # within the text
+    types: Array  # 1 in the second text of a pair
 
 
 class Batch(NamedTuple):
     """Rows, and for a task what is in each of a row's M slots: its text number m + 1."""
 
     rows: Rows
-    examples: np.ndarray  # [B, M] int32: the example's number, or -1. M is 0 for selected text.
-    targets: np.ndarray  # [B, M] classes or standardised values, or [B, M, C] of 0 and 1
+    examples: Array  # [B, M] int32: the example's number, or -1. M is 0 for selected text.
+    targets: Array  # [B, M] classes or standardised values, or [B, M, C] of 0 and 1
 
 
 def truncate(tokens: list[int], length: int, sep: int, paired: bool) -> list[int]:
@@ -134,7 +136,7 @@ class Layout:
             for slot, (_, label, _) in enumerate(its_records):
                 assert label is not None
                 if scheme.kind == "multilabel":
-                    batch.targets[row, slot, label] = 1
+                    batch.targets[row, slot, np.array(label, int)] = 1
                 else:  # the mean and deviation of classes are 0 and 1
                     batch.targets[row, slot] = (label[0] - scheme.mean) / scheme.deviation
         return batch

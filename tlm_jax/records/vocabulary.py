@@ -31,14 +31,17 @@ class Vocabulary:
         tokenizer.no_padding()
         tokenizer.no_truncation()
         self.tokenizer = tokenizer
-        if missing := [t for t in SPECIAL_TOKENS[2:] if tokenizer.token_to_id(t) is None]:
-            raise TlmError(
-                f"The vocabulary of {origin} has no {missing[0]}. Only those of BERT and "
-                "ModernBERT models can be used."
-            )
-        self.pad, self.unknown, self.cls, self.sep, self.mask = map(
-            tokenizer.token_to_id, SPECIAL_TOKENS
-        )
+
+        def required(token: str) -> int:
+            if (number := tokenizer.token_to_id(token)) is None:
+                raise TlmError(
+                    f"The vocabulary of {origin} has no {token}. Only those of BERT and "
+                    "ModernBERT models can be used."
+                )
+            return number
+
+        self.pad, self.unknown = map(tokenizer.token_to_id, SPECIAL_TOKENS[:2])
+        self.cls, self.sep, self.mask = map(required, SPECIAL_TOKENS[2:])
         # [UNK] stands for a word, and is masked and predicted like one.
         self.special = tuple(i for i in (self.pad, self.cls, self.sep, self.mask) if i is not None)
 
@@ -93,7 +96,8 @@ def train(texts: Sequence[str], size: int) -> Vocabulary:
         [normalizers.NFC(), normalizers.BertNormalizer(lowercase=True, strip_accents=False)]
     )
     split = pre_tokenizers.BertPreTokenizer().pre_tokenize_str
-    alphabet, inner = [], []
+    alphabet: list[str] = []
+    inner: list[str] = []
     for character in _alphabet(texts, normalizer, size):
         if len(SPECIAL_TOKENS) + len(alphabet) + len(inner) + 2 <= size * 0.9:
             alphabet.append(character)

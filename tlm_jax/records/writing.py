@@ -121,7 +121,7 @@ def _write_task(out: str, task: Task, tokens: Vocabulary) -> dict[str, Any]:
         "unseen_labels": unseen,
         "class_counts": [counts[name] for name in task.scheme.labels],
         "examples": {split: len(examples) for split, examples in task.splits.items()},
-        "unknown_share": sum(row.count(tokens.unknown) for row in sample) / sum(map(len, sample)),
+        "unknown_share": float(np.mean(np.concatenate(sample) == tokens.unknown)),
     }
 
 

@@ -132,7 +132,7 @@ class Indexer:
         self, results: Iterable[shards.Shard | PartRead]
     ) -> Iterator[shards.Shard | PartRead]:
         """Passes results on, and writes each part's receipt once its shards are stored."""
-        written = {}
+        written: dict[str, shards.Shard] = {}
         for result in results:
             if isinstance(result, PartRead):
                 listed = [dataclasses.asdict(written.pop(name)) for name in result.shard_names]

@@ -49,7 +49,8 @@ def _random_control(hits: Union, seed: int, scratch: str, resources: runners.Res
     ranks = np.array(sorted(counts), np.uint64)
     ends = np.cumsum([counts[rank] for rank in sorted(counts)])
     order = union.random_order(hits.index.passages, seed)
-    unused, drawn, files, missing = np.empty(0, np.uint64), 0, [], counts.total()
+    unused, drawn, missing = np.empty(0, np.uint64), 0, counts.total()
+    files: list[str] = []
     while missing:  # what the filters take out is drawn again
         while missing:
             if not len(unused):
@@ -71,7 +72,7 @@ def _random_control(hits: Union, seed: int, scratch: str, resources: runners.Res
 def _write_parts(path: str, parts: Iterable[Kept], total: int) -> dict[str, Any]:
     counts: collections.Counter[str] = collections.Counter()
     sources: collections.Counter[str] = collections.Counter()
-    files = {}
+    files: dict[str, Any] = {}
     with progress.bar("select", total, "shard") as bar:
         for table, duplicates, leaks in parts:
             size = pc.sum(pc.binary_length(table["text"])).as_py() or 0

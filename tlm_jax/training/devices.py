@@ -45,7 +45,8 @@ def split_cpu(settings: Settings) -> None:
 
     A small model's operations are too short to share among cores, and its rows are not.
     """
-    chosen = jax.config.jax_num_cpu_devices > 0 or "device_count" in os.environ.get("XLA_FLAGS", "")
+    chosen = jax.config.values["jax_num_cpu_devices"] > 0
+    chosen |= "device_count" in os.environ.get("XLA_FLAGS", "")
     if chosen or settings.mesh != Settings().mesh or jax.distributed.is_initialized():
         return
     stages = settings.joint, settings.finetune
@@ -58,7 +59,7 @@ def split_cpu(settings: Settings) -> None:
 
 
 def enable_compilation_cache() -> None:
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(storage.cache_dir("xla")))
 
 

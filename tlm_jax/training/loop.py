@@ -175,7 +175,8 @@ def _inputs(plan: Plan, session: Session, first: int) -> Iterator[tuple[Objectiv
             stream.batch((number * size + own).tolist()),
             np.full(len(own), session.stop.is_set()),
         )
-        return objective, *meshes.put_rows((batch, stop), session.mesh, size)
+        placed, stop_B = meshes.put_rows((batch, stop), session.mesh, size)
+        return objective, placed, stop_B
 
     return runners.map_threads(make, range(first, plan.options.steps), 1, ahead=_PREFETCH)
 

@@ -14,6 +14,7 @@ from tlm_jax.model.network import Network, Weights
 from tlm_jax.records.packing import Batch
 from tlm_jax.training import mesh as meshes
 from tlm_jax.training import optimizer
+from tlm_jax.training.masking import Masked
 from tlm_jax.training.objective import Objective
 
 Metrics = dict[str, jax.Array]
@@ -40,7 +41,7 @@ def gradients(
         batch = batch._replace(rows=batch.rows._replace(tokens=tokens))
     totals = objective.totals(batch, masked)
 
-    def one_pass(rows: Any, number: Any) -> tuple[Weights, Metrics]:
+    def one_pass(rows: tuple[Batch, Masked | None], number: Any) -> tuple[Weights, Metrics]:
         def loss(weights: Weights) -> tuple[jax.Array, Metrics]:
             return objective(network.bind(weights), *rows, totals, branch(seed, number))
 

@@ -74,7 +74,9 @@ class Trainer:
         self._metrics = [
             metrics.resolve(m, t.scheme.kind) for m, t in zip(asked, self._tasks, strict=True)
         ]
-        self._spec = recipe.spec_for(settings, records.vocabulary.size, start and start.spec)
+        self._spec = recipe.spec_for(
+            settings, records.vocabulary.size, start.spec if start else None
+        )
         meshes.check_fits(self._spec, session.mesh)
         self._check_inputs()
         self._execution, self._why_kernel = devices.choose_execution(
@@ -110,7 +112,9 @@ class Trainer:
     def _layout(self, task: TaskRecords | None) -> Layout:
         rows, tokens = self._settings.rows, self._records.vocabulary
         length = rows.task_length if task else rows.external_length
-        return Layout(length, rows.packed, tokens.pad or 0, tokens.sep, task and task.scheme)
+        return Layout(
+            length, rows.packed, tokens.pad or 0, tokens.sep, task.scheme if task else None
+        )
 
     def _task_source(
         self, task: TaskRecords, head: int, masking: Masking | None, seed: tuple[int, int]
