@@ -1,6 +1,7 @@
 """Lays token sequences out in rows of one length, as the model takes them."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -98,19 +99,18 @@ class Layout:
         )
 
     def rows(self, texts: Sequence[Sequence[list[int]]]) -> Rows:
+        """Each row's texts end to end, then padding."""
         rows = Rows(*np.zeros((4, len(texts), self.length), np.int32))
         rows.tokens[:] = self.pad
-        count = np.arange(self.length)
-        for row, its_texts in enumerate(texts):
-            start = 0
-            for segment, tokens in enumerate(its_texts, 1):
-                end = start + len(tokens)
-                rows.tokens[row, start:end] = tokens
-                rows.segments[row, start:end] = segment
-                rows.positions[row, start:end] = count[: len(tokens)]
-                if self._paired:
-                    rows.types[row, start + tokens.index(self.sep) + 1 : end] = 1
-                start = end
+        flat = [tokens for its_texts in texts for tokens in its_texts]
+        sizes = np.array([len(tokens) for tokens in flat], np.int64)
+        filled = np.array([sum(map(len, its_texts)) for its_texts in texts], np.int64)
+        used, total = np.arange(self.length) < filled[:, None], int(sizes.sum())
+        rows.tokens[used] = np.fromiter(itertools.chain.from_iterable(flat), np.int32, total)
+        rows.segments[used] = np.repeat([n + 1 for t in texts for n in range(len(t))], sizes)
+        rows.positions[used] = positions = np.arange(total) - (sizes.cumsum() - sizes).repeat(sizes)
+        if self._paired:
+            rows.types[used] = positions > np.repeat([t.index(self.sep) for t in flat], sizes)
         return rows
 
     def blank(self, size: int) -> Batch:

@@ -1,8 +1,11 @@
 """A finished RECORDS folder, opened for reading any record by its number."""
 
+import bisect
 import dataclasses
 import functools
+import itertools
 import os
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -15,6 +18,7 @@ from tlm_jax.records import tfrecord, vocabulary
 
 FORMAT = artifacts.Format("records", 1, ("external", "tasks", vocabulary.FILE))
 INDEX_ENTRY = np.dtype([("offset", "<u8"), ("size", "<u4"), ("tokens", "<u4")])
+_OPEN_FILES = 64  # well within the 256 that macOS allows a process
 _REMEDY = "Copy the records again, or write them anew with write_records --overwrite."
 
 
@@ -47,6 +51,17 @@ class InMemory:
         return self._records[number]
 
 
+class _OpenFile:
+    """Closed once nothing refers to it, so a cache may drop it while another thread reads."""
+
+    def __init__(self, path: str) -> None:
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def read(self, size: int, offset: int) -> bytes:
+        return os.pread(self._descriptor, size, offset)
+
+
 class RecordFiles:
     """Several TFRecord files as one sequence. Remote ones are cached on this host's disk."""
 
@@ -64,21 +79,19 @@ class RecordFiles:
         fetched = list(runners.map_threads(fetch, files, 8))
         self._paths = [path for path, _ in fetched]
         self._index = np.concatenate([np.empty(0, INDEX_ENTRY), *(index for _, index in fetched)])
-        self._firsts = np.cumsum([0, *(len(index) for _, index in fetched)])
+        self._firsts = [0, *itertools.accumulate(len(index) for _, index in fetched)]
+        self._open = functools.lru_cache(_OPEN_FILES)(_OpenFile)
         self.lengths = self._index["tokens"]
 
     def __getitem__(self, number: int) -> Record:
-        file = int(self._firsts.searchsorted(number, "right")) - 1
-        offset, size, _ = self._index[number].item()
-        descriptor = os.open(self._paths[file], os.O_RDONLY)
+        file = bisect.bisect_right(self._firsts, number) - 1
+        offset, size, _ = self._index.item(number)
+        data = self._open(self._paths[file]).read(size, offset).ljust(1)  # none is truncation too
         try:
-            data = os.pread(descriptor, size, offset).ljust(1)  # nothing left is truncation too
             features = tfrecord.decode(next(tfrecord.payloads(data)))
         except tfrecord.DamagedRecordError as error:
             place = number - self._firsts[file]
             raise TlmError(f"{self._paths[file]}: record {place} {error}. {_REMEDY}") from error
-        finally:
-            os.close(descriptor)
         return Record(features["input_ids"], features.get("label"), "in_train" in features)
 
 

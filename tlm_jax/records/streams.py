@@ -69,11 +69,11 @@ class RunningText:
     def _pieces(self, row: int) -> list[list[int]]:
         epoch, row = divmod(row, self.rows_an_epoch)
         order, ends = self._epoch(epoch)
-        at, stop = row * self.layout.length, min((row + 1) * self.layout.length, int(ends[-1]))
+        at, stop = row * self.layout.length, min((row + 1) * self.layout.length, ends.item(-1))
         place, pieces = int(ends.searchsorted(at, "right")), []
         while at < stop:
-            tokens = self._tokens(int(order[place]))
-            start = int(ends[place]) - len(tokens)
+            tokens = self._tokens(order.item(place))
+            start = ends.item(place) - len(tokens)
             pieces.append(tokens[at - start : stop - start])
             at, place = at + len(pieces[-1]), place + 1
         return pieces
