@@ -107,6 +107,7 @@ CLEAN = [("café, “fine”", "a"), ("007", "b")]
     "content",
     [
         'Export of 2026\n\n Category ,id, REVIEW,,\na,1,"café, “fine”",,\n,,,,\n\nb,2,007,,\n',
+        "text;label\ncafé, “fine”\0\0;a\n007 \0;b\n",
         "sep=;\rsentence;target\rcafé, “fine”;a\r007;b",
         'text, label\n"café, “fine”", a\ntext, label\n007, b\n',
         "text;label\r\ncafé, “fine”;a\r\n007;b\r\n".encode("cp1252"),

@@ -19,6 +19,7 @@ _MARKS = {
 }
 # Bytes that are not UTF-8 arrive as lone surrogates. Western text rarely has five in a row.
 _OTHER_SCRIPT = re.compile("[\udcc0-\udcff]{5}|(?:[\udc81-\udc84][\udc80-\udcff]){3}")
+_NOT_IN_TEXT = re.compile(b"[\x01-\x08\x0e-\x19]")
 _MAX_BLANK_LINES = 2_000_000  # a spreadsheet may export a million
 
 
@@ -33,6 +34,11 @@ def _declared_encoding(head: bytes) -> str | None:
     return None
 
 
+def _is_binary(head: bytes) -> bool:
+    """NULs alone do not tell, as fixed-width exports pad their cells with them."""
+    return b"\0" in head and (head.startswith(b"\0") or bool(_NOT_IN_TEXT.search(head)))
+
+
 class Text:
     """A file as text. One that is not UTF-8 is taken as Windows-1252 only if that is plausible."""
 
@@ -40,7 +46,7 @@ class Text:
         self.path = path
         head = stream.peek(4096)
         self._known = encoding or _declared_encoding(head)
-        if not self._known and b"\0" in head[:512]:
+        if not self._known and _is_binary(head[:512]):
             raise UnreadableFileError(f"{path} is binary, and in no format that can be read.")
         try:
             self._file = io.TextIOWrapper(stream, self._known or "utf-8", "surrogateescape")

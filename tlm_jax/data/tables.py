@@ -50,7 +50,7 @@ def clean_text(value: Any, path: str = "", line: int = 0) -> str:
         value = unicodedata.normalize("NFC", value)
     if len(value) > files.MAX_ROW_CHARS:
         raise files.row_too_long(path, line)
-    return value.strip()
+    return value.strip().strip("\0").strip()
 
 
 def _table(names: dict[str, str], positions: Sequence[int], grid: Grid, path: str) -> Table:
