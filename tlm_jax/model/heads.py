@@ -6,11 +6,13 @@ from flax import nnx
 
 from tlm_jax.model.dropout import Seed, dropout
 from tlm_jax.model.parts import Parts, gelu
+from tlm_jax.model.products import product
 from tlm_jax.records.packing import Rows
 
 
 class MlmHead(nnx.Module):
     def __init__(self, parts: Parts) -> None:
+        self.execution = parts.execution
         self.dense = parts.linear(parts.spec.width, parts.spec.width)
         self.norm = parts.norm()
         self.bias = nnx.Param(jnp.zeros(parts.spec.vocabulary_size))
@@ -21,8 +23,7 @@ class MlmHead(nnx.Module):
         """float32 logits [N = B × P, V] at the given places only, tied to the token embedding."""
         x_BPD = self.norm(gelu(self.dense(jax.vmap(lambda x, at: x[at])(hidden_BLD, places_BP))))
         x_ND, decoder_VD = x_BPD.reshape(places_BP.size, -1), embedding_VD.astype(x_BPD.dtype)
-        logits = jnp.einsum("nd,vd->nv", x_ND, decoder_VD, preferred_element_type=jnp.float32)
-        return logits + self.bias[...]
+        return product(x_ND, decoder_VD.T, self.execution, to_float32=True) + self.bias[...]
 
 
 class TaskHead(nnx.Module):

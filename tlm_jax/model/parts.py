@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from tlm_jax.model.products import product
 from tlm_jax.model.spec import Execution, Spec
 
 INIT_DEVIATION = 0.02
@@ -14,11 +15,6 @@ INIT_DEVIATION = 0.02
 def gelu(x: jax.Array) -> jax.Array:
     """The exact one, as in BERT. XLA's `erf` is much cheaper than the `erfc` in `jax.nn.gelu`."""
     return x * (0.5 + 0.5 * jax.lax.erf(x * 0.5**0.5))
-
-
-def _flat_product(x: jax.Array, kernel: jax.Array, *_: object, **__: object) -> jax.Array:
-    # With three axes, XLA on a CPU copies a transpose of x for the kernel's gradient.
-    return (x.reshape(-1, x.shape[-1]) @ kernel).reshape(*x.shape[:-1], -1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,12 +28,13 @@ class Parts:
     def linear(
         self, inputs: int, outputs: int, *, scale: float = 1.0, bias: bool = False
     ) -> nnx.Linear:
+        execution = self.execution
         return nnx.Linear(
             inputs,
             outputs,
             use_bias=bias or self.spec.is_bert,
             dtype=jnp.dtype(self.execution.dtype),
-            dot_general=_flat_product,
+            dot_general=lambda x, kernel, *_, **__: product(x, kernel, execution),
             kernel_init=nnx.initializers.normal(INIT_DEVIATION * scale),
             rngs=self.rngs,
         )

@@ -80,6 +80,10 @@ class Execution:
     interpret: bool = False
     mesh: Mesh | None = None
 
+    @property
+    def on_cpu(self) -> bool:
+        return self.mesh is None or self.mesh.devices.flat[0].platform == "cpu"
+
     def by_rows(self, x_B: jax.Array) -> jax.Array:
         """Keeps an activation split by rows, so that XLA gathers weights and not activations."""
         if self.mesh is None or self.mesh.size == 1:
