@@ -34,7 +34,9 @@ def main() -> None:
     cli.add_task_flags(parser)
     cli.add_work_flags(parser)
     flags, beam_options = parser.parse_known_args()
-    if flags.selection and not (flags.index or beam_options):
+    to_search = ("index", "task", "method", "queries", "overlap_words", "seed", "engine", "scoring")
+    asks_search = any(getattr(flags, name) != parser.get_default(name) for name in to_search)
+    if flags.selection and not (asks_search or beam_options):
         top_k = checking.checked("selection.top_k", flags.top_k)
         selection.narrow(flags.selection, top_k, flags.out, overwrite=flags.overwrite)
     elif flags.index and flags.task and not flags.selection:

@@ -5,7 +5,10 @@ import gzip
 import io
 import json
 import lzma
+import os
+import tarfile
 import unicodedata
+import zipfile
 
 import openpyxl
 import pyarrow as pa
@@ -108,6 +111,8 @@ CLEAN = [("café, “fine”", "a"), ("007", "b")]
     [
         'Export of 2026\n\n Category ,id, REVIEW,,\na,1,"café, “fine”",,\n,,,,\n\nb,2,007,,\n',
         "text;label\ncafé, “fine”\0\0;a\n007 \0;b\n",
+        "text;label;;\ncafé, “fine”;a;;check this one\n007;b;;\n",
+        "\ufefftext ;label\ncafé, “fine”;a\n\ufefftext ;label\n007;b\n",
         "sep=;\rsentence;target\rcafé, “fine”;a\r007;b",
         'text, label\n"café, “fine”", a\ntext, label\n007, b\n',
         "text;label\r\ncafé, “fine”;a\r\n007;b\r\n".encode("cp1252"),
@@ -121,7 +126,7 @@ def test_files_as_people_save_them(tmp_path, content):
 
 
 def test_column_numbers_read_a_file_with_or_without_a_header(tmp_path):
-    for header in ("", "label;text\n"):
+    for header in ("", "label;text\n", "A title;\n\nlabel;text\n"):
         path = save(tmp_path, "a.csv", header + "a;café, “fine”\nb;007\n")
         assert read(path, text="1", label="0") == CLEAN
 
@@ -169,6 +174,9 @@ def test_plain_text_keeps_every_line_whatever_it_holds(tmp_path):
         ("a.json", '[{"text": "a", "label": 1},\n{"text": "b", "label": 1}', "not closed"),
         ("a.jsonl", '{"text": ["a"], "label": 1}', "line 1: the text is a list"),
         ("a.jsonl", '{"text":' + "[" * 100_000, "nested past the limit"),
+        ("a.jsonl.gz", b"", "truncated"),
+        ("a.json", '{"text": {"0": "a"}, "label": {"0": 1}}', "orient='records'"),
+        ("a.tar", tarfile.TarInfo("a.csv").tobuf() + b"text,label\n", "a tar archive"),
         ("a.parquet", parquet(CLEAN)[:-20], "truncated or is not Parquet"),
         ("a.xlsx", workbook(CLEAN)[:-200], "damaged or is not a workbook"),
         ("a.csv", b"\xd0\xcf\x11\xe0\0\0\0\0", "binary"),
@@ -204,3 +212,59 @@ def test_a_file_that_expands_without_end_is_refused(tmp_path, name, start, fille
     assert path.stat().st_size < files.MAX_ROW_CHARS
     with pytest.raises(TlmError, match=message):
         read(path)
+
+
+def test_a_zip_archive_is_called_one(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("a.csv", "text,label\n")
+    with pytest.raises(TlmError, match=r"zip archive.*Unpack it"):
+        read(tmp_path / "a.zip")
+
+
+def test_column_numbers_do_not_hide_an_unquoted_delimiter(tmp_path):
+    with pytest.raises(TlmError, match="line 2: 3 cells"):
+        read(save(tmp_path, "a.csv", "fine,a\nwell, maybe,b\nbad,b\n"), text="0", label="1")
+
+
+@pytest.mark.parametrize(
+    "content", ["Kommentar,Typ\nwhy,question\nnice,praise\n", "why,question\nhow,question\n"]
+)
+def test_a_class_is_not_taken_for_a_header(tmp_path, content):
+    with pytest.raises(TlmError, match=r"'question' could be.*--text_column"):
+        read(save(tmp_path, "a.csv", content), labels="ignored")
+
+
+def test_a_byte_order_mark_outranks_a_named_encoding(tmp_path):
+    path = save(tmp_path, "a.csv", "\ufeffa;café, “fine”\nb;007\n")
+    for encoding in ("utf-8", "cp1251"):
+        assert read(path, text="1", label="0", encoding=encoding) == CLEAN
+
+
+def test_bare_quotes_in_a_tsv_of_one_column(tmp_path):
+    path = save(tmp_path, "a.tsv", 'sentence\n"Hi," he said\n')
+    assert read(path, labels="ignored") == [('"Hi," he said', None)]
+
+
+def test_a_workbook_with_notes_and_carriage_returns(tmp_path, caplog):
+    path = save(tmp_path, "a.xlsx", workbook([("one_x000D_\ntwo", "a", "a note")]))
+    assert read(path) == [("one\ntwo", "a")]
+    assert "line 4: cells beyond" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["tab.tsv", "table.parquet"])
+def test_a_pipe_is_read_once(tmp_path, name):
+    rows = [('"Hi," he said', "a"), *CLEAN]
+    content = "text\tlabel\n" + "".join(f"{text}\t{label}\n" for text, label in rows)
+    out, into = os.pipe()
+    os.write(into, content.encode() if name == "tab.tsv" else parquet(rows))
+    os.close(into)
+    (tmp_path / name).symlink_to(f"/dev/fd/{out}")
+    assert read(tmp_path / name) == rows
+    os.close(out)
+
+
+def test_parquet_checksums_are_checked(tmp_path):
+    table = pa.Table.from_pylist(objects([("undamaged", "a")]))
+    pq.write_table(table, out := io.BytesIO(), compression="none", write_page_checksum=True)
+    with pytest.raises(TlmError, match="checksum"):
+        read(save(tmp_path, "a.parquet", out.getvalue().replace(b"undamaged", b"endamaged")))

@@ -22,6 +22,7 @@ def with_labels(folder, names, **options):
     ("written", "classes"),
     [
         ([1, "1", 1.0, " 1 ", "1,0", 10, "2", -1], ("-1", "1", "2", "10")),
+        (["1" * 5000, "x"], ("1" * 5000, "x")),
         ([True, "TRUE", False, "False"], ("false", "true")),
         (["Good", "good ", "good", "very  bad"], ("good", "very bad")),
         (["NA", "null", "007"], ("007", "NA", "null")),
@@ -139,3 +140,20 @@ def test_globs_and_folders_give_each_file_once_under_a_relative_name(tmp_path):
     assert [file.name for file in sources.find(f"{tmp_path}/**/y.*")] == ["a/deep/y.txt.gz"]
     with pytest.raises(TlmError, match="No file matches"):
         sources.find(f"{tmp_path}/*.csv")
+
+
+def test_a_question_and_a_sentence_are_a_pair(tmp_path):
+    rows = "".join(f"{i}\tWho is {i}?\tHe is {i}.\t{i % 2}\n" for i in range(30))
+    (path := tmp_path / "qnli.tsv").write_text("index\tquestion\tsentence\tlabel\n" + rows)
+    assert read(path).columns == {"text": "question", "pair": "sentence", "label": "label"}
+    assert read(path, pair_column="none").columns["text"] == "sentence"
+
+
+def test_no_file_or_column_of_a_task_is_passed_over_silently(tmp_path, caplog):
+    (tmp_path / "TrainData.csv").write_text("review,label\n" + "good,a\nbad,b\n")
+    (tmp_path / "dev.csv").write_text("text,review,label\nother,fine,a\n")
+    (tmp_path / "testset.csv").write_text("review,rating\npoor,b\n")
+    (tmp_path / "holdout.csv").write_text("review,label\nfair,a\n")
+    assert [part[0].text for part in read(tmp_path).splits.values()] == ["good", "fine", "poor"]
+    assert "do not say train, dev or test: holdout.csv" in caplog.text
+    assert "the label is from 'rating', but train's is from 'label'" in caplog.text

@@ -1,5 +1,7 @@
 import gzip
+import os
 import shutil
+import sys
 
 import pytest
 
@@ -112,3 +114,41 @@ def test_a_damaged_shard_is_named(index, task, tmp_path):
     shard.write_bytes(shard.read_bytes()[:-100])
     with pytest.raises(TlmError, match=f"{shard.name} is missing or damaged"):
         tlm_jax.select_data(tmp_path / "index", task, tmp_path / "out")
+
+
+def test_an_index_inside_its_corpus_is_not_taken_for_text(tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", [{"text": "one"}])
+    for _ in range(2):
+        assert tlm_jax.build_index(tmp_path, tmp_path / "index")["files"] == ["a.jsonl"]
+
+
+def test_rows_with_no_text_and_broken_links_are_reported(tmp_path, caplog):
+    write_jsonl(tmp_path / "in/a.jsonl", [{"text": "one"}, {"body": "two"}, {"text": ""}])
+    (tmp_path / "in/b.txt").write_text("one\n\nparagraph\n")
+    (tmp_path / "in/c.txt").symlink_to("nowhere")
+    counts = tlm_jax.build_index(tmp_path / "in", tmp_path / "index", skip_bad_files=True)
+    assert list(counts["skipped"]) == ["c.txt"]
+    assert "a.jsonl: left out 2 rows with no text, the first at line 2" in caplog.text
+    assert "b.txt: left out" not in caplog.text
+
+
+def test_a_pipe_is_refused_as_a_corpus(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(TlmError, match="is a pipe"):
+        tlm_jax.build_index(tmp_path / "pipe", tmp_path / "index")
+
+
+def test_appending_a_changed_file_or_another_length(tmp_path, caplog):
+    path, index = write_jsonl(tmp_path / "a.jsonl", [{"text": "one"}]), tmp_path / "index"
+    tlm_jax.build_index(path, index, max_words=5)
+    write_jsonl(path, [{"text": "two"}])
+    with pytest.raises(TlmError, match="pass --max_words 5"):
+        tlm_jax.build_index(path, index, append=True)
+    tlm_jax.build_index(path, index, append=True, max_words=5)
+    assert "has another a.jsonl" in caplog.text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_file_name_that_is_not_utf_8(tmp_path):
+    write_jsonl(tmp_path / "in" / os.fsdecode(b"caf\xe9.jsonl"), [{"text": "one"}])
+    assert tlm_jax.build_index(tmp_path / "in", tmp_path / "index")["files"] == [r"caf\xe9.jsonl"]

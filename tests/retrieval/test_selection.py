@@ -6,7 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tlm_jax
-from tests.support import contents, examples, read_jsonl, selected_rows, write_jsonl, write_task
+from tests.support import (
+    command,
+    contents,
+    examples,
+    read_jsonl,
+    selected_rows,
+    write_jsonl,
+    write_task,
+)
 from tlm_jax import TlmError
 from tlm_jax.retrieval import batches, search, union
 from tlm_jax.retrieval import selection as selecting
@@ -135,3 +143,15 @@ def test_labels_play_no_part_and_other_inputs_are_refused(index, selection, tmp_
     assert contents(tmp_path / "out") == contents(selection)
     with pytest.raises(TlmError, match="top_k was 5, and is now 6"):
         tlm_jax.select_data(index, relabelled, tmp_path / "out", top_k=6)
+
+
+def test_narrowing_refuses_the_flags_of_a_search(selection, tmp_path):
+    flags = "--selection", selection, "--top_k", 1, "--out", tmp_path, "--method", "random"
+    assert "only --selection" in command("select_data", *flags, status=2)[1]
+
+
+def test_a_search_that_finds_nothing_leaves_its_folder_free(index, task, tmp_path):
+    rows = [{"text": "?" * i, "label": i % 2} for i in range(1, 30)]
+    with pytest.raises(TlmError, match="Nothing was selected"):
+        tlm_jax.select_data(index, write_jsonl(tmp_path / "a.jsonl", rows), tmp_path / "out")
+    assert tlm_jax.select_data(index, task, tmp_path / "out", top_k=1)["passages"]

@@ -32,6 +32,7 @@ _PAIR_OF = {
     "question1": "question2",
     "1string": "2string",
     "premise": "hypothesis",
+    "question": "sentence",
 }
 
 
@@ -102,8 +103,13 @@ def choose(names: Sequence[str], wanted: Columns, where: str) -> dict[str, int]:
                 f"Name it with {wanted.flag(role)}. With no header, give its number, from 0."
             )
 
-    pick("text", wanted.text, _TEXT, required=True)
-    if wanted.section == "task" and wanted.pair.lower() != "none":
+    may_pair = wanted.section == "task" and wanted.pair.lower() != "none"
+    # In GLUE's QNLI, `sentence` is the second text.
+    is_qnli = may_pair and {"question", "sentence"} <= set(map(plain, names))
+    is_qnli &= plain(wanted.pair) != "question"
+    text_tiers = (*_TEXT[:2], ("question",)) if is_qnli else _TEXT
+    pick("text", wanted.text, text_tiers, required=True)
+    if may_pair:
         partner = _PAIR_OF.get(plain(names[chosen["text"]]), "textpair")
         pick("pair", wanted.pair, [(partner,), ("textpair", "pair")], required=bool(wanted.pair))
     if wanted.labels != "ignored":

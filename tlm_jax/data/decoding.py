@@ -23,10 +23,13 @@ _NOT_IN_TEXT = re.compile(b"[\x01-\x08\x0e-\x19]")
 _MAX_BLANK_LINES = 2_000_000  # a spreadsheet may export a million
 
 
-def _declared_encoding(head: bytes) -> str | None:
+def _declared_encoding(head: bytes, given: str) -> str | None:
+    """A byte-order mark outranks the user's word, which may be meant for their other files."""
     for mark, encoding in _MARKS.items():
         if head.startswith(mark):
             return encoding
+    if given:
+        return given
     head = head[:4096]
     even, odd = head[::2].count(0), head[1::2].count(0)
     if max(even, odd) > len(head) // 8 and min(even, odd) * 4 < max(even, odd):
@@ -45,9 +48,14 @@ class Text:
     def __init__(self, stream: io.BufferedReader, path: str, encoding: str = "") -> None:
         self.path = path
         head = stream.peek(4096)
-        self._known = encoding or _declared_encoding(head)
+        self._known = _declared_encoding(head, encoding)
+        if head[257:263] in (b"ustar\0", b"ustar ") and b"\0" in head[:257]:
+            raise UnreadableFileError(f"{path} is a tar archive. Unpack it, and give its folder.")
         if not self._known and _is_binary(head[:512]):
-            raise UnreadableFileError(f"{path} is binary, and in no format that can be read.")
+            raise UnreadableFileError(
+                f"{path} is binary, and in no format that can be read. Save it as CSV, JSON "
+                "Lines, Parquet or xlsx."
+            )
         try:
             self._file = io.TextIOWrapper(stream, self._known or "utf-8", "surrogateescape")
         except LookupError:
@@ -87,7 +95,8 @@ class Text:
             text = self._file.readline(limit)
         except UnicodeError:
             raise self._undecodable(line) from None
-        return text if text.isascii() else self._repair(text, line)
+        # Files that were joined end to end have a byte-order mark at each seam.
+        return text if text.isascii() else self._repair(text, line).removeprefix("\ufeff")
 
     def lines(self, start: str = "", first: int = 1) -> Iterator[str]:
         """Whole lines with their ends. `start` is what has been read of line number `first`."""

@@ -7,6 +7,7 @@ import gzip
 import io
 import lzma
 import os
+import stat
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -71,6 +72,14 @@ def split_suffix(name: str) -> tuple[str, str]:
     return stem, suffix.lower()
 
 
+def is_pipe(path: str) -> bool:
+    """Whether the file can be read only once, like standard input or a shell's `<(…)`."""
+    try:
+        return path == STDIN or stat.S_ISFIFO(os.stat(path).st_mode)
+    except OSError:
+        return False
+
+
 def check_expansion(path: str, packed: int, unpacked: int) -> None:
     if unpacked > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * packed):
         raise UnreadableFileError(
@@ -114,6 +123,8 @@ def open_bytes(path: str) -> Iterator[io.BufferedReader]:
             packed = _Metered(source)
             stream: io.BufferedReader = io.BufferedReader(packed, 1 << 16)
             head = stream.peek(8)
+            if not head and path.lower().endswith(_COMPRESSED_SUFFIXES):
+                raise EOFError("it has no bytes")
             for signature, decompress in _DECOMPRESSORS.items():
                 if head.startswith(signature):
                     unpacked = _Metered(

@@ -1,5 +1,6 @@
 """Tables of cells, from delimited text or a spreadsheet: the header, then the rows below it."""
 
+import collections
 import csv
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 from tlm_jax.data import columns, files
 from tlm_jax.data.columns import ColumnError, Columns
 from tlm_jax.data.files import UnreadableFileError
+from tlm_jax.progress import log
 
 Grid = Iterator[tuple[int, Sequence[Any]]]  # each row's first line, and its cells
 
@@ -33,25 +35,62 @@ def _filled_width(cells: Sequence[Any]) -> int:
     return width
 
 
+def _filled_count(cells: Sequence[Any]) -> int:
+    return sum(not _is_blank(cell) for cell in cells)
+
+
+def _names(cells: Sequence[Any]) -> list[str]:
+    return ["" if cell is None else str(cell).strip() for cell in cells]
+
+
+def _numbered_header(grid: Sequence[Sequence[Any]], wanted: Columns, path: str) -> Header:
+    names = [f"column {i}" for i in range(max(map(len, grid)))]
+    chosen = columns.choose(names, wanted, path)
+    # The usual width, so that a row with an unquoted delimiter stands out.
+    widths = collections.Counter(len(cells) for cells in grid if len(cells) > max(chosen.values()))
+    names = names[: max(sorted(widths), key=widths.__getitem__)]
+    first = next(i for i, cells in enumerate(grid) if _filled_width(cells))
+    below_titles = next((i for i, cells in enumerate(grid) if _filled_count(cells) > 1), first)
+    for i in (below_titles, first):
+        cells = list(grid[i])
+        text = cells[chosen["text"]] if chosen["text"] < len(cells) else ""
+        if columns.is_usual_name(text) or cells == list(map(str, range(len(cells)))):
+            return Header(names, chosen, i + 1)
+    return Header(names, chosen, first)
+
+
+def _may_be_data(header: Header, grid: Sequence[Sequence[Any]]) -> bool:
+    """Whether a lone name such as `question` may be a class, in a table with other names."""
+    place, row = header.chosen["text"], header.rows_above_data - 1
+    name = header.names[place]
+    if columns.plain(name) == "text" or sum(map(columns.is_usual_name, header.names)) > 1:
+        return False
+    if row and _filled_count(grid[row - 1]) >= _filled_count(header.names):
+        return True
+    others = (cells for cells in map(_names, grid) if cells != header.names)
+    return any(cells[place : place + 1] == [name] for cells in others)
+
+
 def find_header(head: Sequence[tuple[int, Sequence[Any]]], wanted: Columns, path: str) -> Header:
     """The row that names the most columns. With column numbers, there need be none."""
+    grid = [cells for _, cells in head]
     rows = [(i, line, cells) for i, (line, cells) in enumerate(head) if _filled_width(cells)]
     if not rows:
         raise UnreadableFileError(f"{path} is empty.")
     if wanted.numbered:
-        names = [f"column {i}" for i in range(max(len(cells) for _, _, cells in rows))]
-        chosen = columns.choose(names, wanted, path)
-        first, _, cells = rows[0]
-        text = cells[chosen["text"]] if chosen["text"] < len(cells) else ""
-        is_header = columns.is_usual_name(text) or list(cells) == list(map(str, range(len(cells))))
-        return Header(names, chosen, first + is_header)
+        return _numbered_header(grid, wanted, path)
     headers, failures = [], []
     for i, line, cells in rows:
-        names = ["" if cell is None else str(cell).strip() for cell in cells]
+        names, where = _names(cells), f"{path}, line {line}"
         try:
-            headers.append(
-                Header(names, columns.choose(names, wanted, f"{path}, line {line}"), i + 1)
-            )
+            header = Header(names, columns.choose(names, wanted, where), i + 1)
+            if not wanted.text and len(header.chosen) == 1 and _may_be_data(header, grid):
+                raise ColumnError(
+                    f"{where}: {names[header.chosen['text']]!r} could be a column's name, or data. "
+                    f"Name the text column with {wanted.flag('text')}. With no header, give its "
+                    "number, from 0."
+                )
+            headers.append(header)
         except ColumnError as error:
             failures.append(((any(map(columns.is_usual_name, names)), len(names) > 1), error))
     if not headers:
@@ -59,20 +98,32 @@ def find_header(head: Sequence[tuple[int, Sequence[Any]]], wanted: Columns, path
     return max(headers, key=lambda header: len(header.chosen))
 
 
-def below_header(grid: Grid, header: Header, path: str) -> Grid:
-    """The rows of data, without empty rows and repeats of the header."""
-    width, text = _filled_width(header.names), header.chosen["text"]
+def is_rectangle(head: Sequence[tuple[int, Sequence[Any]]], header: Header) -> bool:
+    """Whether every row is as long as the header, as in a spreadsheet's export."""
+    rows = head[header.rows_above_data :]
+    return all(len(cells) == len(header.names) for _, cells in rows if _filled_width(cells))
+
+
+def below_header(grid: Grid, header: Header, path: str, most_cells: float = 0) -> Grid:
+    """The rows of data, without empty rows and repeats of the header.
+
+    In a row of up to `most_cells`, what lies beyond the named columns is somebody's note.
+    """
+    width, text, warned = _filled_width(header.names), header.chosen["text"], False
     for line, cells in itertools.islice(grid, header.rows_above_data, None):
         filled = _filled_width(cells)
-        if filled > width:
+        if filled > width and len(cells) > most_cells:
             raise UnreadableFileError(
                 f"{path}, line {line}: {filled} cells, but the table has {width} columns. A text "
                 "that holds the delimiter must be in double quotes."
             )
+        if filled > width and not warned:
+            log.warning("%s, line %d: cells beyond the table's columns are ignored.", path, line)
+            warned = True
         if not filled and not (width == 1 and list(cells) == [""]):
             continue
-        repeated = filled == width > 1 and cells[text] == header.names[text]
-        if not (repeated and list(cells[:width]) == header.names[:width]):
+        repeated = filled == width > 1 and str(cells[text]).strip() == header.names[text]
+        if not (repeated and _names(cells[:width]) == header.names[:width]):
             yield line, cells
 
 
@@ -144,6 +195,6 @@ def parse(lines: Iterable[str], delimiter: str, bare_quotes: bool, path: str) ->
         if "field limit" in str(error):
             raise files.row_too_long(path, line) from error
         raise UnreadableFileError(
-            f"{path}, line {line}: a cell that starts with a double quote does not end with one "
-            f"({error}). Put the whole cell in quotes, and double those inside it."
+            f"{path}, line {line}: a cell that starts with a double quote does not end with one. "
+            "Put the whole cell in quotes, and double those inside it."
         ) from error

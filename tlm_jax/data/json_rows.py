@@ -34,7 +34,7 @@ def from_lines(text: Text, start: str, first: int) -> Values:
         try:
             value = orjson.loads(line)
         except orjson.JSONDecodeError:
-            if not (line := line.lstrip("\ufeff").strip()):
+            if not (line := line.strip()):
                 continue
             try:
                 value = _LENIENT.decode(line)

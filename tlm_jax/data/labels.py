@@ -13,7 +13,7 @@ from tlm_jax.errors import TlmError
 from tlm_jax.progress import log
 
 MAX_LABELS = 10_000
-_WHOLE = re.compile(r"[+-]?(0|[1-9]\d*)([.,]0{1,2}|\.0+)?")
+_WHOLE = re.compile(r"[+-]?(0|[1-9]\d{0,99})([.,]0{1,2}|\.0+)?")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 Label = str | tuple[str, ...]  # a class or a number, or the classes of a multi-label row

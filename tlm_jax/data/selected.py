@@ -45,7 +45,7 @@ class Selected:
             for line, text, _, rank in t.rows:
                 try:
                     yield text, None if rank in (None, "") else int(float(rank))
-                except (TypeError, ValueError):
+                except (TypeError, ValueError, OverflowError):
                     raise TlmError(f"{file.path}, line {line}: the rank is not a number.") from None
 
     def texts(self, files: Sequence[File] | None = None) -> Iterator[str]:

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from tlm_jax import storage
+from tlm_jax import artifacts, storage
 from tlm_jax.data import demo, files, tfds, wikipedia
 from tlm_jax.data.files import File
 from tlm_jax.errors import TlmError
@@ -42,9 +42,27 @@ def _listing(root: str, pattern: str = "") -> list[File]:
         if not storage.is_remote(root) and os.path.isdir(path):  # a link to a folder
             found += [File(f.path, f"{name}/{f.name}", f.size) for f in _listing(f"{path}/")]
         else:
-            size = entry["size"] if storage.is_remote(root) else os.path.getsize(path)
+            # Reading a broken link will name it, or skip it on request.
+            size = (
+                os.path.getsize(path)
+                if not storage.is_remote(root) and os.path.exists(path)
+                else entry["size"]
+            )
             found.append(File(f"{root.rstrip('/')}/{name}", name, size))
     return found
+
+
+def _without_outputs(listed: list[File]) -> list[File]:
+    """Leaves out an INDEX or a RUN that a user keeps in a folder beside their data."""
+    outputs = []
+    for file in listed:
+        if file.name.endswith(f"/{artifacts.MANIFEST}"):
+            with contextlib.suppress(TlmError):  # another program's manifest need not be JSON
+                if artifacts.kind_of(os.path.dirname(file.path)):
+                    outputs.append(file.name.removesuffix(artifacts.MANIFEST))
+    prefixes = tuple(outputs)
+    beside = [file for file in listed if not file.name.startswith(prefixes)]
+    return beside if any(map(_is_data, beside)) else listed
 
 
 def _is_data(file: File) -> bool:
@@ -67,6 +85,7 @@ def _find_paths(source: str) -> list[File]:
         return [File(path, os.path.basename(path), storage.size(path))]
     else:
         raise TlmError(f"{source} does not exist.")
+    listed = _without_outputs(listed)
     data = [file for file in listed if _is_data(file)] or (listed if is_pattern else [])
     if not data:
         raise TlmError(f"{source} holds no data files ({', '.join(files.FORMATS)}).")
@@ -93,6 +112,8 @@ def identity(file: File) -> str:
     """Changes when the file's content does, and not when the file moves."""
     if file.path.startswith(tfds.SCHEME):
         return f"{tfds.version(file.path)}, {file.name}, {file.size} bytes"
+    if files.is_pipe(file.path):
+        raise TlmError(f"{file.path} is a pipe, but this input is read twice. Save it as a file.")
     rows = "" if file.max_rows is None else f", first {file.max_rows} rows"
     try:
         return f"{file.size} bytes, checksum {storage.checksum(file.path)}{rows}"
@@ -109,10 +130,11 @@ def find_corpus(sources: Sequence[str]) -> list[File]:
 
 def renamed(file: File, taken: set[str]) -> File:
     """The file under a name that is not in `taken`, to which the name is added."""
-    name, copy = file.name, 1
+    own = os.fsencode(file.name).decode(errors="backslashreplace")  # a manifest is UTF-8
+    name, copy = own, 1
     while name in taken:
         copy += 1
-        name = f"{file.name} ({copy})"
+        name = f"{own} ({copy})"
     taken.add(name)
     return File(file.path, name, file.size, file.max_rows)
 

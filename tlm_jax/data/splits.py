@@ -8,6 +8,7 @@ from collections.abc import Hashable, Sequence
 from tlm_jax.data import files
 from tlm_jax.data.files import File
 from tlm_jax.errors import TlmError
+from tlm_jax.progress import log
 
 SPLITS = ("train", "dev", "test")
 HELD_OUT_EVERY = 10  # a split that is cut gets a tenth of the rows
@@ -21,7 +22,7 @@ _WORDS = {
 
 def _split_of(file: File) -> str | None:
     for part in reversed(file.name.lower().split("/")):
-        words = set(re.split("[^a-z]+", part))
+        words = {re.sub("(data)?(set)?$", "", word) for word in re.split("[^a-z]+", part)}
         if found := [split for split in SPLITS if words & _WORDS[split]]:
             return found[0] if len(found) == 1 else None
     return None
@@ -47,6 +48,13 @@ def group_files(
         if len(group) > 1 and (len(shapes) > 1 or not shards):
             listed = " and ".join(file.name for file in group[:4])
             raise TlmError(f"{source}: {listed} could each be the {split} split. Keep one there.")
+    if unused := [file.name for file in found if _split_of(file) is None]:
+        log.warning(
+            "%s: not read, as their names do not say train, dev or test: %s (%d).",
+            source,
+            ", ".join(unused[:3]),
+            len(unused),
+        )
     return {split: group for split, group in groups.items() if group}
 
 

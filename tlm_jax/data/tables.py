@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import re
 import tempfile
 import unicodedata
@@ -15,6 +16,8 @@ from tlm_jax.data.decoding import Text
 from tlm_jax.data.files import File, UnreadableFileError
 from tlm_jax.data.grids import Grid
 from tlm_jax.progress import log
+
+EACH_LINE = "each line"  # stands for the column's name in plain text
 
 _JSON_START = re.compile(r'\s*(\{\s*("[^"]*"\s*:|$)|\[\s*(\{|$))')
 _HEAD_LINES = 200
@@ -38,7 +41,10 @@ def clean_text(value: Any, path: str = "", line: int = 0) -> str:
     """A cell as composed, stripped text. An empty cell gives an empty text."""
     if not isinstance(value, str):
         if isinstance(value, list | dict):
-            raise UnreadableFileError(f"{path}, line {line}: the text is a {type(value).__name__}.")
+            raise UnreadableFileError(
+                f"{path}, line {line}: the text is a {type(value).__name__}. Each row must hold "
+                "one text: from pandas, save JSON with orient='records'."
+            )
         if isinstance(value, bytes):
             value = value.decode(errors="replace")
         value = "" if value is None or value != value else str(value)
@@ -71,11 +77,12 @@ def _table(names: dict[str, str], positions: Sequence[int], grid: Grid, path: st
     return Table(names, rows())
 
 
-def _from_grid(grid: Grid, wanted: Columns, path: str) -> Table:
+def _from_grid(grid: Grid, wanted: Columns, path: str, *, delimited: bool = True) -> Table:
     head = list(itertools.islice(grid, grids.HEAD_ROWS))
     header = grids.find_header(head, wanted, path)
     names = {role: header.names[i] for role, i in header.chosen.items()}
-    rows = grids.below_header(itertools.chain(head, grid), header, path)
+    most_cells = len(header.names) * grids.is_rectangle(head, header) if delimited else math.inf
+    rows = grids.below_header(itertools.chain(head, grid), header, path, most_cells)
     return _table(names, list(header.chosen.values()), rows, path)
 
 
@@ -134,8 +141,9 @@ def _from_delimited(
     delimiter = grids.find_delimiter(head, wanted, path)
     lines: Iterator[str] = itertools.chain(head, rest)
     bare = False
-    if delimiter == "\t" and any("\t" in line for line in head):
-        if path == files.STDIN:
+    named_tsv = files.split_suffix(path)[1] in (".tsv", ".tab")
+    if delimiter == "\t" and (named_tsv or any("\t" in line for line in head)):
+        if files.is_pipe(path):
             again = _spooled(lines, stack)
             bare, lines = grids.has_bare_quotes(again()), again()
         else:
@@ -165,12 +173,12 @@ def _from_text(text: Text, form: str, wanted: Columns, stack: contextlib.ExitSta
     if not any(line.strip() for line in head) and len(head) < _HEAD_LINES:
         return Table({}, iter(()))
     needs_columns = (
-        wanted.labels == "required" or wanted.numbered or wanted.pair not in ("", "none")
+        wanted.labels == "required" or wanted.numbered or wanted.pair.lower() not in ("", "none")
     )
     if form == "delimited" or needs_columns or _has_header(head, wanted, path):
         return _from_delimited(head, rest, wanted, path, stack)
     lines = ((number, (line,)) for number, line in enumerate(itertools.chain(head, rest), 1))
-    return _table({"text": "each line"}, [0], lines, path)
+    return _table({"text": EACH_LINE}, [0], lines, path)
 
 
 def _from_stream(
@@ -183,7 +191,7 @@ def _from_stream(
         return _table(names, range(len(names)), grid, path)
     if signature == binary_tables.ZIP_SIGNATURE or form == "xlsx":
         file = stack.enter_context(binary_tables.seekable(path, stream, signature))
-        return _from_grid(binary_tables.read_workbook(file, path), wanted, path)
+        return _from_grid(binary_tables.read_workbook(file, path), wanted, path, delimited=False)
     return _from_text(Text(stream, path, wanted.encoding), form, wanted, stack)
 
 

@@ -15,7 +15,7 @@ import orjson
 from tlm_jax import storage
 from tlm_jax.config import schema
 from tlm_jax.data import files, labels, sources, splits, tables
-from tlm_jax.data.columns import Columns
+from tlm_jax.data.columns import Columns, plain
 from tlm_jax.data.files import File
 from tlm_jax.data.labels import Label, Scheme
 from tlm_jax.errors import TlmError
@@ -152,8 +152,9 @@ def _cut_missing(parts: dict[str, list[Example]], kind: str, seed: int, source: 
         parts[name] = [e for e, split in zip(examples, place, strict=True) if split == name]
         if not parts[name]:
             raise TlmError(
-                f"{source}: {len(examples)} rows with {len({e.label for e in examples})} labels "
-                f"are too few to cut a {name} split from. Add rows, or check the label column."
+                f"{source}: {len({e.key for e in examples})} different texts with "
+                f"{len({e.label for e in examples})} labels are too few to cut a {name} split "
+                "from. Add rows, or check the text and label columns."
             )
 
 
@@ -201,16 +202,26 @@ def read_task(
 ) -> Task:
     """Reads one task. Asking for a correlation as its metric makes it a regression."""
     found = sources.find(source)
-    tables_read = [
-        (split, file, *read_examples(file, options, need_labels=split != "test", hints=hints))
-        for split, group in splits.group_files(found, source).items()
-        for file in group
-    ]
+    tables_read = []
+    for split, group in splits.group_files(found, source).items():
+        for file in group:
+            read = read_examples(file, options, need_labels=split != "test", hints=hints)
+            tables_read.append((split, file, *read))
+            hints = tables_read[0][3]  # where a later file has train's columns, those are meant
     chosen = tables_read[0][3]
     parts: dict[str, list[Example]] = collections.defaultdict(list)
     for split, file, rows, its_columns in tables_read:
         if ("pair" in its_columns) != ("pair" in chosen):
             raise TlmError(f"{file.path} and the train file do not both have a second text.")
+        for role, name in its_columns.items():
+            if plain(name) != plain(chosen[role]):
+                log.warning(
+                    "%s: the %s is from '%s', but train's is from '%s'.",
+                    file.path,
+                    role,
+                    name,
+                    chosen[role],
+                )
         parts[split] += [example for _, example in rows]
     train_labels = [example.label or () for example in parts["train"]]
     if {e.label for e in parts.get("test", ())} == {"-1"} and "-1" not in train_labels:

@@ -96,6 +96,13 @@ def _add_files(
 
 def _new_files(stored: artifacts.Folder, files: Part) -> Part:
     known, taken = set(stored.inputs["files"].values()), set(stored.inputs["files"])
+    for file in files:
+        if file.name in stored.counts["files"] and files[file] not in known:
+            log.warning(
+                "The index has another %s, which stays beside this one. To replace it, build the "
+                "index anew with --overwrite.",
+                file.name,
+            )
     return {sources.renamed(f, taken): files[f] for f in files if files[f] not in known}
 
 
@@ -129,7 +136,10 @@ def build(
     stored = artifacts.peek(indexer.path, index.FORMAT)
     if append and stored and stored.finished:
         if stored.settings["max_words"] != corpus.max_words:
-            raise artifacts.mismatch(stored, artifacts.differences(stored.settings, settings))
+            raise TlmError(
+                f"The passages of {stored.path} were cut to another length. To add to them, pass "
+                f"--max_words {stored.settings['max_words']}."
+            )
         if not (files := _new_files(stored, files)):
             log.info("Every file is already in the index %s.", stored.path)
             return stored

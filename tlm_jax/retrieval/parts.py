@@ -72,19 +72,29 @@ class Indexer:
     def _batches(self, file: File) -> Iterator[pa.RecordBatch]:
         texts: list[str] = []
         numbers: list[int] = []
+        empty, first_empty = 0, 0
         size, limit = 0, min(_BATCH_BYTES, self.shard_bytes // 4)
         try:
             with tables.open_table(file, self.columns) as table:
-                for number, (_, text, _, _) in enumerate(table.rows):
+                for number, (line, text, _, _) in enumerate(table.rows):
                     if text:
                         texts.append(text)
                         numbers.append(number)
                         size += len(text) + _ROW_BYTES
+                    else:
+                        empty, first_empty = empty + 1, first_empty or line
                     if size >= limit and texts:
                         yield pa.record_batch([texts, [file.name] * len(texts), numbers], _ROWS)
                         texts, numbers, size = [], [], 0
         except (UnreadableFileError, ColumnError) as error:
             raise _BadFileError(file, str(error)) from error
+        if empty and table.columns["text"] != tables.EACH_LINE:
+            log.warning(
+                "%s: left out %d rows with no text, the first at line %d.",
+                file.path,
+                empty,
+                first_empty,
+            )
         if texts:
             yield pa.record_batch([texts, [file.name] * len(texts), numbers], _ROWS)
 

@@ -92,6 +92,8 @@ def _write_parts(path: str, parts: Iterable[Kept], total: int) -> dict[str, Any]
                     files[name] = file.tell()
             bar.update()
     if not files:
+        for name in ("work", artifacts.MANIFEST):  # so that other inputs may use this folder
+            storage.remove(f"{path}/{name}")
         raise TlmError(
             "Nothing was selected: no passage shares a word with a training text, or all that do "
             "overlap dev or test. Check that the corpus is in the task's language."
