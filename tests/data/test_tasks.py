@@ -49,6 +49,15 @@ def test_kinds_are_inferred(tmp_path):
     )
 
 
+def test_a_thousands_separator_is_not_taken_for_a_decimal_comma(tmp_path):
+    for other in ("950", "0.5"):
+        with pytest.raises(TlmError, match="line 2: the comma in '1,200' could part thousands"):
+            with_labels(tmp_path, [other, "1,200"], kind="regression")
+    for other in ("5", "3,800", "950,5"):
+        task = with_labels(tmp_path, [other, "1,200", "4,250"], kind="regression")
+        assert 1.2 in task.scheme.encode([e.label for e in task.splits["train"]])[0]
+
+
 def test_one_file_is_split_by_class_and_seed_with_duplicates_together(tmp_path):
     rows = [{"text": f"text {i}", "label": "rare" if i % 10 == 0 else "common"} for i in range(400)]
     rows += [{"text": f"TEXT  {i}", "label": rows[i]["label"]} for i in range(100)]

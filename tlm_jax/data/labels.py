@@ -15,6 +15,7 @@ from tlm_jax.progress import log
 MAX_LABELS = 10_000
 _WHOLE = re.compile(r"[+-]?(0|[1-9]\d{0,99})([.,]0{1,2}|\.0+)?")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 Label = str | tuple[str, ...]  # a class or a number, or the classes of a multi-label row
 Target = int | float | tuple[int, ...]
@@ -51,6 +52,17 @@ def as_number(label: Label) -> float | None:
         return None
     number = float(label.replace(",", "."))
     return number if math.isfinite(number) else None
+
+
+def grouped_number(labels: Iterable[Label]) -> Label | None:
+    """The first label like `1,200`, if the rest suggest that its comma parts thousands."""
+    values = {label: number for label in labels if (number := as_number(label)) is not None}
+    commas = [label for label in values if "," in label]
+    if not commas or not all(_GROUPED.fullmatch(str(label)) for label in commas):
+        return None
+    largest = max(abs(values[label]) for label in commas)
+    others = (label for label in values if "," not in label)
+    return commas[0] if any("." in n or abs(values[n]) > largest + 1 for n in others) else None
 
 
 def names_in(label: Label) -> tuple[str, ...]:

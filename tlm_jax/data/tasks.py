@@ -120,7 +120,13 @@ def read_examples(
 
 
 def check_labels(file: File, rows: Sequence[tuple[int, Example]], kind: str) -> None:
+    grouped = kind == "regression" and labels.grouped_number(e.label or "" for _, e in rows)
     for line, (_, _, label) in rows:
+        if grouped and label == grouped:
+            raise TlmError(
+                f"{file.path}, line {line}: the comma in '{label}' could part thousands or "
+                "decimals. Save the numbers with no thousands separator, or with a decimal point."
+            )
         if kind == "regression" and label is not None and labels.as_number(label) is None:
             raise TlmError(
                 f"{file.path}, line {line}: '{label}' is not a number, but the task is a "
