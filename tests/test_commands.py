@@ -1,6 +1,8 @@
 import pytest
 
 from tests.support import command
+from tlm_jax import cli
+from tlm_jax.errors import StoppedError
 
 
 def test_the_data_tools_chain_and_never_import_jax(corpus, task, tmp_path):
@@ -59,3 +61,14 @@ def test_a_mistake_exits_2_with_one_line(tmp_path, arguments, message):
     out, errors = command(*arguments, status=2, cwd=tmp_path)
     assert out == "" and len(errors.splitlines()) == 1 and message in errors
     assert not list(tmp_path.iterdir())
+
+
+def test_a_stopped_run_is_not_told_to_repeat_overwrite(monkeypatch, capsys):
+    def stopped():
+        raise StoppedError("Run the same command to continue.")
+
+    monkeypatch.setattr("sys.argv", ["main", "--overwrite"])
+    monkeypatch.setattr("tlm_jax.progress.show", lambda: None)
+    with pytest.raises(SystemExit, match="143"):
+        cli.run(stopped)
+    assert "Leave out --overwrite" in capsys.readouterr().err

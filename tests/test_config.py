@@ -42,9 +42,18 @@ def test_a_misspelt_key_in_a_config_file_gets_a_short_message(tmp_path):
     path.write_text(
         "import tlm_jax\ndef get_config():\n c = tlm_jax.default_config()\n c.joint.step = 1\n"
     )
-    with pytest.raises(TlmError, match=r'"step" does not exist.*Did you mean "steps"') as caught:
+    with pytest.raises(
+        TlmError, match=r'line 4.*"step" does not exist.*Did you mean "steps"'
+    ) as caught:
         tlm_jax.load_config(path)
     assert len(str(caught.value)) < 250 + len(str(path))
+
+
+def test_a_config_with_no_function_or_a_needless_argument_says_so(tmp_path):
+    (tmp_path / "mine.py").write_text("config = {}")
+    for name, message in ((tmp_path / "mine.py", "must define get_config"), ("cpu:x", "takes no")):
+        with pytest.raises(TlmError, match=message):
+            tlm_jax.load_config(name)
 
 
 def test_flags_in_both_forms_and_repeated_paths():
@@ -77,6 +86,12 @@ def test_plan_counts_the_true_parameters():
     assert facts["parameters"] == 109_514_298 + 769 * 768 + 769 * 7
     assert facts["joint_flops"] == 6 * facts["parameters"] * 150_000 * 256 * 128
     assert "BERT-Base" in planning.as_text(facts)
+
+
+def test_plan_counts_the_fine_tuning_of_each_task():
+    one, two = (planning.plan(settings("demo", {"task.path": p}), None, 1, 2) for p in ("a", "a,b"))
+    assert two["finetune_flops"] == 2 * one["finetune_flops"]
+    assert two["joint_flops"] == one["joint_flops"]
 
 
 def test_paper_settings_that_flops_do_not_check():

@@ -1,15 +1,17 @@
 import json
 import shutil
 
+import jax
 import numpy as np
 import pytest
 
 import tlm_jax
 from tests import support
 from tests.support import contents, read_jsonl, train, write_jsonl, write_task
-from tlm_jax import TlmError
+from tlm_jax import TlmError, hub, pipeline
+from tlm_jax.data.labels import Scheme
 from tlm_jax.records import vocabulary
-from tlm_jax.training import checkpoints, evaluation, loop
+from tlm_jax.training import checkpoints, evaluation, loop, recipe
 
 NO_JOINT = {"joint.steps": 0}
 
@@ -143,7 +145,7 @@ def test_external_only_never_sees_the_task_before_fine_tuning(records, tmp_path)
 
 
 def test_fine_tuning_a_run_repeats_its_own_second_stage_and_leaves_it_unchanged(
-    run, task, tmp_path
+    run, task, tmp_path, caplog
 ):
     before = contents(run)
     for name, source in (("a", run), ("b", run / "checkpoints/joint/24")):
@@ -151,9 +153,47 @@ def test_fine_tuning_a_run_repeats_its_own_second_stage_and_leaves_it_unchanged(
             tmp_path / name, {"init_from": source, "task.path": task, "model.width": 64} | NO_JOINT
         )
         assert_same_run(tmp_path / name, run)
-    with pytest.raises(TlmError, match="must differ from init_from"):
-        train(run, {"init_from": run, "task.path": task}, overwrite=True)
+    assert "model.width=64 is not used: that of init_from is 32" in caplog.text
+    (tmp_path / "link").symlink_to(run)
+    for workdir in (run, tmp_path / "link", run / "tasks/topics"):
+        with pytest.raises(TlmError, match="must differ from init_from"):
+            train(workdir, {"init_from": run, "task.path": task}, overwrite=True)
     assert contents(run) == before
+
+
+def test_a_workdir_that_cannot_serve_is_refused_before_any_data_step(corpus, task, tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    for workdir, message in ((tmp_path, "not ours"), (tmp_path / "try [1]", "for a pattern")):
+        with pytest.raises(TlmError, match=message):
+            train(workdir, {"corpus.path": corpus, "task.path": task})
+    assert [path.name for path in tmp_path.iterdir()] == ["config.json"]
+
+
+def test_a_change_to_fine_tuning_alone_is_told_how_to_keep_the_joint_stage(run, records):
+    for key, advised in (("finetune.learning_rate", True), ("joint.learning_rate", False)):
+        with pytest.raises(TlmError, match=key) as caught:
+            train(run, {"records": records, key: 1e-5})
+        assert (f"init_from={run}/checkpoints/joint " in str(caught.value)) == advised
+
+
+def test_records_need_no_hub_and_a_full_device_gets_advice(records, tmp_path, monkeypatch, caplog):
+    def offline(*_):
+        raise TlmError("The hub does not give it.")
+
+    def full(*_):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+
+    monkeypatch.setattr(hub, "model_file", offline)
+    monkeypatch.setattr(pipeline, "Trainer", full)
+    with pytest.raises(TlmError, match=r"does not fit.*joint\.accumulation"):
+        train(tmp_path, {"records": records, "vocabulary.name": "someone/model"})
+    assert "unchecked against vocabulary.name" in caplog.text
+
+
+def test_a_regression_head_gives_the_same_values_on_a_task_of_another_scale():
+    old, new = Scheme("regression", mean=3, deviation=2), Scheme("regression", mean=-1, deviation=5)
+    out = recipe.head_in_units({"out": {"kernel": 0.5, "bias": 0.25}}, old, new)["out"]
+    assert (7 * out["kernel"] + out["bias"]) * 5 - 1 == pytest.approx((7 * 0.5 + 0.25) * 2 + 3)
 
 
 def test_continued_pretraining_starts_from_the_runs_weights(run, records, tmp_path):
@@ -221,6 +261,11 @@ def test_several_tasks_share_an_encoder_and_each_is_an_ordinary_run(corpus, task
     assert support.weights(tmp_path / "run", "joint")["heads/task_1/out/bias"].any()
     with pytest.raises(TlmError, match="has several tasks"):
         tlm_jax.load(tmp_path / "run")
+    manifest = json.loads((tmp_path / "run/manifest.json").read_text())
+    manifest["counts"]["stages"] = {}  # as with joint.steps=0, which leaves no shared encoder
+    (tmp_path / "run/manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(TlmError, match="has several tasks"):
+        train(tmp_path / "next", {"init_from": tmp_path / "run", "task.path": task})
     moved = shutil.move(tmp_path / "run/tasks/wet", tmp_path / "alone")
     assert tlm_jax.load(moved).predict(["ship wave tide"])[0]["label"] == "true"
 

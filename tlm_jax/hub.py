@@ -34,6 +34,16 @@ def locate(source: str) -> Location:
     )
 
 
+def contains(folder: str, path: str) -> bool:
+    """Whether `path` is `folder` or lies in it, by whatever links either is named."""
+    folder, path = (p if storage.is_remote(p) else os.path.realpath(p) for p in (folder, path))
+    return f"{path}/".startswith(f"{folder}/")
+
+
+def same_folder(one: str, other: str) -> bool:
+    return contains(one, other) and contains(other, one)
+
+
 def model_file(source: str, name: str) -> str | None:
     """A local path of the model's file, fetched if need be. None if the model has no such file."""
     if not is_hub_id(source):
@@ -51,6 +61,11 @@ def model_file(source: str, name: str) -> str | None:
     except huggingface_hub.errors.RemoteEntryNotFoundError:
         return None
     except Exception as error:  # the hub's client raises those of its HTTP library too
+        # With the hub out of reach, the cache still knows which files the model does not have.
+        if isinstance(error, huggingface_hub.errors.LocalEntryNotFoundError) and (
+            huggingface_hub.try_to_load_from_cache(source, name) is huggingface_hub._CACHED_NO_EXIST
+        ):
+            return None
         reason = str(error).strip().split("\n")[0]
         raise TlmError(
             f"{source} is not a folder here, and the Hugging Face hub does not give it: {reason}"

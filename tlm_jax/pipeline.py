@@ -2,8 +2,10 @@
 
 import contextlib
 import logging
+from collections.abc import Iterator
 from typing import Any
 
+import jax
 from ml_collections import ConfigDict
 
 from tlm_jax import artifacts, hub, preparation, storage
@@ -15,25 +17,66 @@ from tlm_jax.interop import opening
 from tlm_jax.progress import log
 from tlm_jax.records import vocabulary
 from tlm_jax.records.store import Records
-from tlm_jax.training import devices, hosts, locking, loop, recipe, runs
+from tlm_jax.training import checkpoints, devices, hosts, locking, loop, recipe, runs
 from tlm_jax.training import mesh as meshes
 from tlm_jax.training.trainer import Trainer
 
 
+def _check_source_is_safe(init_from: str, workdir: str) -> None:
+    if not init_from or hub.is_hub_id(init_from):
+        return
+    source = hub.locate(init_from).folder
+    if hub.same_folder(source, workdir) or any(
+        hub.contains(f"{run}/{part}", other)
+        for run, other in ((source, workdir), (workdir, source))
+        for part in ("tasks", "checkpoints")
+    ):
+        raise TlmError(
+            "--workdir must differ from init_from, which is never changed, and be no part of it."
+        )
+
+
+def _way_to_keep_joint(stored: artifacts.Folder, changes: list[str]) -> str:
+    """Advice, if only fine-tuning has changed: `--overwrite` would repeat the long stage too."""
+    trained = stored.settings.get("joint.steps") in checkpoints.saved_steps(stored.path, "joint")
+    if not trained or not all(change.startswith(("finetune.", "task.")) for change in changes):
+        return ""
+    return (
+        "To keep its joint stage, fine-tune in a new workdir with "
+        f"--config.init_from={checkpoints.folder_of(stored.path, 'joint')} --config.joint.steps=0. "
+    )
+
+
 def _check_workdir(settings: Settings, workdir: str, overwrite: bool) -> None:
     """Refuses, before any data step, a workdir that training would refuse."""
-    if settings.init_from and not hub.is_hub_id(settings.init_from):
-        source = hub.locate(settings.init_from).folder
-        if source == workdir or source.startswith((f"{workdir}/tasks/", f"{workdir}/checkpoints/")):
-            raise TlmError("--workdir must differ from init_from, which is never changed.")
+    if set(workdir) & set("[*?"):
+        raise TlmError(
+            f"The workdir {workdir} has [, * or ? in its path. Orbax takes those for a pattern, "
+            "and writes checkpoints that cannot be read. Choose another, or name it by a link."
+        )
+    _check_source_is_safe(settings.init_from, workdir)
     stored = artifacts.peek(workdir, runs.FORMAT)
-    changes = stored and artifacts.differences(stored.settings, checking.binding_values(settings))
-    if stored and changes and not overwrite:
-        raise artifacts.mismatch(stored, changes)
+    if stored is None:
+        for name in sorted(set(storage.names(workdir)) & set(runs.FORMAT.owns)):
+            raise TlmError(
+                f"{workdir} holds {name} but no {artifacts.MANIFEST}, so it is not ours to "
+                "replace. Choose another folder."
+            )
+        return
+    changes = artifacts.differences(stored.settings, checking.binding_values(settings))
+    if changes and not overwrite:
+        raise artifacts.mismatch(stored, changes, _way_to_keep_joint(stored, changes))
 
 
 def _check_vocabulary(settings: Settings, records: Records) -> None:
-    wanted = vocabulary.choose(settings.init_from, settings.vocabulary.name)
+    try:
+        wanted = vocabulary.choose(settings.init_from, settings.vocabulary.name)
+    except TlmError as error:
+        if settings.init_from or not hub.is_hub_id(settings.vocabulary.name):
+            raise
+        # The records carry their vocabulary, so a host with no way to the hub can still train.
+        log.warning("The records' vocabulary is used, unchecked against vocabulary.name. %s", error)
+        return
     if wanted and wanted.hash != records.vocabulary.hash:
         raise TlmError(
             f"The records {records.path} were made with another vocabulary than that of "
@@ -49,7 +92,26 @@ def _open_start(settings: Settings) -> runs.Trained | None:
             )
         return None
     trains = settings.joint.steps or settings.finetune.steps
-    return opening.open_model(settings.init_from, "joint" if trains else "finetune")
+    start = opening.open_model(settings.init_from, "joint" if trains else "finetune")
+    for key in ("arch", "layers", "width", "heads", "mlp_width"):
+        asked, found = getattr(settings.model, key), getattr(start.spec, key)
+        if asked not in (found, getattr(Settings().model, key)):
+            log.warning("model.%s=%s is not used: that of init_from is %s.", key, asked, found)
+    return start
+
+
+@contextlib.contextmanager
+def _memory_explained() -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise TlmError(
+            "A step does not fit in a device's memory. Raise joint.accumulation, "
+            "finetune.accumulation or mesh.fsdp, or set device.remat: the run continues with any "
+            f"of those. {str(error).splitlines()[0][:300]}"
+        ) from error
 
 
 def train(
@@ -93,7 +155,7 @@ def train(
         )
         records = hosts.on_all(lambda: Records(settings.records or path))
         hosts.on_all(lambda: _check_vocabulary(settings, records))
-        with loop.stop_on_signals() as stop:
+        with loop.stop_on_signals() as stop, _memory_explained():
             session = loop.Session(mesh, settings.checkpoint, stop, check_lock)
             results = Trainer(settings, records, start, session).run(workdir, overwrite=overwrite)
         report.complete(workdir, results, records)

@@ -53,13 +53,14 @@ def _size(tree: Any) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-def _disk(settings: Settings, network: Network, external_tokens: int) -> dict[str, int]:
+def _disk(settings: Settings, network: Network, external_tokens: int, tasks: int) -> dict[str, int]:
     mesh, keep = meshes.data_parallel(jax.devices("cpu")[:1]), settings.checkpoint.keep
     joint = _size(Stepper(network, settings.joint, mesh).shapes) * bool(settings.joint.steps)
     tuned = _size(Stepper(dataclasses.replace(network, mlm=False), settings.finetune, mesh).shapes)
     return {
         "one_checkpoint": max(joint, tuned),
-        "checkpoints": keep * joint + (keep + 2) * tuned,  # the best, and one being written
+        "checkpoints": keep * joint
+        + (tasks * (keep + 1) + 1) * tuned,  # each best, and one being written
         "records_read": int(external_tokens * _RECORD_BYTES_A_TOKEN),
     }
 
@@ -165,7 +166,8 @@ def plan(
     network, rows = _network(settings, labels), settings.rows
     external_tokens, task_tokens = joint_tokens(settings)
     joint_total = external_tokens + task_tokens
-    finetune_tokens = settings.finetune.steps * settings.finetune.batch_size * rows.task_length
+    finetune, tasks = settings.finetune, max(1, len(settings.task.path))  # each is fine-tuned
+    finetune_tokens = tasks * finetune.steps * finetune.batch_size * rows.task_length
     joint_flops = flops.training_flops(network.parameters, joint_total)
     finetune_flops = flops.training_flops(
         dataclasses.replace(network, mlm=False).parameters, finetune_tokens
@@ -186,7 +188,7 @@ def plan(
         "joint_flops": joint_flops,
         "finetune_flops": finetune_flops,
         "pretraining_flops": flops.PRETRAINING_FLOPS,
-        "disk_bytes": _disk(settings, network, external_tokens),
+        "disk_bytes": _disk(settings, network, external_tokens, tasks),
         "utilisation": utilisation,
         "hours": {
             k: (joint_flops + finetune_flops) / (peak * utilisation * 3600)

@@ -1,7 +1,7 @@
 """Scores a model on labelled text, with each class's scores and a confusion matrix.
 
-Of a folder of splits it scores test. It scores all of a single file, unless that is the one that
-the run was trained on, of which it scores the same test rows.
+Of a folder of splits it scores test, or dev if test has no labels. It scores all of a single file,
+unless that is the one that the run was trained on, of which it scores the same test rows.
 """
 
 import json

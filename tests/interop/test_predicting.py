@@ -2,14 +2,16 @@ import csv
 import json
 import shutil
 
+import huggingface_hub.constants
 import numpy as np
 import pytest
 
 import tlm_jax
 from tests import support
 from tests.support import read_jsonl
-from tlm_jax import TlmError, escaping
+from tlm_jax import TlmError, escaping, hub
 from tlm_jax.config.schema import Task
+from tlm_jax.data import tasks
 from tlm_jax.interop import evaluating, predicting, predictor
 
 
@@ -30,7 +32,13 @@ def test_a_moved_run_predicts_what_training_scored_in_order(run, task, tmp_path,
         probabilities(found), probabilities(read_jsonl(run / "test_predictions.jsonl")), atol=1e-5
     )
     assert classifier.labels == tuple(support.TOPICS) and classifier.predict([]) == []
-    for wrong, message in (("one text", "list of texts"), ([("a", "b")], "single texts")):
+    for wrong, message in (
+        ("one text", "list of texts"),
+        ([("a", "b")], "single texts"),
+        (np.array([["a", "b"]]), "single texts"),
+        ({"text": ["a"]}, "one column"),
+        ([{"text": "a"}], "not whole rows"),
+    ):
         with pytest.raises(TlmError, match=message):
             classifier.predict(wrong)
 
@@ -86,6 +94,42 @@ def test_evaluate_matches_labels_by_name(model, tmp_path):
         )
 
 
+def test_evaluate_cuts_a_file_with_the_runs_own_seed(run, tmp_path):
+    moved = shutil.copytree(run, tmp_path / "run")
+    edit_json("config.json", task={"split_seed": 3})(moved)
+    source = str(support.write_jsonl(tmp_path / "all.jsonl", support.examples(90, 0)))
+    _, found = evaluating._examples(predictor.Predictor(moved), source, "test", Task())
+    assert found == tasks.read_task(source, Task(split_seed=3)).splits["test"]
+    assert found != tasks.read_task(source, Task()).splits["test"]
+
+
+@pytest.mark.parametrize("row", [{"text": "soup"}, {"text": "soup", "label": -1}])
+def test_evaluate_scores_dev_if_test_has_no_labels(model, tmp_path, row):
+    support.write_jsonl(support.write_task(tmp_path) / "test.jsonl", [row])
+    for source, split in ((tmp_path, None), (tmp_path / "dev.jsonl", "dev")):
+        report = evaluating.evaluate(model, str(source), split, Task())
+        assert (report["split"], report["examples"]) == ("dev", 7)
+    with pytest.raises(TlmError, match="has no labels"):
+        evaluating.evaluate(model, str(tmp_path), "test", Task())
+
+
+def test_a_cached_hub_model_needs_no_network_for_a_file_that_it_lacks(tmp_path, monkeypatch):
+    repository, commit = tmp_path / "models--someone--model", "a" * 40
+    for name in (
+        "refs/main",
+        f"snapshots/{commit}/vocab.txt",
+        f".no_exist/{commit}/tokenizer.json",
+    ):
+        (repository / name).parent.mkdir(parents=True)
+        (repository / name).write_text(commit)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert hub.model_file("someone/model", "vocab.txt")
+    assert hub.model_file("someone/model", "tokenizer.json") is None
+    with pytest.raises(TlmError, match="hub does not give it"):
+        hub.model_file("someone/model", "config.json")
+
+
 def test_an_export_loads_back_and_replaces_nothing_unasked(run, model, tmp_path):
     tlm_jax.export_hf(run, tmp_path)
     texts = ["soup oven", "the moon " * 40]
@@ -94,6 +138,9 @@ def test_an_export_loads_back_and_replaces_nothing_unasked(run, model, tmp_path)
         tlm_jax.export_hf(run, tmp_path)
     with pytest.raises(TlmError, match="would damage"):
         tlm_jax.export_hf(run, run, overwrite=True)
+    (tmp_path / "link").symlink_to(tmp_path)
+    with pytest.raises(TlmError, match="would damage"):
+        tlm_jax.export_hf(tmp_path, tmp_path / "link", overwrite=True)
     tlm_jax.export_hf(run, tmp_path, head="mlm", overwrite=True)
     with pytest.raises(TlmError, match="has no task head"):
         tlm_jax.load(tmp_path)
@@ -132,6 +179,11 @@ def remove(pattern):
             True,
             lambda folder: (folder / "model.safetensors").write_bytes(b"12345678{"),
             "truncated",
+        ),
+        (
+            True,
+            edit_json("config.json", architectures=["ModernBertForTokenClassification"]),
+            "has no task head",
         ),
         (True, remove("model.safetensors"), "partly copied"),
     ],

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import re
 import runpy
+import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -54,10 +55,12 @@ def _run_config_file(name: str) -> ConfigDict:
         shipped = ", ".join(sorted(p.stem for p in folder.glob("[a-z]*.py")))
         raise TlmError(f"There is no config {file}. Give a Python file, or one of {shipped}.")
     try:
-        get_config = runpy.run_path(str(path))["get_config"]
-        arguments = [argument] if argument else []
-        inspect.signature(get_config).bind(*arguments)
-        config = get_config(*arguments)
+        get_config = runpy.run_path(str(path)).get("get_config")
+        if not callable(get_config):
+            raise TlmError(f"The config {file} must define get_config(), which returns the config.")
+        if argument and not inspect.signature(get_config).parameters:
+            raise TlmError(f"The config {file} takes no argument. Leave out ':{argument}'.")
+        config = get_config(argument) if argument else get_config()
     except TlmError:
         raise
     except Exception as error:
@@ -65,7 +68,11 @@ def _run_config_file(name: str) -> ConfigDict:
         reason = re.sub(
             r" Other fields present:.*?(Did you mean|$)", r" \1", str(error), flags=re.S
         )
-        raise TlmError(f"The config {name} failed: {type(error).__name__}: {reason}") from error
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f" at line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        raise TlmError(
+            f"The config {name} failed{''.join(lines[-1:])}: {type(error).__name__}: {reason}"
+        ) from error
     if not isinstance(config, ConfigDict):
         raise TlmError(f"get_config() in {file} must return a ConfigDict.")
     return config

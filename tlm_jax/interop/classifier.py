@@ -1,6 +1,6 @@
 """The public face of a trained model."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tlm_jax import storage
@@ -24,8 +24,10 @@ class Classifier:
 
     def stream(self, texts: Texts) -> Iterator[dict[str, Any]]:
         """`predict` for any number of texts, in order and in bounded memory."""
-        if isinstance(texts, str):
+        if isinstance(texts, str | bytes):
             raise TlmError("Give a list of texts, as in predict([text]).")
+        if isinstance(texts, Mapping) or hasattr(texts, "columns"):  # these iterate over names
+            raise TlmError('Give one column of a table, as in predict(table["text"]).')
         return self._predictor.stream(texts)
 
     def predict(self, texts: Texts) -> list[dict[str, Any]]:

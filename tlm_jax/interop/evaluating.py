@@ -2,12 +2,14 @@
 
 import contextlib
 import dataclasses
+import re
 from typing import Any
 
 import numpy as np
 
 from tlm_jax.config import schema
 from tlm_jax.data import sources, splits, tasks
+from tlm_jax.data.files import File
 from tlm_jax.data.tasks import Example
 from tlm_jax.errors import TlmError
 from tlm_jax.interop import predicting
@@ -16,33 +18,69 @@ from tlm_jax.progress import excerpt, log
 from tlm_jax.training import metrics
 
 
+def _as_trained(model: Predictor, options: schema.Task) -> schema.Task:
+    """The run's own keys fill in for defaults: another `split_seed` would put train in test."""
+    default = schema.Task()
+    kept = {k: v for k, v in model.reading.items() if getattr(options, k) == getattr(default, k)}
+    options = predicting.reading_options(model, options)
+    return dataclasses.replace(options, kind=model.scheme.kind, **kept)
+
+
+def _read(
+    model: Predictor, found: list[File], options: schema.Task, *, need_labels: bool
+) -> list[Example]:
+    examples = []
+    for file in found:
+        hints = model.origin.columns
+        rows, _ = tasks.read_examples(file, options, need_labels=need_labels, hints=hints)
+        tasks.check_labels(file, rows, model.scheme.kind)
+        examples += [example for _, example in rows]
+    return examples
+
+
+def _split(
+    model: Predictor, source: str, groups: dict[str, list[File]], split: str, options: schema.Task
+) -> list[Example]:
+    """A split of its own files, or else cut as training cut it."""
+    if split in groups and {"dev", "test"} & set(groups) and (split != "train" or "dev" in groups):
+        return _read(model, groups[split], options, need_labels=split != "test")
+    parts = tasks.read_task(source, options, hints=model.origin.columns).splits
+    if split not in parts:
+        raise TlmError(f"{source} has no {split} split.")
+    return parts[split]
+
+
+def _withheld(model: Predictor, examples: list[Example]) -> bool:
+    """Whether a test split has no labels, or the hub's -1 in their place."""
+    labels = {example.label for example in examples}
+    return labels == {None} or (labels == {"-1"} and "-1" not in model.scheme.labels)
+
+
 def _examples(
     model: Predictor, source: str, split: str | None, options: schema.Task
 ) -> tuple[str, list[Example]]:
-    """A split, cut as training cut it. A lone file is taken whole, unless it is the model's own."""
-    origin, found = model.origin, sources.find(source)
-    options = dataclasses.replace(
-        predicting.reading_options(model, options), kind=model.scheme.kind
-    )
-    groups = splits.group_files(found, source, need_train=False)
-    if split is None and len(found) == 1:
+    """The rows to score, and their name. A lone file is taken whole, unless it is the run's own."""
+    found, options = sources.find(source), _as_trained(model, options)
+    if len(found) == 1 and split is None:
         with contextlib.suppress(TlmError):  # it may be too small to split
-            task = tasks.read_task(source, options, hints=origin.columns)
-            if task.fingerprint == origin.fingerprint:
+            task = tasks.read_task(source, options, hints=model.origin.columns)
+            if task.fingerprint == model.origin.fingerprint:
                 return "test", task.splits["test"]
-        split, groups = "all", {"all": found}
-    split = split or ("dev" if "dev" in groups and "test" not in groups else "test")
-    if split != "all" and (split not in groups or len(found) == 1):
-        parts = tasks.read_task(source, options, hints=origin.columns).splits
-        if split not in parts:
-            raise TlmError(f"{source} has no {split} split.")
-        return split, parts[split]
-    examples = []
-    for file in groups[split]:
-        rows, _ = tasks.read_examples(file, options, need_labels=True, hints=origin.columns)
-        tasks.check_labels(file, rows, model.scheme.kind)
-        examples += [example for _, example in rows]
-    return split, examples
+        return "all", _read(model, found, options, need_labels=True)
+    if len(found) == 1 and split in ("dev", "test") and re.match(rf"{split}\b", found[0].name):
+        return split, _read(model, found, options, need_labels=True)
+    groups = splits.group_files(found, source, need_train=False)
+    name = split or ("dev" if "dev" in groups and "test" not in groups else "test")
+    examples = _split(model, source, groups, name, options)
+    if name != "test" or not _withheld(model, examples):
+        return name, examples
+    if split:
+        raise TlmError(
+            f"The test split of {source} has no labels. Name their column with --label_column, "
+            "or score --split dev."
+        )
+    log.warning("The test split of %s has no labels, so dev is scored.", source)
+    return "dev", _split(model, source, groups, "dev", options)
 
 
 def evaluate(

@@ -8,6 +8,7 @@ from tlm_jax.errors import TlmError
 from tlm_jax.interop import hf_config, opening, weight_names
 from tlm_jax.model.network import Weights, head_name
 from tlm_jax.records import vocabulary
+from tlm_jax.training import recipe
 from tlm_jax.training.runs import Trained
 
 HEADS = ("classifier", "mlm")
@@ -76,11 +77,8 @@ def _weights(model: Trained, scheme: Scheme | None, source: str) -> Weights:
                 f"{source} has no MLM head: only a checkpoint of the joint stage has one."
             )
         return {"encoder": weights["encoder"], "mlm": weights["mlm"]}
-    head = weights["heads"][head_name(0)]
-    # Our regression heads work in standard deviations, and the exported one in the task's units.
-    out = {name: array * scheme.deviation for name, array in head["out"].items()}
-    out["bias"] += scheme.mean
-    return {"encoder": weights["encoder"], "heads": {head_name(0): head | {"out": out}}}
+    head = recipe.head_in_units(weights["heads"][head_name(0)], scheme, Scheme(scheme.kind))
+    return {"encoder": weights["encoder"], "heads": {head_name(0): head}}
 
 
 def export_hf(
@@ -103,7 +101,8 @@ def export_hf(
     source, out = str(run), storage.resolve(out)
     if head not in HEADS:
         raise TlmError(f"head must be one of {', '.join(HEADS)}: not {head!r}.")
-    if out == hub.locate(source).folder or storage.exists(f"{out}/{artifacts.MANIFEST}"):
+    is_source = hub.same_folder(out, hub.locate(source).folder)
+    if is_source or storage.exists(f"{out}/{artifacts.MANIFEST}"):
         raise TlmError(
             f"{out} holds a model or data that the export would damage. Choose a new folder."
         )

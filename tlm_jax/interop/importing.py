@@ -23,6 +23,8 @@ Tensors = dict[str, np.ndarray]
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": jnp.bfloat16}
+# These have a `classifier` too, but not one that labels a text.
+_OTHER_HEADS = ("ForTokenClassification", "ForMultipleChoice", "ForQuestionAnswering")
 # Copies of a tensor that are stored only if the weights were not tied when they were saved.
 _TIED = {
     "cls.predictions.decoder.weight": "bert.embeddings.word_embeddings.weight",
@@ -127,6 +129,8 @@ def open_trained(source: str) -> Trained:
     if "cls_layer.2.weight" in tensors:
         spec = dataclasses.replace(spec, head_activation="gelu")
     last = tensors.get("cls_layer.2.weight", tensors.get("classifier.weight"))
+    if any(name.endswith(_OTHER_HEADS) for name in config.get("architectures") or ()):
+        last = None
     schemes = () if last is None else (hf_config.read_scheme(config, len(last)),)
     has_mlm = any(name.startswith(("cls.predictions.", "decoder.")) for name in tensors)
     network = Network(spec, tuple(scheme.outputs for scheme in schemes), has_mlm)

@@ -1,7 +1,7 @@
 """Runs a trained model over any number of texts, batched by length."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import jax
 import numpy as np
@@ -35,7 +35,7 @@ class Predictor:
         devices.enable_compilation_cache()
         self._model = model = opening.open_with_vocabulary(source, "finetune", vocabulary)
         self.scheme = opening.only_scheme(model, source)
-        self.origin = model.origin
+        self.origin, self.reading = model.origin, model.reading
         # An imported model does not say what it was trained on.
         self.may_take_pairs = self.scheme.paired or not model.origin.fingerprint
         self._mesh = meshes.data_parallel(jax.local_devices())
@@ -51,7 +51,9 @@ class Predictor:
         )
 
     def _clean(self, text: str | Sequence[str]) -> Text:
-        is_pair = isinstance(text, list | tuple)
+        if isinstance(text, Mapping):
+            raise TlmError("Give texts, or pairs of them, and not whole rows as dictionaries.")
+        is_pair = isinstance(text, list | tuple | np.ndarray)
         if is_pair and len(text) != 2:
             raise TlmError(f"A pair must have two texts, not {len(text)}.")
         if is_pair != self.scheme.paired and not (is_pair and self.may_take_pairs):

@@ -4,7 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 
 from tlm_jax.config.schema import Settings
+from tlm_jax.data.labels import Scheme
 from tlm_jax.errors import TlmError
+from tlm_jax.model.network import Weights
 from tlm_jax.model.spec import Spec
 from tlm_jax.training.objective import Mix
 
@@ -31,6 +33,13 @@ def spec_for(settings: Settings, vocabulary_size: int, start: Spec | None) -> Sp
         attention_dropout=model.attention_dropout,
         head_activation=model.head_activation if trains else start.head_activation,
     )
+
+
+def head_in_units(head: Weights, old: Scheme, new: Scheme) -> Weights:
+    """A regression's head works in its scheme's standard deviations. This gives the same values."""
+    scale, shift = old.deviation / new.deviation, (old.mean - new.mean) / new.deviation
+    out = head["out"]
+    return head | {"out": {"kernel": out["kernel"] * scale, "bias": out["bias"] * scale + shift}}
 
 
 def joint_mix(settings: Settings, tasks: int) -> Mix:

@@ -82,6 +82,7 @@ class Trained:
         schemes: one for each head.
         length: the most tokens that its texts had.
         results: the run's, if they are this checkpoint's.
+        reading: the keys of the run's `task` section that decide a file's labels and splits.
     """
 
     spec: Spec
@@ -92,6 +93,13 @@ class Trained:
     length: int
     origin: Origin = dataclasses.field(default_factory=Origin)
     results: dict[str, Any] = dataclasses.field(default_factory=dict)
+    reading: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+def _reading(run: str) -> dict[str, Any]:
+    path = f"{run}/{CONFIG_FILE}"
+    task = storage.read_json(path).get("task", {}) if storage.exists(path) else {}
+    return {key: task[key] for key in ("label_separator", "split_seed") if key in task}
 
 
 def _choose(folder: artifacts.Folder, where: hub.Location, prefer: str) -> tuple[str, int]:
@@ -105,10 +113,10 @@ def _choose(folder: artifacts.Folder, where: hub.Location, prefer: str) -> tuple
                 f"checkpoints, as RUN/checkpoints/STAGE/STEP ({listed or 'it has none yet'})."
             )
         results = folder.counts
-        if prefer == "finetune" and "tasks" in results:
+        stage = prefer if "joint" in results["stages"] else "finetune"
+        if stage == "finetune" and "tasks" in results:
             names = ", ".join(f"{folder.path}/tasks/{name}" for name in results["tasks"])
             raise TlmError(f"This run has several tasks. Name one: {names}.")
-        stage = prefer if "joint" in results["stages"] else "finetune"
     if step is None and stage == "finetune":
         step = folder.counts.get("best_step")
     if step is None and saved[stage]:
@@ -143,4 +151,5 @@ def open_trained(source: str, prefer: str) -> Trained:
         description.length,
         description.origins[0],
         folder.counts if (stage, step) == ("finetune", folder.counts.get("best_step")) else {},
+        _reading(folder.path),
     )

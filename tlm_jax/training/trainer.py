@@ -101,8 +101,8 @@ class Trainer:
                 self._tasks
             ):
                 log.warning("finetune.steps=0 scores a head that so few joint.steps never train.")
-        elif not start or [s.labels for s in start.schemes] != [
-            t.scheme.labels for t in self._tasks
+        elif not start or [(s.kind, s.labels) for s in start.schemes] != [
+            (t.scheme.kind, t.scheme.labels) for t in self._tasks
         ]:
             raise TlmError(
                 "With no steps at all, init_from must have a head with this task's labels. "
@@ -237,12 +237,12 @@ class Trainer:
 
         def first_weights() -> Weights:
             weights = base()
-            heads = (
-                {}
-                if options.steps
-                else {"heads": {head_name(0): weights["heads"][head_name(number)]}}
-            )
-            return {"encoder": weights["encoder"], **heads} if weights else {}
+            if options.steps:
+                return {"encoder": weights["encoder"]} if weights else {}
+            head = weights["heads"][head_name(number)]
+            if self._start and not settings.joint.steps:
+                head = recipe.head_in_units(head, self._start.schemes[number], task.scheme)
+            return {"encoder": weights["encoder"], "heads": {head_name(0): head}}
 
         plan = loop.Plan(
             *("finetune", options, seed, stepper, Mix(0, 1)),
