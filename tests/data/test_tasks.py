@@ -49,6 +49,12 @@ def test_kinds_are_inferred(tmp_path):
     )
 
 
+def test_a_metric_that_does_not_suit_the_labels_is_refused_on_reading(tmp_path):
+    with_labels(tmp_path, [["a", "b"], ["b"]])
+    with pytest.raises(TlmError, match="matthews does not apply to a multilabel task"):
+        tasks.read_tasks(schema.Task(path=(str(tmp_path / "all.jsonl"),), metric=("matthews",)))
+
+
 def test_a_thousands_separator_is_not_taken_for_a_decimal_comma(tmp_path):
     for other in ("950", "0.5"):
         with pytest.raises(TlmError, match="line 2: the comma in '1,200' could part thousands"):

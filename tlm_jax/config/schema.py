@@ -4,6 +4,11 @@ import dataclasses
 from typing import Any
 
 METRICS = ("macro_f1", "micro_f1", "accuracy", "matthews", "pearson", "spearman")
+METRICS_BY_KIND = {
+    "classification": ("macro_f1", "micro_f1", "accuracy", "matthews"),
+    "multilabel": ("macro_f1", "micro_f1", "accuracy"),
+    "regression": ("pearson", "spearman"),
+}
 DEFAULT_TOP_K = 50
 
 Paths = tuple[str, ...]

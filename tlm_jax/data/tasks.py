@@ -258,6 +258,17 @@ def metrics_for(options: schema.Task, count: int) -> tuple[str, ...]:
     return options.metric * (count // len(options.metric))
 
 
+def resolve_metric(metric: str, kind: str) -> str:
+    """The metric for a task. The default one stands for Pearson's in a regression."""
+    if kind == "regression" and metric == "macro_f1":
+        return "pearson"
+    if metric not in (usable := schema.METRICS_usable):
+        raise TlmError(
+            f"task.metric={metric} does not apply to a {kind} task: use {', '.join(usable)}."
+        )
+    return metric
+
+
 def read_tasks(options: schema.Task) -> list[Task]:
     """Reads every task of `task.path`, under names that differ."""
     if not options.path:
@@ -265,6 +276,7 @@ def read_tasks(options: schema.Task) -> list[Task]:
     tasks: dict[str, Task] = {}
     for source, metric in zip(options.path, metrics_for(options, len(options.path)), strict=True):
         task = read_task(source, options, metric)
+        resolve_metric(metric, task.scheme.kind)
         name = task.name if task.name not in tasks else f"{task.name}_{len(tasks) + 1}"
         tasks[name] = dataclasses.replace(task, name=name)
     return list(tasks.values())

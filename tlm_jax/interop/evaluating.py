@@ -104,7 +104,7 @@ def evaluate(
         kind, np.concatenate([outputs for outputs, _ in model.outputs(texts)])
     )
     scores = metrics.scores(kind, truth, guess, len(names))
-    metric = model.origin.metric or metrics.BY_KIND[kind][0]
+    metric = model.origin.metric or schema.METRICS_BY_KIND[kind][0]
     report = {"split": split, "examples": len(examples), "metric": metric, "scores": scores}
     if kind == "classification" and len(set(guess)) == 1 < len(set(truth)):
         log.warning("The model predicts one class only: %s.", names[guess[0]])

@@ -5,25 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tlm_jax.errors import TlmError
+from tlm_jax.config.schema import METRICS_BY_KIND
 
-BY_KIND = {
-    "classification": ("macro_f1", "micro_f1", "accuracy", "matthews"),
-    "multilabel": ("macro_f1", "micro_f1", "accuracy"),
-    "regression": ("pearson", "spearman"),
-}
 _MAX_MATRIX_CLASSES = 40
-
-
-def resolve(metric: str, kind: str) -> str:
-    """The metric for a task. The default one stands for Pearson's in a regression."""
-    if kind == "regression" and metric == "macro_f1":
-        return "pearson"
-    if metric not in BY_KIND[kind]:
-        raise TlmError(
-            f"task.metric={metric} does not apply to a {kind} task: use {', '.join(BY_KIND[kind])}."
-        )
-    return metric
 
 
 def _ratio(above: Any, below: Any) -> Any:
@@ -110,4 +94,6 @@ def scores(kind: str, truth: np.ndarray, guess: np.ndarray, classes: int) -> dic
             n = float(len(truth))
             spread = np.sqrt((n * n - true @ true) * (n * n - predicted @ predicted))
             values += [right.sum() / n, _ratio(right.sum() * n - true @ predicted, spread)]
-    return {name: 100 * float(value) for name, value in zip(BY_KIND[kind], values, strict=True)}
+    return {
+        name: 100 * float(value) for name, value in zip(METRICS_BY_KIND[kind], values, strict=True)
+    }

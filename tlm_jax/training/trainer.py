@@ -10,7 +10,7 @@ import numpy as np
 from tlm_jax import artifacts, storage
 from tlm_jax.config import checking
 from tlm_jax.config.schema import Settings
-from tlm_jax.data.tasks import metrics_for
+from tlm_jax.data.tasks import metrics_for, resolve_metric
 from tlm_jax.errors import TlmError
 from tlm_jax.model import flops
 from tlm_jax.model.network import Network, Weights, head_name
@@ -24,7 +24,6 @@ from tlm_jax.training import (
     hardware,
     hosts,
     loop,
-    metrics,
     recipe,
     runs,
     verdict,
@@ -72,7 +71,7 @@ class Trainer:
         self._tasks = hosts.on_all(lambda: records.tasks)
         asked = metrics_for(settings.task, len(self._tasks))
         self._metrics = [
-            metrics.resolve(m, t.scheme.kind) for m, t in zip(asked, self._tasks, strict=True)
+            resolve_metric(m, t.scheme.kind) for m, t in zip(asked, self._tasks, strict=True)
         ]
         self._spec = recipe.spec_for(
             settings, records.vocabulary.size, start.spec if start else None
