@@ -3,9 +3,8 @@
     python -m tlm_jax.main --config configs/finetune.py --workdir RUN2 \\
         --config.init_from=RUN --config.task.path=TASK
 
-`init_from` is a run, one of its checkpoints, or a Hugging Face BERT or ModernBERT. The rate suits
-small encoders, such as those of `cpu.py` and BERT-Tiny. At BERT-Base size, set
-`finetune.learning_rate` to about 2e-5. For task-driven continued pretraining, also give
+`init_from` is a run, one of its checkpoints, or a Hugging Face BERT or ModernBERT. The optimiser
+and the rate follow from it, unless you set them. For task-driven continued pretraining, also give
 `joint.steps` and a corpus.
 """
 
@@ -21,5 +20,5 @@ def get_config() -> ConfigDict:
     config.joint.update(
         steps=0, batch_size=32, optimizer="adamw", learning_rate=1e-4, mask_rate=0.15
     )
-    config.finetune.update(steps=1500, batch_size=32, optimizer="adamw", learning_rate=3e-4)
+    config.finetune.update(steps=1500, batch_size=32, optimizer="auto", learning_rate=None)
     return config

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 
@@ -9,9 +10,10 @@ import tlm_jax
 from tests import support
 from tests.support import contents, read_jsonl, train, write_jsonl, write_task
 from tlm_jax import TlmError, hub, pipeline
+from tlm_jax.config import checking
 from tlm_jax.data.labels import Scheme
 from tlm_jax.records import vocabulary
-from tlm_jax.training import checkpoints, evaluation, loop, recipe
+from tlm_jax.training import checkpoints, evaluation, loop, recipe, runs
 
 NO_JOINT = {"joint.steps": 0}
 
@@ -159,6 +161,21 @@ def test_fine_tuning_a_run_repeats_its_own_second_stage_and_leaves_it_unchanged(
         with pytest.raises(TlmError, match="must differ from init_from"):
             train(workdir, {"init_from": run, "task.path": task}, overwrite=True)
     assert contents(run) == before
+
+
+def test_the_finetune_config_takes_its_rate_from_the_model(run):
+    def chosen(start, **keys):
+        config = tlm_jax.load_config("finetune", {f"finetune.{k}": v for k, v in keys.items()})
+        stage = recipe.with_tuning(checking.freeze(config), start).finetune
+        return stage.optimizer, stage.learning_rate
+
+    ours = runs.open_trained(str(run), "joint")
+    assert chosen(ours) == ("muon", support.TINY["finetune.learning_rate"])
+    assert chosen(ours, learning_rate="1e-5") == ("muon", 1e-5)
+    assert chosen(ours, optimizer="adamw") == ("adamw", 3e-4)
+    for width, rate in ((128, 3e-4), (768, 2e-5)):
+        spec = dataclasses.replace(ours.spec, width=width)
+        assert chosen(dataclasses.replace(ours, spec=spec, tuning={})) == ("adamw", rate)
 
 
 def test_a_workdir_that_cannot_serve_is_refused_before_any_data_step(corpus, task, tmp_path):

@@ -140,6 +140,7 @@ def train(
     for changes in filter(None, hosts.gather(artifacts.differences(first, own))):
         raise TlmError(f"The hosts were given different configs: {'; '.join(changes)}.")
     start = hosts.on_all(lambda: _open_start(settings))
+    settings = recipe.with_tuning(settings, start)
     meshes.check_fits(recipe.spec_for(settings, 0, start.spec if start else None), mesh)
     hosts.on_leader(lambda: _check_workdir(settings, workdir, overwrite))
     with contextlib.ExitStack() as stack:

@@ -23,6 +23,7 @@ from tlm_jax.training import mesh as meshes
 from tlm_jax.training.hardware import GPUS, TPUS, Chip
 from tlm_jax.training.masking import Masking
 from tlm_jax.training.objective import Objective
+from tlm_jax.training.runs import Trained
 from tlm_jax.training.step import Stepper
 
 DEFAULT_UTILISATION = 0.4
@@ -30,8 +31,12 @@ _GIB = 1 << 30
 _RECORD_BYTES_A_TOKEN = 2.5  # a varint for each id, and the framing and index of each passage
 
 
+def _start(settings: Settings) -> Trained | None:
+    return opening.open_model(settings.init_from, "joint") if settings.init_from else None
+
+
 def _network(settings: Settings, labels: int) -> Network:
-    start = opening.open_model(settings.init_from, "joint").spec if settings.init_from else None
+    start = model.spec if (model := _start(settings)) else None
     size, name = settings.vocabulary.size, settings.vocabulary.name
     if name and not storage.is_remote(name) and storage.exists(storage.resolve(name)):
         size = found.size if (found := vocabulary.find(name)) else size
@@ -163,6 +168,7 @@ def plan(
         raise TlmError("--utilisation must be above 0 and at most 1, and --labels at least 1.")
     jax.config.update("jax_platforms", "cpu")  # planning takes no accelerator, even if one is here
     devices.keep_libtpu_offline()
+    settings = recipe.with_tuning(settings, _start(settings))
     network, rows = _network(settings, labels), settings.rows
     external_tokens, task_tokens = joint_tokens(settings)
     joint_total = external_tokens + task_tokens

@@ -71,7 +71,7 @@ def _number(value: Any, whole: bool) -> int | float:
 
 def _convert(name: str, value: Any) -> Any:
     field = KEYS[name]
-    if field.default is None and str(value).lower() in ("none", ""):
+    if field.type in (int | None, float | None) and str(value).lower() in ("none", ""):
         return None
     whole = field.type in (int, int | None)
     wanted = "a whole number" if whole else "a finite number"

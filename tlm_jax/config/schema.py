@@ -136,7 +136,14 @@ class Joint(Stage):
 class Finetune(Stage):
     steps: int = _stage_key("steps", 800)
     batch_size: int = _stage_key("batch_size", 16)
-    learning_rate: float = _stage_key("learning_rate", 3e-3)
+    optimizer: str = key(
+        "muon",
+        "`auto` is that of the run in `init_from`, or else `adamw`.",
+        choices=("adamw", "muon", "auto"),
+    )
+    learning_rate: float | None = key(  # type: ignore[assignment]
+        3e-3, "The peak rate. `none` takes one that suits the model of `init_from`.", above=0
+    )
     warmup: float = _stage_key("warmup", 0.1)
     dropout: float | None = key(None, "Replaces `model.dropout` in this stage.", low=0, below=1)
     eval_every: float = key(0.1, "Share of the steps between scores on dev.", above=0, high=1)

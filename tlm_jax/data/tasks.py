@@ -262,7 +262,7 @@ def resolve_metric(metric: str, kind: str) -> str:
     """The metric for a task. The default one stands for Pearson's in a regression."""
     if kind == "regression" and metric == "macro_f1":
         return "pearson"
-    if metric not in (usable := schema.METRICS_usable):
+    if metric not in (usable := schema.METRICS_BY_KIND[kind]):
         raise TlmError(
             f"task.metric={metric} does not apply to a {kind} task: use {', '.join(usable)}."
         )

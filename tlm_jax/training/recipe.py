@@ -9,6 +9,7 @@ from tlm_jax.errors import TlmError
 from tlm_jax.model.network import Weights
 from tlm_jax.model.spec import Spec
 from tlm_jax.training.objective import Mix
+from tlm_jax.training.runs import Trained
 
 
 def spec_for(settings: Settings, vocabulary_size: int, start: Spec | None) -> Spec:
@@ -33,6 +34,21 @@ def spec_for(settings: Settings, vocabulary_size: int, start: Spec | None) -> Sp
         attention_dropout=model.attention_dropout,
         head_activation=model.head_activation if trains else start.head_activation,
     )
+
+
+def with_tuning(settings: Settings, start: Trained | None) -> Settings:
+    """Settles the optimiser and the rate of fine-tuning, where the config leaves them open.
+
+    The fast recipe's encoders want a much higher rate than a published one of their width, so a
+    run's own is kept. The rule for the others gives BERT-Tiny 3e-4 and BERT-Base 2e-5.
+    """
+    stage, stored = settings.finetune, start.tuning if start else {}
+    optimizer = stored.get("optimizer", "adamw") if stage.optimizer == "auto" else stage.optimizer
+    inherited = stored.get("learning_rate") if stored.get("optimizer") == optimizer else None
+    width = start.spec.width if start else settings.model.width
+    rate = stage.learning_rate or inherited or float(f"{3e-4 * min(1, 128 / width) ** 1.5:.0e}")
+    stage = dataclasses.replace(stage, optimizer=optimizer, learning_rate=rate)
+    return dataclasses.replace(settings, finetune=stage)
 
 
 def head_in_units(head: Weights, old: Scheme, new: Scheme) -> Weights:

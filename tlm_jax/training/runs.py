@@ -83,6 +83,7 @@ class Trained:
         length: the most tokens that its texts had.
         results: the run's, if they are this checkpoint's.
         reading: the keys of the run's `task` section that decide a file's labels and splits.
+        tuning: the optimiser and the rate of the run's `finetune` section.
     """
 
     spec: Spec
@@ -94,12 +95,13 @@ class Trained:
     origin: Origin = dataclasses.field(default_factory=Origin)
     results: dict[str, Any] = dataclasses.field(default_factory=dict)
     reading: dict[str, Any] = dataclasses.field(default_factory=dict)
+    tuning: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
-def _reading(run: str) -> dict[str, Any]:
+def _configured(run: str, section: str, *keys: str) -> dict[str, Any]:
     path = f"{run}/{CONFIG_FILE}"
-    task = storage.read_json(path).get("task", {}) if storage.exists(path) else {}
-    return {key: task[key] for key in ("label_separator", "split_seed") if key in task}
+    values = storage.read_json(path).get(section, {}) if storage.exists(path) else {}
+    return {key: values[key] for key in keys if key in values}
 
 
 def _choose(folder: artifacts.Folder, where: hub.Location, prefer: str) -> tuple[str, int]:
@@ -151,5 +153,6 @@ def open_trained(source: str, prefer: str) -> Trained:
         description.length,
         description.origins[0],
         folder.counts if (stage, step) == ("finetune", folder.counts.get("best_step")) else {},
-        _reading(folder.path),
+        _configured(folder.path, "task", "label_separator", "split_seed"),
+        _configured(folder.path, "finetune", "optimizer", "learning_rate"),
     )
