@@ -130,11 +130,14 @@ def main() -> None:
     timing.take_turns(contenders, 1)  # compiles
 
     peaks, batches = [], itertools.count()
+
+    def read() -> None:
+        for n in itertools.islice(batches, 16):
+            stream.batch(range(256 * n, 256 * (n + 1)))
+
     others = {
         "peak": lambda: peaks.append(hardware.measure_peak(mesh, execution.dtype)),
-        "input": lambda: [
-            stream.batch(range(256 * n, 256 * (n + 1))) for n in itertools.islice(batches, 16)
-        ],
+        "input": read,
     }
     seconds, peak = timing.take_turns(contenders | others, flags.rounds), float(np.median(peaks))
     print(

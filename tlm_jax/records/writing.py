@@ -18,10 +18,12 @@ from tlm_jax.errors import TlmError
 from tlm_jax.progress import log
 from tlm_jax.records import store, tfrecord, vocabulary
 from tlm_jax.records.vocabulary import Text, Vocabulary
+from tlm_jax.records.word_cache import WordCache
 
 FILE_CHARS = 32 << 20  # of text in one TFRecord file
 _PART_BYTES = 32 << 20  # of stored selection for one worker
-_BATCH_CHARS = 1 << 18
+_BATCH_CHARS = 1 << 20
+_DEV_CHARS = 1 << 18  # to measure the share of unknown tokens on
 _SAMPLE_CHARS = 12 << 20  # of selected text, and of the tasks, to train a vocabulary on
 
 Item = tuple[Text, dict[str, Sequence[Any]]]  # a text, and its other features
@@ -40,7 +42,7 @@ def _runs(items: Iterable[Item], chars: int) -> Iterator[Iterator[Item]]:
     return (run for _, run in itertools.groupby(items, run_number))
 
 
-def _encode(items: Sequence[Item], tokens: Vocabulary) -> tuple[bytes, list[int], list[int]]:
+def _encode(items: Sequence[Item], tokens: WordCache) -> tuple[bytes, list[int], list[int]]:
     rows = tokens.encode([text for text, _ in items])
     records = [
         tfrecord.frame(tfrecord.encode({"input_ids": row, **features}))
@@ -53,6 +55,7 @@ def _write_files(
     prefix: str, items: Iterable[Item], tokens: Vocabulary, advance: Callable[[int], Any] = int
 ) -> None:
     """Writes `PREFIX-N.tfrecord` and its index, for each N that is not there yet."""
+    encode = functools.partial(_encode, tokens=WordCache(tokens))
     for number, run in enumerate(_runs(items, FILE_CHARS)):
         path = f"{prefix}-{number:05d}.tfrecord"
         if storage.exists(store.index_of(path)):
@@ -62,9 +65,7 @@ def _write_files(
         batches = map(list, _runs(run, _BATCH_CHARS))
         with storage.writing(path) as file:
             # Tokenizing takes every core, so a second thread is only there to frame records.
-            for data, its_sizes, its_lengths in runners.map_threads(
-                functools.partial(_encode, tokens=tokens), batches, 2
-            ):
+            for data, its_sizes, its_lengths in runners.map_threads(encode, batches, 2):
                 file.write(data)
                 sizes += its_sizes
                 lengths += its_lengths
@@ -113,7 +114,7 @@ def _write_task(out: str, task: Task, tokens: Vocabulary) -> dict[str, Any]:
     counts = collections.Counter(
         n for e in task.splits["train"] for n in labels.names_in(e.label or ())
     )
-    sample = tokens.encode(_thinned((e.whole_text for e in task.splits["dev"]), _BATCH_CHARS))
+    sample = tokens.encode(_thinned((e.whole_text for e in task.splits["dev"]), _DEV_CHARS))
     return {
         "scheme": dataclasses.asdict(task.scheme),
         "fingerprint": task.fingerprint,
