@@ -57,7 +57,8 @@ def make_inputs(paths: list[str], work: Path) -> None:
         write(work / f"task-{count}/dev.jsonl.zst", rows[:500])
 
 
-def measure(name: str, tool: str, out: Path, *arguments: object) -> None:
+def run(tool: str, out: Path, *arguments: object) -> tuple[float, int]:
+    """The seconds that a tool takes as a process of its own, and its peak bytes of memory."""
     command = [sys.executable, TOOLS / f"{tool}.py", *arguments, "--out", out, "--overwrite"]
     start = time.perf_counter()
     process = subprocess.Popen(
@@ -66,10 +67,14 @@ def measure(name: str, tool: str, out: Path, *arguments: object) -> None:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"This failed: {' '.join(map(str, command))}")
-    seconds = time.perf_counter() - start
+    return time.perf_counter() - start, usage.ru_maxrss * 1024
+
+
+def measure(name: str, tool: str, out: Path, *arguments: object) -> None:
+    seconds, memory = run(tool, out, *arguments)
     counts = orjson.loads((out / "manifest.json").read_bytes())["counts"]
     disk = sum(path.stat().st_size for path in out.rglob("*"))
-    sizes = (f"{size / 1e9:.2f}" for size in (usage.ru_maxrss * 1024, counts["text_bytes"], disk))
+    sizes = (f"{size / 1e9:.2f}" for size in (memory, counts["text_bytes"], disk))
     timing.print_row([name, f"{seconds:.1f}", *sizes, f"{counts['passages']:,}"])
 
 
@@ -84,6 +89,10 @@ def main() -> None:
     if not (work / "task-100000/dev.jsonl.zst").exists():
         make_inputs(paths, work)
         os.execv(sys.executable, sys.orig_argv)  # or our own peak would count as each child's
+    run("build_index", work / "index-1", "--corpus", paths[0])  # these two compile the kernels
+    run(
+        "select_data", work / "selection", "--index", work / "index-1", "--task", work / "task-5000"
+    )
     timing.print_header(
         "work", "seconds", "peak GB of memory", "GB of text", "GB on disk", "passages"
     )

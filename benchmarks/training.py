@@ -33,6 +33,8 @@ from tlm_jax.training.masking import Masking
 from tlm_jax.training.objective import Objective
 from tlm_jax.training.step import Stepper
 
+INPUT_BATCHES = 128  # of 256 rows: about a second, so that the rate is a sustained one
+
 
 def our_steps(
     settings: Settings, network: Network, stream: streams.Stream, masking: Masking, steps: int
@@ -132,7 +134,7 @@ def main() -> None:
     peaks, batches = [], itertools.count()
 
     def read() -> None:
-        for n in itertools.islice(batches, 16):
+        for n in itertools.islice(batches, INPUT_BATCHES):
             stream.batch(range(256 * n, 256 * (n + 1)))
 
     others = {
@@ -148,9 +150,8 @@ def main() -> None:
     for name in contenders:
         speed = flags.steps * size * length / seconds[name]
         timing.print_row([name, f"{speed:,.0f}", f"{seconds[name] / seconds['ours']:.2f}×"])
-    timing.print_row(
-        ["input pipeline alone, one thread", f"{16 * 256 * length / seconds['input']:,.0f}", ""]
-    )
+    fed = INPUT_BATCHES * 256 * length / seconds["input"]
+    timing.print_row(["input pipeline alone, one thread", f"{fed:,.0f}", ""])
     done = flags.steps * size * flops.model_flops_a_row(spec, length, rate) / seconds["ours"]
     print(f"{done / 1e9:,.0f} GFLOP/s: {done / peak:.0%} of the measured peak, {peak / 1e9:,.0f}")
 
