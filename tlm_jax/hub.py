@@ -61,11 +61,12 @@ def model_file(source: str, name: str) -> str | None:
     except huggingface_hub.errors.RemoteEntryNotFoundError:
         return None
     except Exception as error:  # the hub's client raises those of its HTTP library too
-        # With the hub out of reach, the cache still knows which files the model does not have.
-        if isinstance(error, huggingface_hub.errors.LocalEntryNotFoundError) and (
-            huggingface_hub.try_to_load_from_cache(source, name) is huggingface_hub._CACHED_NO_EXIST
-        ):
-            return None
+        if isinstance(error, huggingface_hub.errors.LocalEntryNotFoundError):
+            # A mirror answers a bare 404. With no answer, the cache may know that there is none.
+            response = getattr(error.__cause__, "response", None)
+            cached = huggingface_hub.try_to_load_from_cache(source, name)
+            if getattr(response, "status_code", None) == 404 or not isinstance(cached, str | None):
+                return None
         reason = str(error).strip().split("\n")[0]
         raise TlmError(
             f"{source} is not a folder here, and the Hugging Face hub does not give it: {reason}"

@@ -238,6 +238,12 @@ def test_bert_base_from_the_hub_gives_transformers_logits():
     np.testing.assert_allclose(logits(imported.weights()), wanted, atol=2e-4)
 
 
+def test_a_hub_model_with_only_a_vocab_txt_gives_transformers_ids():
+    name, text = "google/bert_uncased_L-2_H-128_A-2", "Crème brûlée, unaffable 東京!"
+    wanted = hf.AutoTokenizer.from_pretrained("google-bert/bert-base-uncased")(text)["input_ids"]
+    assert importing.open_trained(name).vocabulary.encode([text]) == [wanted]
+
+
 @pytest.mark.parametrize("arch", ["bert", "modern"])
 def test_attention_maps_equal_those_of_transformers(tmp_path, arch):
     (theirs := random_model(arch, "mlm")).save_pretrained(tmp_path)
