@@ -28,7 +28,10 @@ def test_a_paper_size_step_compiles_for_a_tpu_and_fits():
 
 
 def test_the_fast_recipe_compiles_with_the_splash_kernel_on_three_axes():
-    facts = compiled("tpu", "v5e:2x4", "--config.mesh.fsdp=2", "--config.mesh.tensor=2")
+    keys = {"mesh.fsdp": 2, "mesh.tensor": 2, "vocabulary.size": 2048, "joint.batch_size": 32}
+    keys |= {"model.layers": 2, "model.width": 256, "model.heads": 4, "model.mlp_width": 512}
+    keys |= {"finetune.batch_size": 8, "joint.accumulation": 2}
+    facts = compiled("tpu", "v5e:2x4", *(f"--config.{key}={n}" for key, n in keys.items()))
     assert (
         facts["fits"] and "splash attention" in facts["step"] and set(facts["mesh"].values()) == {2}
     )
