@@ -127,6 +127,21 @@ def mismatch(folder: Folder, changes: list[str], remedy: str = "") -> MismatchEr
     )
 
 
+def replaceable(path: str, form: Format, stored: Folder | None) -> list[str]:
+    """The names that a new start in `path` deletes. With no manifest, any is an error."""
+    owned = [
+        name
+        for name in storage.names(path)
+        if any(fnmatch.fnmatch(name, pattern) for pattern in form.owns)
+    ]
+    if owned and not stored:
+        raise TlmError(
+            f"{path} holds {owned[0]} but no {MANIFEST}, so it is not ours to replace. "
+            "Choose another folder."
+        )
+    return owned
+
+
 def start(
     path: storage.PathLike,
     form: Format,
@@ -146,16 +161,7 @@ def start(
         if changes:
             raise mismatch(stored, changes)
         return stored
-    owned = [
-        name
-        for name in storage.names(wanted.path)
-        if any(fnmatch.fnmatch(name, pattern) for pattern in form.owns)
-    ]
-    if owned and not stored:
-        raise TlmError(
-            f"{wanted.path} holds {owned[0]} but no {MANIFEST}, so it is not ours to replace. "
-            "Choose another folder."
-        )
+    owned = replaceable(wanted.path, form, stored)
     if stored:
         # If we are killed while deleting, no command may take what is left for its own work.
         dataclasses.replace(stored, inputs={"state": "being overwritten"}, counts={}).save()

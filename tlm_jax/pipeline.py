@@ -57,11 +57,7 @@ def _check_workdir(settings: Settings, workdir: str, overwrite: bool) -> None:
     _check_source_is_safe(settings.init_from, workdir)
     stored = artifacts.peek(workdir, runs.FORMAT)
     if stored is None:
-        for name in sorted(set(storage.names(workdir)) & set(runs.FORMAT.owns)):
-            raise TlmError(
-                f"{workdir} holds {name} but no {artifacts.MANIFEST}, so it is not ours to "
-                "replace. Choose another folder."
-            )
+        artifacts.replaceable(workdir, runs.FORMAT, stored)
         return
     changes = artifacts.differences(stored.settings, checking.binding_values(settings))
     if changes and not overwrite:

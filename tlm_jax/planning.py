@@ -16,6 +16,7 @@ from tlm_jax.errors import TlmError, import_extra
 from tlm_jax.interop import opening
 from tlm_jax.model import flops
 from tlm_jax.model.network import Network
+from tlm_jax.model.spec import Spec
 from tlm_jax.records import vocabulary
 from tlm_jax.records.packing import Layout
 from tlm_jax.training import devices, recipe
@@ -23,7 +24,6 @@ from tlm_jax.training import mesh as meshes
 from tlm_jax.training.hardware import GPUS, TPUS, Chip
 from tlm_jax.training.masking import Masking
 from tlm_jax.training.objective import Objective
-from tlm_jax.training.runs import Trained
 from tlm_jax.training.step import Stepper
 
 DEFAULT_UTILISATION = 0.4
@@ -31,12 +31,7 @@ _GIB = 1 << 30
 _RECORD_BYTES_A_TOKEN = 2.5  # a varint for each id, and the framing and index of each passage
 
 
-def _start(settings: Settings) -> Trained | None:
-    return opening.open_model(settings.init_from, "joint") if settings.init_from else None
-
-
-def _network(settings: Settings, labels: int) -> Network:
-    start = model.spec if (model := _start(settings)) else None
+def network_for(settings: Settings, start: Spec | None, labels: int) -> Network:
     size, name = settings.vocabulary.size, settings.vocabulary.name
     if name and not storage.is_remote(name) and storage.exists(storage.resolve(name)):
         size = found.size if (found := vocabulary.find(name)) else size
@@ -71,10 +66,10 @@ def _disk(settings: Settings, network: Network, external_tokens: int, tasks: int
 
 
 def largest_step(
-    settings: Settings, mesh: Mesh, labels: int = 2
+    settings: Settings, network: Network, mesh: Mesh
 ) -> tuple[Stepper, tuple[Any, ...], str]:
     """The step with the most tokens in a pass: its stepper, its arguments, and a description."""
-    network, rows, joint = _network(settings, labels), settings.rows, settings.joint
+    rows, joint, (labels,) = settings.rows, settings.joint, network.outputs
     meshes.check_fits(network.spec, mesh)
     execution, why = devices.choose_execution(
         settings.device, network.spec, mesh, recipe.lengths(settings)
@@ -138,9 +133,9 @@ def _tpu_devices(topology: str) -> tuple[Chip, list[Any]]:
     return TPUS[match[1]], description.devices
 
 
-def _compile(settings: Settings, chip: Chip, found: list[Any], labels: int) -> dict[str, Any]:
+def _compile(settings: Settings, network: Network, chip: Chip, found: list[Any]) -> dict[str, Any]:
     mesh = meshes.build(settings, found)
-    stepper, arguments, step = largest_step(settings, mesh, labels)
+    stepper, arguments, step = largest_step(settings, network, mesh)
     facts = {
         "chips": len(found),
         "mesh": dict(mesh.shape),
@@ -168,8 +163,9 @@ def plan(
         raise TlmError("--utilisation must be above 0 and at most 1, and --labels at least 1.")
     jax.config.update("jax_platforms", "cpu")  # planning takes no accelerator, even if one is here
     devices.keep_libtpu_offline()
-    settings = recipe.with_tuning(settings, _start(settings))
-    network, rows = _network(settings, labels), settings.rows
+    start = opening.open_model(settings.init_from, "joint") if settings.init_from else None
+    settings = recipe.with_tuning(settings, start)
+    network, rows = network_for(settings, start.spec if start else None, labels), settings.rows
     external_tokens, task_tokens = joint_tokens(settings)
     joint_total = external_tokens + task_tokens
     finetune, tasks = settings.finetune, max(1, len(settings.task.path))  # each is fine-tuned
@@ -184,7 +180,7 @@ def plan(
         chip, found = _tpu_devices(topology)
         machines, compiled = (
             {topology: len(found) * chip.peak_flops},
-            _compile(settings, chip, found, labels),
+            _compile(settings, network, chip, found),
         )
     return {
         "parameters": network.parameters,

@@ -46,7 +46,8 @@ def test_a_full_size_step_lowers_for_cuda(config):
     settings = checking.freeze(
         tlm_jax.load_config(config, {"device.dtype": "bfloat16", "model.layers": 12})
     )
-    stepper, arguments, _ = planning.largest_step(settings, mesh.build(settings, jax.devices()))
+    network, grid = planning.network_for(settings, None, 2), mesh.build(settings, jax.devices())
+    stepper, arguments, _ = planning.largest_step(settings, network, grid)
     exported = jax.export.export(stepper.step, platforms=["cuda"])(*arguments)
     assert (exported.platforms, exported.nr_devices) == (
         ("cuda",),

@@ -1,6 +1,5 @@
 """What attention heads look at, and the paper's count of positional and vertical ones."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -42,7 +41,7 @@ def count_rows(maps_NHLL: np.ndarray, is_marker_L: np.ndarray) -> np.ndarray:
 class Inspector:
     def __init__(self, model: Trained, weights: Weights) -> None:
         assert model.vocabulary
-        network = Network(dataclasses.replace(model.spec, dropout=0.0), ())
+        network = Network(model.spec, ())
         self._vocabulary, self._length = model.vocabulary, model.length
         self._weights = jax.device_put({"encoder": weights["encoder"]})
         self._maps = jax.jit(lambda w, rows: network.bind(w).encoder.attention_maps(rows))

@@ -51,14 +51,13 @@ def _embedded(png: bytes) -> str:
 def _section(run: str, results: dict[str, Any], shared_logs: list[Any]) -> dict[str, Any]:
     found, config = findings.read(run), storage.read_json(f"{run}/{runs.CONFIG_FILE}")
     split, tfidf = found["split"], found["baselines"].get("tfidf")
-    beaten = bool(tfidf) and tfidf[split] > results[split]
     scores = {baselines.NAMES[name]: score for name, score in found["baselines"].items()}
     return {
         "results": results,
         "found": found,
         "scores": {"this model": results, **dict(reversed(scores.items()))},
         "lead": tfidf and results[split] - tfidf[split],
-        "advice": list(advice(results, found, config)) if beaten else [],
+        "advice": list(advice(results, found, config)),
         "curves": _embedded(plots.curves(shared_logs + logs.read(run), results["metric"])),
         "grid": _embedded(plots.attention_grid(np.array(found["attention"]["percent"]) / 100)),
     }

@@ -28,15 +28,6 @@ class Cell:
     choices: dict[str, Settings]
 
 
-def _flat(table: Mapping[str, Any], prefix: str = "") -> Overrides:
-    flat: Overrides = {}
-    for key, value in table.items():
-        flat |= (
-            _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-        )
-    return flat
-
-
 def _read_study(name: str) -> tuple[dict[str, Overrides], list[str]]:
     """Its rows, and the columns that it has when no task is given."""
     folder = loading.shipped_dir("configs") / "studies"
@@ -46,7 +37,8 @@ def _read_study(name: str) -> tuple[dict[str, Overrides], list[str]]:
         raise TlmError(f"There is no study {name}. Give a TOML file, or one of {shipped}.")
     try:
         study = tomllib.loads(path.read_text("utf-8-sig"))
-        return {row: _flat(keys) for row, keys in study["rows"].items()}, study.get("columns", [])
+        rows = {row: loading.flatten(keys) for row, keys in study["rows"].items()}
+        return rows, study.get("columns", [])
     except (ValueError, KeyError, AttributeError) as error:
         raise TlmError(
             f"{path} must be TOML with a [rows.NAME] for each row: {error!r}."

@@ -86,18 +86,19 @@ def load_config(name: storage.PathLike, overrides: Mapping[str, Any] | None = No
         overrides: new values by dotted key, such as `{"joint.steps": 100}`.
     """
     config = default_config()
-    for key, value in {**_flatten(_run_config_file(str(name))), **(overrides or {})}.items():
+    for key, value in {**flatten(_run_config_file(str(name))), **(overrides or {})}.items():
         value, (section, _, leaf) = checking.checked(key, value), key.rpartition(".")
         (config[section] if section else config)[leaf] = _plain(value)
     checking.freeze(config)
     return config
 
 
-def _flatten(config: ConfigDict, prefix: str = "") -> dict[str, Any]:
+def flatten(config: ConfigDict | dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested sections as values by dotted key."""
     flat: dict[str, Any] = {}
     for name, value in config.items():
-        if isinstance(value, ConfigDict):
-            flat |= _flatten(value, f"{prefix}{name}.")
+        if isinstance(value, ConfigDict | dict):
+            flat |= flatten(value, f"{prefix}{name}.")
         else:
             flat[prefix + name] = value
     return flat

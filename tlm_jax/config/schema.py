@@ -3,12 +3,12 @@
 import dataclasses
 from typing import Any
 
-METRICS = ("macro_f1", "micro_f1", "accuracy", "matthews", "pearson", "spearman")
 METRICS_BY_KIND = {
     "classification": ("macro_f1", "micro_f1", "accuracy", "matthews"),
     "multilabel": ("macro_f1", "micro_f1", "accuracy"),
     "regression": ("pearson", "spearman"),
 }
+METRICS = tuple(dict.fromkeys(name for names in METRICS_BY_KIND.values() for name in names))
 DEFAULT_TOP_K = 50
 
 Paths = tuple[str, ...]

@@ -166,8 +166,8 @@ def has_bare_quotes(lines: Iterable[str]) -> bool:
         for cells in _reader(recorded(), "\t", strict=True):
             split = [line.split("\t") for line in raw]
             width = max(width, len(cells))
-            rows = all(len(pieces) == width > 1 and all(pieces) for pieces in split)
-            if len(split) > 1 and rows and not escaped and '""' not in "".join(raw):
+            rows = len(split) > 1 and all(len(cut) == width > 1 and all(cut) for cut in split)
+            if rows and not escaped and '""' not in "".join(raw):
                 return True  # a stray quote swallowed whole rows
             if len(split) == 1 and len(cells) < width == len(split[0]):
                 return True  # or a cell
