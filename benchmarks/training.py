@@ -152,7 +152,8 @@ def main() -> None:
         timing.print_row([name, f"{speed:,.0f}", f"{seconds[name] / seconds['ours']:.2f}×"])
     fed = INPUT_BATCHES * 256 * length / seconds["input"]
     timing.print_row(["input pipeline alone, one thread", f"{fed:,.0f}", ""])
-    done = flags.steps * size * flops.model_flops_a_row(spec, length, rate) / seconds["ours"]
+    a_row = flops.model_flops_a_row(spec, execution, length, rate, mlm_only=True)
+    done = flags.steps * size * a_row / seconds["ours"]
     print(f"{done / 1e9:,.0f} GFLOP/s: {done / peak:.0%} of the measured peak, {peak / 1e9:,.0f}")
 
 

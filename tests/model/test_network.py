@@ -58,6 +58,16 @@ def test_scanning_and_rematerialising_change_nothing_even_with_dropout(arch):
     models.assert_trees_close(gradients(other, weights, batch), gradients(net, weights, batch))
 
 
+@pytest.mark.parametrize(("arch", "scan"), [("bert", False), ("modern", False), ("modern", True)])
+def test_the_states_of_some_places_are_those_of_the_whole_rows(arch, scan):
+    net = models.network(arch, Execution(scan=scan))
+    model = net.bind(models.random_weights(net))
+    rows = models.batch_of(models.random_examples(2, 14), 16, False).rows
+    places = np.array([[3, 0, 15], [1, 2, 7]])
+    whole, some = jax.jit(lambda: (model.encoder(rows), model.encoder(rows, None, places)))()
+    models.assert_trees_close(some, np.take_along_axis(np.asarray(whole), places[..., None], 1))
+
+
 @pytest.mark.parametrize(("changes", "devices"), [({}, 4), (SLIDING, 1)])
 def test_the_splash_kernel_equals_plain_attention(changes, devices):
     net = models.network("modern", **changes)
@@ -103,13 +113,13 @@ def test_dropout_is_unbiased_and_its_masks_are_independent():
         assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 6e-3
 
 
-def test_model_flops_are_close_to_xlas_own_count():
+@pytest.mark.parametrize("task", [None, 0])
+def test_model_flops_are_close_to_xlas_own_count(task):
     net = models.network("modern", width=256, mlp_width=512, vocabulary_size=2000)
     batch = models.batch_of(models.random_examples(4, 60), 64, False)
-    objective = Objective(None, models.MASKING)
+    objective = Objective(task, models.MASKING, 1.0)
     lowered = jax.jit(
         lambda w: step.gradients(net, objective, w, batch, jax.random.key(0), 1)
     ).lower(net.shapes)
-    assert 4 * flops.model_flops_a_row(net.spec, 64, 0.25) == pytest.approx(
-        lowered.cost_analysis()["flops"], rel=0.04
-    )
+    a_row = flops.model_flops_a_row(net.spec, net.execution, 64, 0.25, mlm_only=task is None)
+    assert 4 * a_row == pytest.approx(lowered.cost_analysis()["flops"], rel=0.04)

@@ -87,7 +87,7 @@ def test_logits_loss_and_gradients_equal_transformers(tmp_path, caplog, arch, he
         model = net.bind(weights)
         hidden = model.encoder(batch.rows)
         logits = (
-            model.mlm_logits(hidden, masked.places)
+            model.mlm_logits(model.encoder(batch.rows, None, masked.places))
             if masked
             else model.heads["task_0"](hidden, batch.rows, 1)
         )
@@ -232,7 +232,7 @@ def test_bert_base_from_the_hub_gives_transformers_logits():
     @jax.jit
     def logits(weights):
         model = net.bind(weights)
-        return model.mlm_logits(model.encoder(rows), np.arange(len(ids))[None])
+        return model.mlm_logits(model.encoder(rows))
 
     wanted = hf.BertForMaskedLM.from_pretrained(name).eval()(**inputs).logits[0].detach()
     np.testing.assert_allclose(logits(imported.weights()), wanted, atol=2e-4)

@@ -19,6 +19,11 @@ from tlm_jax.records.packing import Rows
 
 # The residual stream and its normed copy. In the post-norm `bert` the copy is the stream.
 Carry = tuple[jax.Array | None, jax.Array]
+Places = jax.Array | None  # [B, P]: the only tokens of each row whose states are wanted
+
+
+def at_places(x_BLD: jax.Array, places_BP: jax.Array) -> jax.Array:
+    return jax.vmap(lambda x_LD, places_P: x_LD[places_P])(x_BLD, places_BP)
 
 
 class Layer(nnx.Module):
@@ -57,7 +62,7 @@ class Layer(nnx.Module):
         mixed = attention.attend(
             q, k, v, rows.segments, self.execution, window=window, rate=rate, seed=seed
         )
-        return self.output(mixed.reshape(x_BLD.shape))
+        return mixed.reshape(x_BLD.shape)
 
     def _mlp(self, x_BLD: jax.Array) -> jax.Array:
         inner = gelu(self.up(x_BLD))
@@ -68,9 +73,13 @@ class Layer(nnx.Module):
         stream = self.execution.by_rows(stream + dropout(update_BLD, self.spec.dropout, seed))
         return None if self.spec.is_bert else stream, norm(stream)
 
-    def __call__(self, carry: Carry, rows: Rows, sliding: bool, seed: Seed) -> Carry:
-        attended = self._attend(carry[1], rows, sliding, branch(seed, 0))
-        carry = self._add(carry, attended, self.mid_norm, branch(seed, 1))
+    def __call__(
+        self, carry: Carry, rows: Rows, sliding: bool, seed: Seed, places_BP: Places = None
+    ) -> Carry:
+        mixed = self._attend(carry[1], rows, sliding, branch(seed, 0))
+        if places_BP is not None:
+            carry, mixed = jax.tree.map(lambda x: at_places(x, places_BP), (carry, mixed))
+        carry = self._add(carry, self.output(mixed), self.mid_norm, branch(seed, 1))
         return self._add(carry, self._mlp(carry[1]), self.end_norm, branch(seed, 2))
 
 
@@ -113,22 +122,27 @@ class Encoder(nnx.Module):
             carry = layer(carry, rows, sliding, None)
         return jnp.stack(maps)
 
-    def __call__(self, rows: Rows, seed: Seed = None) -> jax.Array:
-        """The hidden state of every token, [B, L, D]. Dropout is on if there is a seed."""
+    def __call__(self, rows: Rows, seed: Seed = None, places_BP: Places = None) -> jax.Array:
+        """The hidden state of every token, [B, L, D]. Dropout is on if there is a seed.
+
+        With `places_BP` it is [B, P, D], and the last layer skips the rest after its attention.
+        """
         spec, execution = self.spec, self.execution
         graph, stacked = nnx.split(self.layers)
 
         def layer(
-            carry: Carry, inputs: tuple[Any, Any], sliding: bool = False
+            carry: Carry, inputs: tuple[Any, Any], sliding: bool = False, places: Places = None
         ) -> tuple[Carry, None]:
             def run(carry: Carry, weights: Any, number: Any) -> Carry:
-                return nnx.merge(graph, weights)(carry, rows, sliding, branch(seed, number))
+                return nnx.merge(graph, weights)(carry, rows, sliding, branch(seed, number), places)
 
             return (jax.checkpoint(run) if execution.remat else run)(carry, *inputs), None
 
         carry = self._embed(rows, branch(seed, spec.layers))
-        if execution.scan and not any(spec.sliding):
-            return jax.lax.scan(layer, carry, (stacked, jnp.arange(spec.layers)))[0][1]
+        if execution.scans(spec):
+            hidden_BLD = jax.lax.scan(layer, carry, (stacked, jnp.arange(spec.layers)))[0][1]
+            return hidden_BLD if places_BP is None else at_places(hidden_BLD, places_BP)
         for number, (weights, sliding) in enumerate(self._unstacked()):
-            carry, _ = layer(carry, (weights, number), sliding)
+            is_last = number == spec.layers - 1
+            carry, _ = layer(carry, (weights, number), sliding, places_BP if is_last else None)
         return carry[1]

@@ -2,7 +2,7 @@
 
 import math
 
-from tlm_jax.model.spec import Spec
+from tlm_jax.model.spec import Execution, Spec
 
 # From Yao et al. (2022), Table 1.
 PRETRAINING_FLOPS = {
@@ -23,12 +23,16 @@ def predicted_places(mask_rate: float, length: int) -> int:
     return math.ceil(mask_rate * length - 1e-6)
 
 
-def model_flops_a_row(spec: Spec, length: int, mask_rate: float) -> float:
+def model_flops_a_row(
+    spec: Spec, execution: Execution, length: int, mask_rate: float, *, mlm_only: bool
+) -> float:
     """The products of a forward and a backward pass, which is what utilisation is measured by.
 
     Look-ups, the optimiser, rematerialisation and the small task head do not count.
     """
     mlp = (2 if spec.is_bert else 3) * spec.mlp_width
-    layer = spec.width * (4 * spec.width + mlp + 2 * length)
+    attention, rest = spec.width * (3 * spec.width + 2 * length), spec.width * (spec.width + mlp)
     head = spec.width * (spec.width + spec.vocabulary_size)
-    return 6.0 * (length * spec.layers * layer + predicted_places(mask_rate, length) * head)
+    places = predicted_places(mask_rate, length)
+    skipped = (length - places) * rest if mlm_only and not execution.scans(spec) else 0
+    return 6.0 * (length * spec.layers * (attention + rest) - skipped + places * head)

@@ -17,12 +17,10 @@ class MlmHead(nnx.Module):
         self.norm = parts.norm()
         self.bias = nnx.Param(jnp.zeros(parts.spec.vocabulary_size))
 
-    def __call__(
-        self, hidden_BLD: jax.Array, places_BP: jax.Array, embedding_VD: jax.Array
-    ) -> jax.Array:
-        """float32 logits [N = B × P, V] at the given places only, tied to the token embedding."""
-        x_BPD = self.norm(gelu(self.dense(jax.vmap(lambda x, at: x[at])(hidden_BLD, places_BP))))
-        x_ND, decoder_VD = x_BPD.reshape(places_BP.size, -1), embedding_VD.astype(x_BPD.dtype)
+    def __call__(self, hidden_BPD: jax.Array, embedding_VD: jax.Array) -> jax.Array:
+        """float32 logits [N = B × P, V], tied to the token embedding."""
+        x_BPD = self.norm(gelu(self.dense(hidden_BPD)))
+        x_ND, decoder_VD = x_BPD.reshape(-1, x_BPD.shape[-1]), embedding_VD.astype(x_BPD.dtype)
         return product(x_ND, decoder_VD.T, self.execution, to_float32=True) + self.bias[...]
 
 

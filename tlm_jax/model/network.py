@@ -30,8 +30,8 @@ class Model(nnx.Module):
             {head_name(i): TaskHead(parts, n) for i, n in enumerate(network.outputs)}
         )
 
-    def mlm_logits(self, hidden_BLD: jax.Array, places_BP: jax.Array) -> jax.Array:
-        return self.mlm(hidden_BLD, places_BP, self.encoder.tokens.embedding[...])
+    def mlm_logits(self, hidden_BPD: jax.Array) -> jax.Array:
+        return self.mlm(hidden_BPD, self.encoder.tokens.embedding[...])
 
 
 @dataclasses.dataclass(frozen=True)

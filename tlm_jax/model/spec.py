@@ -84,6 +84,10 @@ class Execution:
     def on_cpu(self) -> bool:
         return self.mesh is None or self.mesh.devices.flat[0].platform == "cpu"
 
+    def scans(self, spec: Spec) -> bool:
+        """A scan's layers must all be alike."""
+        return self.scan and not any(spec.sliding)
+
     def by_rows(self, x_B: jax.Array) -> jax.Array:
         """Keeps an activation split by rows, so that XLA gathers weights and not activations."""
         if self.mesh is None or self.mesh.size == 1:

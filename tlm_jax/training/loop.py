@@ -99,7 +99,10 @@ class _Monitor:
 
     def add(self, metrics: Metrics, objective: Objective, rows: int, length: int) -> None:
         rate = objective.masking.rate if objective.masking else 0.0
-        work = rows * flops.model_flops_a_row(self._plan.stepper.network.spec, length, rate)
+        network = self._plan.stepper.network
+        work = rows * flops.model_flops_a_row(
+            network.spec, network.execution, length, rate, mlm_only=objective.task is None
+        )
         self._pending.append((metrics, rows * length, work))
         if len(self._pending) > _LAG:
             self._read()

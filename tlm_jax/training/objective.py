@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import optax
 
 from tlm_jax.model.dropout import Seed, branch
+from tlm_jax.model.encoder import at_places
 from tlm_jax.model.network import Model, head_name
 from tlm_jax.records.packing import Batch
 from tlm_jax.training.masking import Masked, Masking
@@ -96,19 +97,19 @@ class Objective:
         self, model: Model, batch: Batch, masked: Masked | None, totals: Totals, seed: Seed
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
         """These rows' share of the batch's float32 loss, and of its terms."""
-        hidden_BLD = model.encoder(batch.rows, branch(seed, 0))
+        only_BP = masked.places if masked is not None and self.task is None else None
+        hidden = model.encoder(batch.rows, branch(seed, 0), only_BP)
         mlm = task = jnp.zeros(())
         terms = {}
         if masked is not None:
-            losses_N = _cross_entropy(
-                model.mlm_logits(hidden_BLD, masked.places), masked.originals.ravel()
-            )
+            hidden_BPD = at_places(hidden, masked.places) if only_BP is None else hidden
+            losses_N = _cross_entropy(model.mlm_logits(hidden_BPD), masked.originals.ravel())
             mlm = (losses_N * masked.weights.ravel()).sum() / totals.masked
             terms["external_mlm_loss" if self.task is None else "task_mlm_loss"] = mlm
         if self.task is not None:
             head, slots = model.heads[head_name(self.task)], batch.examples.shape[1]
             losses_BM = self._task_losses(
-                head(hidden_BLD, batch.rows, slots, branch(seed, 1)), batch.targets
+                head(hidden, batch.rows, slots, branch(seed, 1)), batch.targets
             )
             task = terms["task_loss"] = (
                 losses_BM * self._example_weights(batch)
