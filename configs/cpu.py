@@ -13,6 +13,5 @@ import tlm_jax
 
 def get_config() -> ConfigDict:
     config = tlm_jax.default_config()
-    config.selection.top_k = 150
     config.finetune.dropout = 0.1
     return config

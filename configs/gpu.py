@@ -11,12 +11,11 @@ import tlm_jax
 def get_config() -> ConfigDict:
     config = tlm_jax.default_config()
     config.device.platform = "gpu"
-    config.selection.top_k = 5000
     config.vocabulary.size = 32768
     # A gated MLP of 2048 has as many weights as BERT's plain one of 3072.
     config.model.update(layers=12, width=768, heads=12, mlp_width=2048)
     config.rows.update(task_length=256, external_length=256)
-    config.joint.update(steps=64_000, batch_size=256, learning_rate=1e-3, rho1=499)
+    config.joint.update(steps=64_000, batch_size=256, learning_rate=1e-3)
     config.joint.accumulation = 4  # so that one GPU is enough; with several, lower it
     config.finetune.update(steps=2000, batch_size=32, learning_rate=5e-5, dropout=0.1)
     config.mesh.fsdp = -1

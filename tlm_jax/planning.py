@@ -10,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from tlm_jax import storage
+from tlm_jax.config import sizing
 from tlm_jax.config.schema import Settings
 from tlm_jax.data.labels import Scheme
 from tlm_jax.errors import TlmError, import_extra
@@ -28,6 +29,7 @@ from tlm_jax.training.step import Stepper
 
 DEFAULT_UTILISATION = 0.4
 _GIB = 1 << 30
+_ASSUMED_TASK_ROWS = 2000  # where ρ1 is left to the size of the task
 _RECORD_BYTES_A_TOKEN = 2.5  # a varint for each id, and the framing and index of each passage
 
 
@@ -164,7 +166,7 @@ def plan(
     jax.config.update("jax_platforms", "cpu")  # planning takes no accelerator, even if one is here
     devices.keep_libtpu_offline()
     start = opening.open_model(settings.init_from, "joint") if settings.init_from else None
-    settings = recipe.with_tuning(settings, start)
+    settings = sizing.with_rho1(recipe.with_tuning(settings, start), _ASSUMED_TASK_ROWS)
     network, rows = network_for(settings, start.spec if start else None, labels), settings.rows
     external_tokens, task_tokens = joint_tokens(settings)
     joint_total = external_tokens + task_tokens

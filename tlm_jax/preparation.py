@@ -8,7 +8,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from tlm_jax import artifacts, storage
-from tlm_jax.config import checking, schema
+from tlm_jax.config import checking, schema, sizing
 from tlm_jax.config.schema import Settings
 from tlm_jax.data import checks, selected, tasks
 from tlm_jax.data.tasks import Task
@@ -37,6 +37,7 @@ class _Places:
 
 
 _KINDS = [field.name for field in dataclasses.fields(_Places)]
+_PlacesFor = Callable[[Settings], _Places]  # is given the settings once K is settled
 
 
 def _section(name: str, **values: Any) -> Any:
@@ -45,6 +46,13 @@ def _section(name: str, **values: Any) -> Any:
         key: checking.checked(f"{name}.{key}", v) for key, v in values.items() if v is not None
     }
     return dataclasses.replace(getattr(Settings(), name), **given)
+
+
+def _sized(settings: Settings, found: Sequence[Task]) -> Settings:
+    top_k = sizing.top_k(settings, tasks.training_texts(found))
+    return dataclasses.replace(
+        settings, selection=dataclasses.replace(settings.selection, top_k=top_k)
+    )
 
 
 def read_and_describe(options: schema.Task) -> list[Task]:
@@ -113,7 +121,7 @@ def select_data(
     """Selects the passages for a task. Returns the manifest's counts.
 
     The arguments are the flags of `tools/select_data.py`. `task_options` holds keys of a config's
-    `task` section, such as `text_column`.
+    `task` section, such as `text_column`. With no `top_k`, it is the one that `cpu.py` would take.
     """
     from tlm_jax.retrieval import selection
     from tlm_jax.retrieval.index import Index
@@ -130,10 +138,12 @@ def select_data(
     if options.method == "none":
         raise TlmError("The method none selects nothing. Run write_records with no selection.")
     resources = Resources(threads, memory_gb, runner, beam_options)
+    opened = Index(index)
+    found = read_and_describe(_section("task", path=task, **task_options or {}))
     return selection.select(
-        Index(index),
-        read_and_describe(_section("task", path=task, **task_options or {})),
-        options,
+        opened,
+        found,
+        _sized(Settings(selection=options), found).selection,
         out,
         resources,
         seed=checking.checked("seed", seed),
@@ -222,7 +232,7 @@ def _select(settings: Settings, found: Sequence[Task], places: _Places, overwrit
     return folder.path
 
 
-def _prepare(settings: Settings, places: _Places, overwrite: bool) -> str:
+def _prepare(settings: Settings, places_for: _PlacesFor, overwrite: bool) -> str:
     if settings.records:
         return storage.resolve(settings.records)
     settings = _with_published_data(settings)
@@ -232,6 +242,8 @@ def _prepare(settings: Settings, places: _Places, overwrite: bool) -> str:
     if must_select and not (settings.index or settings.corpus.path):
         raise TlmError(NO_CORPUS)
     tokens = vocabulary.choose(settings.init_from, settings.vocabulary.name)
+    settings = _sized(settings, found) if must_select else settings
+    places = places_for(settings)
     if must_select:
         paths = (_select(settings, found, places, overwrite),)
     settings = dataclasses.replace(
@@ -251,15 +263,20 @@ def _prepare(settings: Settings, places: _Places, overwrite: bool) -> str:
 
 def records_for(settings: Settings, workdir: str, *, overwrite: bool) -> str:
     """Runs the data steps that are missing, in `workdir`, and returns the path of the RECORDS."""
-    return _prepare(settings, _Places(*(f"{workdir}/{kind}" for kind in _KINDS)), overwrite)
+    places = _Places(*(f"{workdir}/{kind}" for kind in _KINDS))
+    return _prepare(settings, lambda _: places, overwrite)
 
 
-def shared_records(settings: Settings, folder: str) -> str:
-    """Likewise, in folders named after the settings that make them, so that runs share them."""
+def _shared_places(folder: str, settings: Settings) -> _Places:
     keys = dataclasses.asdict(settings)
     index = [keys["corpus"]]
     seed = settings.seed if settings.selection.method == "random" else None
     selection = [*index, keys["index"], keys["task"], keys["selection"], seed]
     records = [*selection, keys["vocabulary"], keys["init_from"], settings.uses_external]
     names = zip(_KINDS, map(storage.digest, (index, selection, records)), strict=True)
-    return _prepare(settings, _Places(*(f"{folder}/{kind}-{key}" for kind, key in names)), False)
+    return _Places(*(f"{folder}/{kind}-{key}" for kind, key in names))
+
+
+def shared_records(settings: Settings, folder: str) -> str:
+    """Like `records_for`, in folders named after their settings, so that runs share them."""
+    return _prepare(settings, functools.partial(_shared_places, folder), False)

@@ -7,7 +7,7 @@ import _checkout  # noqa: F401
 
 from tlm_jax import artifacts, cli, preparation
 from tlm_jax.config import checking
-from tlm_jax.config.schema import DEFAULT_TOP_K, Selection
+from tlm_jax.config.schema import Selection
 from tlm_jax.data import selected
 from tlm_jax.retrieval import scoring, selection
 
@@ -18,7 +18,7 @@ def main() -> None:
     parser.paths("task", "A folder of splits, or one file. Several give the union of their hits.")
     parser.flag("selection", "A SELECTION with a larger K.")
     parser.flag("out", "The SELECTION folder.", required=True)
-    parser.flag("top_k", "Passages for each query.", default=DEFAULT_TOP_K)
+    parser.flag("top_k", "Passages for each query. Unset: what cpu.py takes for this task.")
     parser.flag("method", "random draws as many as bm25 would.", choices=("bm25", "random"))
     parser.flag("queries", "Whole texts, or their top 20 RAKE phrases.", choices=("text", "rake"))
     parser.flag(
@@ -36,7 +36,7 @@ def main() -> None:
     flags, beam_options = parser.parse_known_args()
     to_search = ("index", "task", "method", "queries", "overlap_words", "seed", "engine", "scoring")
     asks_search = any(getattr(flags, name) != parser.get_default(name) for name in to_search)
-    if flags.selection and not (asks_search or beam_options):
+    if flags.selection and flags.top_k and not (asks_search or beam_options):
         top_k = checking.checked("selection.top_k", flags.top_k)
         selection.narrow(flags.selection, top_k, flags.out, overwrite=flags.overwrite)
     elif flags.index and flags.task and not flags.selection:

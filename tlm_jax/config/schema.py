@@ -9,7 +9,6 @@ METRICS_BY_KIND = {
     "regression": ("pearson", "spearman"),
 }
 METRICS = tuple(dict.fromkeys(name for names in METRICS_BY_KIND.values() for name in names))
-DEFAULT_TOP_K = 50
 
 Paths = tuple[str, ...]
 
@@ -60,7 +59,7 @@ class Selection:
     method: str = key("bm25", "`none` trains on the task only.", choices=("bm25", "random", "none"))
     top_k: int | None = key(
         None,
-        f"Passages for each query. Unset: {DEFAULT_TOP_K}, or all of `selection.path`.",
+        "Passages for each query. Unset: by the task's size, or all of `selection.path`.",
         low=1,
         free=True,
     )
@@ -126,7 +125,9 @@ def _stage_key(name: str, default: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Joint(Stage):
-    rho1: int = key(19, "ρ1: batches of selected text for each batch of the task.", low=0)
+    rho1: int | None = key(
+        None, "ρ1: batches of selected text for each of the task. Unset: by the task's size.", low=0
+    )
     rho2: float = key(20.0, "ρ2: weight of the MLM loss in a batch of the task.", low=0)
     external_only: bool = key(False, "Train on the selected text alone.")
     mask_rate: float = key(0.25, "Share of ordinary tokens to predict.", above=0, high=1)
@@ -207,7 +208,7 @@ class Settings:
     @property
     def uses_external(self) -> bool:
         """Whether any batch comes from the selected text."""
-        wanted = self.joint.rho1 > 0 or self.joint.external_only
+        wanted = self.joint.rho1 != 0 or self.joint.external_only
         return self.joint.steps > 0 and self.selection.method != "none" and wanted
 
     @property

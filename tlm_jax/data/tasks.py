@@ -7,7 +7,7 @@ import hashlib
 import os
 import re
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import orjson
@@ -63,6 +63,10 @@ class Task:
         """For each example of a split, whether its text is also in train."""
         train = {example.key for example in self.splits["train"]}
         return [example.key in train for example in self.splits[split]]
+
+
+def training_texts(tasks: Sequence[Task]) -> Iterator[str]:
+    return (example.whole_text for task in tasks for example in task.splits["train"])
 
 
 def columns_of(

@@ -13,7 +13,7 @@ from tlm_jax import artifacts, progress, runners, storage
 from tlm_jax.data import labels, sources
 from tlm_jax.data.files import File
 from tlm_jax.data.selected import Selected
-from tlm_jax.data.tasks import Task
+from tlm_jax.data.tasks import Task, training_texts
 from tlm_jax.errors import TlmError
 from tlm_jax.progress import log
 from tlm_jax.records import store, tfrecord, vocabulary
@@ -141,7 +141,7 @@ def _thinned(texts: Iterable[str], chars: int) -> list[str]:
 
 def _train_vocabulary(tasks: Sequence[Task], selected: Selected | None, size: int) -> Vocabulary:
     log.info("Training a vocabulary of %d pieces.", size)
-    sample = _thinned((e.whole_text for task in tasks for e in task.splits["train"]), _SAMPLE_CHARS)
+    sample = _thinned(training_texts(tasks), _SAMPLE_CHARS)
     return vocabulary.train(
         sample + _thinned(selected.texts() if selected else (), _SAMPLE_CHARS), size
     )

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from tlm_jax import artifacts, progress, runners, storage
 from tlm_jax.config import schema
 from tlm_jax.data import selected
-from tlm_jax.data.tasks import Task
+from tlm_jax.data.tasks import Task, training_texts
 from tlm_jax.errors import TlmError
 from tlm_jax.progress import log
 from tlm_jax.retrieval import batches, rake, search, union
@@ -142,8 +142,9 @@ def select(
     overwrite: bool = False,
 ) -> artifacts.Folder:
     """Selects the union of each training text's top K. Dev and test only ever remove passages."""
-    k, is_random = options.top_k or schema.DEFAULT_TOP_K, options.method == "random"
-    texts = [example.whole_text for task in tasks for example in task.splits["train"]]
+    assert options.top_k
+    k, is_random = options.top_k, options.method == "random"
+    texts = list(training_texts(tasks))
     held_out = [
         text
         for task in tasks

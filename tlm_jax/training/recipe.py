@@ -3,11 +3,14 @@
 import dataclasses
 from collections.abc import Sequence
 
+import numpy as np
+
 from tlm_jax.config.schema import Settings
 from tlm_jax.data.labels import Scheme
 from tlm_jax.errors import TlmError
 from tlm_jax.model.network import Weights
 from tlm_jax.model.spec import Spec
+from tlm_jax.records.store import TaskRecords
 from tlm_jax.training.objective import Mix
 from tlm_jax.training.runs import Trained
 
@@ -60,7 +63,15 @@ def head_in_units(head: Weights, old: Scheme, new: Scheme) -> Weights:
 
 def joint_mix(settings: Settings, tasks: int) -> Mix:
     joint = settings.joint
+    assert joint.rho1 is not None
     return Mix(joint.rho1 if settings.uses_external else 0, 0 if joint.external_only else tasks)
+
+
+def task_rows(settings: Settings, tasks: Sequence[TaskRecords]) -> float:
+    """About how many rows one pass over the tasks' training texts takes."""
+    length = settings.rows.task_length
+    sizes = np.concatenate([task.splits["train"].lengths for task in tasks])
+    return np.minimum(sizes, length).sum() / length if settings.rows.packed else len(sizes)
 
 
 def lengths(settings: Settings) -> list[int]:

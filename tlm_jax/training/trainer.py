@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tlm_jax import artifacts, storage
-from tlm_jax.config import checking
+from tlm_jax.config import checking, sizing
 from tlm_jax.config.schema import Settings
 from tlm_jax.data.tasks import metrics_for, resolve_metric
 from tlm_jax.errors import TlmError
@@ -62,13 +62,10 @@ class Trainer:
         start: runs.Trained | None,
         session: loop.Session,
     ) -> None:
-        self._settings, self._records, self._start, self._session = (
-            settings,
-            records,
-            start,
-            session,
-        )
+        self._records, self._start, self._session = records, start, session
         self._tasks = hosts.on_all(lambda: records.tasks)
+        self._binding = checking.binding_values(settings)  # with ρ1 open, as a rerun has it
+        self._settings = sizing.with_rho1(settings, recipe.task_rows(settings, self._tasks))
         asked = metrics_for(settings.task, len(self._tasks))
         self._metrics = [
             resolve_metric(m, t.scheme.kind) for m, t in zip(asked, self._tasks, strict=True)
@@ -146,9 +143,7 @@ class Trainer:
             "tasks": numbers,
             "init_from": self._start and self._start.identity,
         }
-        folder = artifacts.start(
-            path, runs.FORMAT, checking.binding_values(settings), inputs, overwrite=overwrite
-        )
+        folder = artifacts.start(path, runs.FORMAT, self._binding, inputs, overwrite=overwrite)
         if not folder.finished:
             storage.write_json(f"{path}/{runs.CONFIG_FILE}", dataclasses.asdict(settings))
             records.vocabulary.save(path)
@@ -195,6 +190,7 @@ class Trainer:
             i: self._task_source(task, i, masking, seed) for i, task in enumerate(self._tasks)
         }
         if settings.uses_external:
+            log.info("ρ1 is %d, and ρ2 is %g.", settings.joint.rho1, settings.joint.rho2)
             external = hosts.on_all(lambda: self._records.external)
             sources[None] = (
                 Objective(None, masking),

@@ -1,0 +1,38 @@
+"""K and ρ1, where a config leaves them open: both follow from the task's size and the steps."""
+
+import dataclasses
+import re
+from collections.abc import Iterable
+
+from tlm_jax.config.schema import Settings
+
+_TOKENS_A_PASSAGE = 100
+_MAX_TOP_K = 5000  # the paper's for its small tasks
+_TASK_PASSES = 12  # the paper's small scale makes 9 over ChemProt, and 12 over SciERC
+_MIN_RHO1, _MAX_RHO1 = 3, 999
+
+
+def _two_digits(value: float, low: int, high: int) -> int:
+    return min(high, max(low, round(float(f"{value:.2g}"))))
+
+
+def top_k(settings: Settings, queries: Iterable[str]) -> int:
+    """As many passages as the joint stage can read once, if no two queries were to share one.
+
+    Texts with the same words are one query: a relation task repeats a sentence with other marks.
+    """
+    if settings.selection.top_k:
+        return settings.selection.top_k
+    tokens = settings.joint.steps * settings.joint.batch_size * settings.rows.external_length
+    distinct = len({hash(tuple(re.findall(r"\w+", text.lower()))) for text in queries})
+    return _two_digits(tokens / _TOKENS_A_PASSAGE / distinct, 1, _MAX_TOP_K)
+
+
+def with_rho1(settings: Settings, task_rows: float) -> Settings:
+    """Settles ρ1, so that the joint stage makes about a dozen passes over the tasks' rows."""
+    joint = settings.joint
+    if joint.rho1 is not None:
+        return settings
+    task_steps = _TASK_PASSES * max(1, task_rows / joint.batch_size)
+    rho1 = _two_digits(joint.steps / task_steps, _MIN_RHO1 + 1, _MAX_RHO1 + 1) - 1
+    return dataclasses.replace(settings, joint=dataclasses.replace(joint, rho1=rho1))
