@@ -86,7 +86,13 @@ def largest_step(
             not joint.external_only,
         ),
         ("joint", joint, rows.external_length, Objective(None, masking), settings.uses_external),
-        ("finetune", settings.finetune, rows.task_length, Objective(0, None), True),
+        (
+            "finetune",
+            settings.finetune,
+            rows.task_length,
+            Objective(0, None, adversarial=settings.finetune.adversarial),
+            True,
+        ),
     ]
     name, stage, length, objective, _ = max(
         steps, key=lambda s: bool(s[4] and s[1].steps) * s[1].batch_size // s[1].accumulation * s[2]
@@ -172,9 +178,9 @@ def plan(
     joint_total = external_tokens + task_tokens
     finetune, tasks = settings.finetune, max(1, len(settings.task.path))  # each is fine-tuned
     finetune_tokens = tasks * finetune.steps * finetune.batch_size * rows.task_length
-    joint_flops = flops.training_flops(network.parameters, joint_total)
+    joint_flops = flops.training_flops(network.parameters, joint_total, settings.joint)
     finetune_flops = flops.training_flops(
-        dataclasses.replace(network, mlm=False).parameters, finetune_tokens
+        dataclasses.replace(network, mlm=False).parameters, finetune_tokens, finetune
     )
     machines = {f"8 × {name}": 8 * chip.peak_flops for name, chip in (TPUS | GPUS).items()}
     compiled = None

@@ -7,6 +7,7 @@ import pytest
 
 from tests import models, support
 from tlm_jax.config import checking
+from tlm_jax.config.schema import Finetune
 from tlm_jax.model import dropout, flops
 from tlm_jax.model.spec import Execution
 from tlm_jax.training import mesh, step
@@ -113,13 +114,14 @@ def test_dropout_is_unbiased_and_its_masks_are_independent():
         assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 6e-3
 
 
-@pytest.mark.parametrize("task", [None, 0])
-def test_model_flops_are_close_to_xlas_own_count(task):
+@pytest.mark.parametrize(("task", "adversarial"), [(None, 0.0), (0, 0.0), (0, 0.1)])
+def test_model_flops_are_close_to_xlas_own_count(task, adversarial):
     net = models.network("modern", width=256, mlp_width=512, vocabulary_size=2000)
     batch = models.batch_of(models.random_examples(4, 60), 64, False)
-    objective = Objective(task, models.MASKING, 1.0)
+    objective = Objective(task, models.MASKING, 1.0, adversarial=adversarial)
     lowered = jax.jit(
         lambda w: step.gradients(net, objective, w, batch, jax.random.key(0), 1)
     ).lower(net.shapes)
     a_row = flops.model_flops_a_row(net.spec, net.execution, 64, 0.25, mlm_only=task is None)
+    a_row *= flops.passes(Finetune(adversarial=adversarial))
     assert 4 * a_row == pytest.approx(lowered.cost_analysis()["flops"], rel=0.04)

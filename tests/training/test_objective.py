@@ -4,7 +4,7 @@ import pytest
 
 from tests import models
 from tlm_jax.config.schema import Stage
-from tlm_jax.training import optimizer, recipe, step
+from tlm_jax.training import adversary, optimizer, recipe, step
 from tlm_jax.training.objective import Mix, Objective
 
 
@@ -45,12 +45,14 @@ def test_masking_follows_berts_shares_and_spares_special_tokens():
     assert (tokens == rows.tokens)[chosen].mean() == pytest.approx(0.1, abs=0.01)
 
 
-def evaluate(objective, batch):
+def evaluate(objective, batch, passes=1):
     net = models.network("modern")
     run = jax.jit(
-        lambda weights: step.gradients(net, objective, weights, batch, jax.random.key(0), 1)
+        lambda weights, batch: step.gradients(
+            net, objective, weights, batch, jax.random.key(0), passes
+        )
     )
-    return run(models.random_weights(net))
+    return run(models.random_weights(net), batch)
 
 
 def test_rho2_weighs_mlm_against_the_task_and_no_masked_token_is_no_fault():
@@ -72,6 +74,21 @@ def test_class_weights_make_the_loss_a_mean_over_classes():
     alone = [Objective(0, None, class_weights=tuple(np.eye(3)[c])) for c in range(3)]
     wanted = np.mean([evaluate(objective, batch)[1]["loss"] for objective in alone])
     assert evaluate(weighted, batch)[1]["loss"] == pytest.approx(wanted)
+
+
+def test_the_adversary_moves_each_text_equally_far_up_its_slope():
+    segments = np.array([[1, 1, 2, 0]])
+    slope = np.array([[[3.0, 0, 0, 0], [0, 4, 0, 0], [0, 0, -1e-3, 0], [0, 0, 0, 0]]])
+    moved = adversary.nudge(lambda x: (slope * x).sum(), segments, 4, 0.5)  # an embedding is 2 long
+    assert moved[0] == pytest.approx(np.diag([0.6, 0.8, -1, 0]))
+
+
+def test_the_adversary_raises_the_loss_alike_however_texts_are_packed_or_split():
+    examples, objective = models.random_examples(4, 8), Objective(0, None, adversarial=0.1)
+    apart, packed = models.batch_of(examples, 16, False), models.batch_of(examples, 32, True)
+    attacked = evaluate(objective, packed)
+    assert attacked[1]["loss"] > evaluate(Objective(0, None), packed)[1]["loss"] + 0.01
+    models.assert_trees_close(evaluate(objective, apart, passes=2), attacked)
 
 
 def test_the_rate_rises_and_falls_and_never_wastes_a_step():

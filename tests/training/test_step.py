@@ -2,13 +2,14 @@ import functools
 
 import jax
 import numpy as np
+import optax
 import pytest
 
 from tests import models, support
 from tlm_jax import TlmError
 from tlm_jax.config import checking
 from tlm_jax.model.spec import Execution
-from tlm_jax.training import devices, mesh
+from tlm_jax.training import devices, mesh, optimizer
 from tlm_jax.training.objective import Objective
 from tlm_jax.training.step import Stepper
 
@@ -84,6 +85,25 @@ def test_muon_takes_only_the_layers_matrices_and_norms_are_not_decayed():
         np.abs(encoder["tokens"]["embedding"]).std()
         < 0.01 * np.abs(encoder["tokens"]["embedding"]).mean()
     )  # Adam's signs
+
+
+@pytest.mark.parametrize("centre", [False, True])
+def test_adamw_is_optaxs_but_for_the_mean_of_the_embeddings_updates(centre):
+    stage = settings(
+        *{"joint.optimizer": "adamw", "joint.beta2": 0.5, "joint.weight_decay": 0}.items(),
+        *{"joint.clip_norm": 0, "joint.warmup": 0.04, "joint.centre_embeddings": centre}.items(),
+    ).joint
+    first, second = (models.random_weights(models.network("bert"), seed) for seed in (0, 1))
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def second_update(rule):
+        return rule.update(second, rule.update(first, rule.init(first), first)[1], first)[0]
+
+    wanted = second_update(optax.adam(stage.learning_rate, b2=0.5))
+    tokens = wanted["encoder"]["tokens"]
+    tokens["embedding"] -= centre * tokens["embedding"].mean(0)
+    ours = optimizer.build(stage, mesh.data_parallel(jax.devices()[:1]))
+    models.assert_trees_close(second_update(ours), wanted, 1e-7)
 
 
 def test_open_axes_take_the_devices_that_are_left():

@@ -13,10 +13,14 @@ from tlm_jax.model.spec import ROW_AXES, Execution
 SPLASH_BLOCK = 128  # the length must be a multiple of it
 
 
+def rotary_frequencies(head_size: int, base: float) -> np.ndarray:
+    return (base ** -(np.arange(0, head_size, 2) / head_size)).astype(np.float32)
+
+
 def rotary_angles(
     positions_BL: jax.Array, head_size: int, base: float
 ) -> tuple[jax.Array, jax.Array]:
-    frequencies = (base ** -(np.arange(0, head_size, 2) / head_size)).astype(np.float32)
+    frequencies = rotary_frequencies(head_size, base)
     angles = np.arange(positions_BL.shape[1], dtype=np.float32)[:, None] * frequencies
     return jnp.asarray(np.cos(angles))[positions_BL, None], jnp.asarray(np.sin(angles))[
         positions_BL, None

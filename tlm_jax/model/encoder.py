@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from tlm_jax.model import attention
+from tlm_jax.model import attention, priming
 from tlm_jax.model.dropout import Seed, branch, dropout
-from tlm_jax.model.parts import Parts, gelu
+from tlm_jax.model.parts import INIT_DEVIATION, Parts, gelu
 from tlm_jax.model.spec import Execution, Spec
 from tlm_jax.records.packing import Rows
 
@@ -94,13 +94,26 @@ class Encoder(nnx.Module):
         self.norm = parts.norm()
         new_layer = nnx.vmap(lambda key: Layer(Parts(spec, execution, nnx.Rngs(key))))
         self.layers = new_layer(jax.random.split(rngs.params(), spec.layers))
+        if spec.primed and not spec.is_bert:
+            self._prime()
 
-    def _embed(self, rows: Rows, seed: Seed) -> Carry:
+    def _prime(self) -> None:
+        embedding, scale = self.tokens.embedding, priming.embedding_deviation(self.spec)
+        embedding[...] = embedding[...] * (scale / INIT_DEVIATION)
+        embedding[...] += priming.shared_embedding(self.spec)
+        query, key = priming.query_and_key(self.spec)
+        self.layers.query.kernel[...] += query
+        self.layers.key.kernel[...] += key
+
+    def _embed(self, rows: Rows, seed: Seed, nudge_BLD: jax.Array | None = None) -> Carry:
         x_BLD = self.execution.by_rows(self.tokens(rows.tokens))
         if self.spec.is_bert:
             x_BLD += self.positions(rows.positions)
             x_BLD += self.types(jnp.minimum(rows.types, self.spec.token_types - 1))
-        x_BLD = dropout(self.norm(x_BLD), self.spec.dropout, seed)
+        x_BLD = self.norm(x_BLD)
+        if nudge_BLD is not None:
+            x_BLD = (x_BLD + nudge_BLD).astype(x_BLD.dtype)
+        x_BLD = dropout(x_BLD, self.spec.dropout, seed)
         # A long sum drifts in bfloat16, so the pre-norm stream stays in float32.
         return None if self.spec.is_bert else x_BLD.astype(jnp.float32), x_BLD
 
@@ -122,10 +135,17 @@ class Encoder(nnx.Module):
             carry = layer(carry, rows, sliding, None)
         return jnp.stack(maps)
 
-    def __call__(self, rows: Rows, seed: Seed = None, places_BP: Places = None) -> jax.Array:
+    def __call__(
+        self,
+        rows: Rows,
+        seed: Seed = None,
+        places_BP: Places = None,
+        nudge_BLD: jax.Array | None = None,
+    ) -> jax.Array:
         """The hidden state of every token, [B, L, D]. Dropout is on if there is a seed.
 
         With `places_BP` it is [B, P, D], and the last layer skips the rest after its attention.
+        `nudge_BLD` is added to the normed embeddings.
         """
         spec, execution = self.spec, self.execution
         graph, stacked = nnx.split(self.layers)
@@ -138,7 +158,7 @@ class Encoder(nnx.Module):
 
             return (jax.checkpoint(run) if execution.remat else run)(carry, *inputs), None
 
-        carry = self._embed(rows, branch(seed, spec.layers))
+        carry = self._embed(rows, branch(seed, spec.layers), nudge_BLD)
         if execution.scans(spec):
             hidden_BLD = jax.lax.scan(layer, carry, (stacked, jnp.arange(spec.layers)))[0][1]
             return hidden_BLD if places_BP is None else at_places(hidden_BLD, places_BP)

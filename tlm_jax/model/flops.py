@@ -2,6 +2,7 @@
 
 import math
 
+from tlm_jax.config.schema import Finetune, Stage
 from tlm_jax.model.spec import Execution, Spec
 
 # From Yao et al. (2022), Table 1.
@@ -13,9 +14,14 @@ PRETRAINING_FLOPS = {
 }
 
 
-def training_flops(parameters: int, tokens: int) -> float:
+def passes(stage: Stage) -> float:
+    """An adversary adds a forward pass and a backward one with no kernel gradients: 4 to 6."""
+    return 10 / 6 if isinstance(stage, Finetune) and stage.adversarial else 1.0
+
+
+def training_flops(parameters: int, tokens: int, stage: Stage) -> float:
     """The paper's formula. `tokens` is steps × batch × length, padding included."""
-    return 6.0 * parameters * tokens
+    return 6.0 * parameters * tokens * passes(stage)
 
 
 def predicted_places(mask_rate: float, length: int) -> int:

@@ -18,6 +18,7 @@ class Spec:
     """A model's architecture. The keys that no config sets are there for published models.
 
     Attributes:
+        primed: whether `modern` starts from the weights of `priming`.
         pooling: what the task head of `modern` reads; `bert` always reads [CLS].
         sliding: for each layer, whether it sees only `window` tokens to either side.
     """
@@ -33,6 +34,7 @@ class Spec:
     dropout: float = 0.0
     attention_dropout: float = 0.0
     head_activation: str = "tanh"
+    primed: bool = False
     pooling: str = "mean"
     token_types: int = 2
     rope_base: float = 10_000.0

@@ -123,7 +123,7 @@ class _Monitor:
         if self._window and self.progress.step % self._interval == 0:
             self.write()
         metrics, tokens, work = self._pending.popleft()
-        self._work += work
+        self._work += work * flops.passes(self._plan.options)
         values = {name: float(value) for name, value in jax.device_get(metrics).items()}
         self.stopping |= bool(values.pop("stop"))
         self.progress = dataclasses.replace(
@@ -149,7 +149,7 @@ class _Monitor:
             row |= {
                 "learning_rate": float(optimizer.learning_rate(self._plan.options, now.step - 1)),
                 "tokens": now.tokens,
-                "flops": flops.training_flops(self._parameters, now.tokens),
+                "flops": flops.training_flops(self._parameters, now.tokens, self._plan.options),
                 "tokens_per_second": round(speed, 1),
                 "model_flop_utilisation": round(self._work / seconds / self._plan.peak_flops, 4),
             }

@@ -66,6 +66,7 @@ class Objective:
     rho2: float = 0.0
     kind: str = "classification"
     class_weights: tuple[float, ...] = ()
+    adversarial: float = 0.0
 
     def combine(self, mlm: jax.Array, task: jax.Array) -> jax.Array:
         if self.task is None:
@@ -94,11 +95,17 @@ class Objective:
         return _cross_entropy(outputs_BMC, targets)
 
     def __call__(
-        self, model: Model, batch: Batch, masked: Masked | None, totals: Totals, seed: Seed
+        self,
+        model: Model,
+        batch: Batch,
+        masked: Masked | None,
+        totals: Totals,
+        seed: Seed,
+        nudge_BLD: jax.Array | None = None,
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
         """These rows' share of the batch's float32 loss, and of its terms."""
         only_BP = masked.places if masked is not None and self.task is None else None
-        hidden = model.encoder(batch.rows, branch(seed, 0), only_BP)
+        hidden = model.encoder(batch.rows, branch(seed, 0), only_BP, nudge_BLD)
         mlm = task = jnp.zeros(())
         terms = {}
         if masked is not None:

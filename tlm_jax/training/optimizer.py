@@ -47,11 +47,25 @@ def _shared_out(inner: optax.GradientTransformation, mesh: Mesh) -> optax.Gradie
     return optax.GradientTransformation(inner.init, update) if mesh.shape["data"] > 1 else inner
 
 
+def _centred(path: Any, update: jax.Array) -> jax.Array:
+    """The softmax pushes all rare tokens one way, and Adam makes that small push a full step.
+
+    It changes no prediction, but the drift drowns what tells the tied input embeddings apart.
+    """
+    return update - update.mean(0) if path[1].key == "tokens" else update
+
+
 def build(stage: Stage, mesh: Mesh) -> optax.GradientTransformation:
     def rate(step: jax.Array) -> jax.Array:
         return learning_rate(stage, step, jax.numpy)
 
-    update = optax.adamw(rate, eps=stage.epsilon, weight_decay=stage.weight_decay, mask=_decayed)
+    centre = optax.stateless(lambda updates, _: jax.tree.map_with_path(_centred, updates))
+    update = optax.chain(
+        optax.scale_by_adam(b2=stage.beta2, eps=stage.epsilon),
+        *[centre] * stage.centre_embeddings,
+        optax.add_decayed_weights(stage.weight_decay, _decayed),
+        optax.scale_by_learning_rate(rate),
+    )
     if stage.optimizer == "muon":
         stacked = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=2)
         muon = optax.contrib.muon(

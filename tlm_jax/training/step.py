@@ -12,8 +12,8 @@ from tlm_jax.config.schema import Stage
 from tlm_jax.model.dropout import branch
 from tlm_jax.model.network import Network, Weights
 from tlm_jax.records.packing import Batch
+from tlm_jax.training import adversary, optimizer
 from tlm_jax.training import mesh as meshes
-from tlm_jax.training import optimizer
 from tlm_jax.training.masking import Masked
 from tlm_jax.training.objective import Objective
 
@@ -42,10 +42,16 @@ def gradients(
     totals = objective.totals(batch, masked)
 
     def one_pass(rows: tuple[Batch, Masked | None], number: Any) -> tuple[Weights, Metrics]:
-        def loss(weights: Weights) -> tuple[jax.Array, Metrics]:
-            return objective(network.bind(weights), *rows, totals, branch(seed, number))
+        def loss(weights: Weights, nudge_BLD: jax.Array | None) -> tuple[jax.Array, Metrics]:
+            return objective(network.bind(weights), *rows, totals, branch(seed, number), nudge_BLD)
 
-        return jax.grad(loss, has_aux=True)(weights)
+        nudge_BLD = None
+        if objective.adversarial:
+            segments_BL, width = rows[0].rows.segments, network.spec.width
+            nudge_BLD = adversary.nudge(
+                lambda x_BLD: loss(weights, x_BLD)[0], segments_BL, width, objective.adversarial
+            )
+        return jax.grad(loss, has_aux=True)(weights, nudge_BLD)
 
     if passes == 1:
         return one_pass((batch, masked), 0)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tlm_jax import artifacts, storage
 from tlm_jax.config import checking, sizing
-from tlm_jax.config.schema import Settings
+from tlm_jax.config.schema import Settings, Stage
 from tlm_jax.data.tasks import metrics_for, resolve_metric
 from tlm_jax.errors import TlmError
 from tlm_jax.model import flops
@@ -40,11 +40,11 @@ Results = dict[str, Any]
 _JOINT, _FINETUNE = 0, 1  # with the seed, these key every random choice of a stage
 
 
-def _cost(network: Network, done: Progress) -> Results:
+def _cost(network: Network, stage: Stage, done: Progress) -> Results:
     return {
         "steps": done.step,
         "tokens": done.tokens,
-        "flops": flops.training_flops(network.parameters, done.tokens),
+        "flops": flops.training_flops(network.parameters, done.tokens, stage),
         "seconds": round(done.seconds, 1),
         "loss": done.loss,
     }
@@ -117,9 +117,11 @@ class Trainer:
     ) -> tuple[Objective, streams.Stream]:
         train, kind = task.splits["train"], task.scheme.kind
         weights = recipe.class_weights(kind, task.counts, len(train.lengths))
-        rho2 = self._settings.joint.rho2 if masking else 0.0
+        settings = self._settings
+        rho2 = settings.joint.rho2 if masking else 0.0
+        adversarial = 0.0 if masking else settings.finetune.adversarial
         objective = Objective(
-            head, masking, rho2, kind, weights * self._settings.task.class_weights
+            head, masking, rho2, kind, weights * settings.task.class_weights, adversarial
         )
         return objective, streams.stream(train, self._layout(task), (*seed, head + 1))
 
@@ -211,7 +213,7 @@ class Trainer:
         last = functools.partial(
             checkpoints.read_weights, path, "joint", done.step, stepper.shapes.weights
         )
-        return _cost(network, done), last
+        return _cost(network, settings.joint, done), last
 
     def _finetune(self, path: str, number: int, base: Callable[[], Weights]) -> Results:
         settings, task, metric = self._settings, self._tasks[number], self._metrics[number]
@@ -253,7 +255,7 @@ class Trainer:
         return verdict.write(path, task, metric, functools.partial(outputs, best)) | {
             "best_step": done.best_step,
             "parameters": network.parameters,
-            "stages": {"finetune": _cost(network, done)},
+            "stages": {"finetune": _cost(network, options, done)},
         }
 
     def _finish(self, path: str, results: Results) -> Results:

@@ -1,0 +1,20 @@
+"""Adversarial training, after Miyato, Dai and Goodfellow (2017).
+
+Each text's embeddings are moved a fixed distance in the direction that raises its loss the most,
+and the weights are trained on the moved text.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+
+def nudge(
+    loss: Callable[[jax.Array], jax.Array], segments_BL: jax.Array, width: int, distance: float
+) -> jax.Array:
+    """[B, L, D], to add to the normed embeddings. One of those is 1 long in `distance`'s units."""
+    slope_BLD = jax.grad(loss)(jnp.zeros((*segments_BL.shape, width)))
+    same_text_BLL = segments_BL[:, :, None] == segments_BL[:, None, :]
+    squares_BL = (same_text_BLL * (slope_BLD**2).sum(-1)[:, None, :]).sum(-1)
+    return slope_BLD * (distance * width**0.5 * jax.lax.rsqrt(squares_BL + 1e-20))[..., None]
