@@ -1,7 +1,7 @@
 """Runs a table of settings over several seeds, and writes it as Markdown, CSV and a plot.
 
     python tools/sweep.py --config cpu --workdir SWEEP --task TASK --config.corpus.path='GLOB' \\
-        --grid joint.rho1 3 19 99 --tune finetune.learning_rate 3e-4 1e-3
+        --grid joint.rho1 3 19 99 --tune finetune.learning_rate 1e-3 3e-3
 
 Any config key can be set with --config.KEY=VALUE. Sweeps in one workdir share their data and their
 runs. Run the same command again to continue.
