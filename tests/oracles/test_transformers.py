@@ -232,7 +232,7 @@ def test_bert_base_from_the_hub_gives_transformers_logits():
     @jax.jit
     def logits(weights):
         model = net.bind(weights)
-        return model.mlm_logits(model.encoder(rows))
+        return model.mlm_logits(model.encoder(rows, None, np.arange(len(ids))[None]))
 
     wanted = hf.BertForMaskedLM.from_pretrained(name).eval()(**inputs).logits[0].detach()
     np.testing.assert_allclose(logits(imported.weights()), wanted, atol=2e-4)
