@@ -8,7 +8,8 @@ from tlm_jax.analysis import studies
 @pytest.mark.parametrize("study", sorted(p.stem for p in ROOT.glob("configs/studies/*.toml")))
 def test_every_cell_of_a_shipped_study_is_valid_and_differs(study):
     cells = studies.plan("cpu", {}, study=study)
-    assert len({cell.choices[""] for cell in cells}) == len(cells) > 1
+    choices = [settings for cell in cells for settings in cell.choices.values()]
+    assert len(set(choices)) == len(choices) >= len(cells) > 1
 
 
 def test_rows_columns_and_choices_multiply():
