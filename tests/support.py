@@ -12,6 +12,7 @@ from unittest import mock
 import pyarrow.parquet as pq
 
 import tlm_jax
+from tlm_jax.config import checking
 
 ROOT = Path(__file__).parents[1]
 TOPICS = {
@@ -90,6 +91,10 @@ def contents(folder):
     return {
         str(p.relative_to(folder)): p.read_bytes() for p in sorted(folder.rglob("*")) if p.is_file()
     }
+
+
+def settings(name, overrides=None):
+    return checking.freeze(tlm_jax.load_config(name, overrides))
 
 
 def config(overrides=None, name="cpu"):

@@ -4,16 +4,12 @@ import jax
 import pytest
 
 import tlm_jax
-from tests.support import ROOT
+from tests.support import ROOT, settings
 from tlm_jax import TlmError, planning
 from tlm_jax.config import checking, loading
 from tlm_jax.training import mesh, recipe
 
 TASKS = ["ag", "hyp", "amazon", "imdb", "citation_intent", "sciie", "chemprot", "rct-20k"]
-
-
-def settings(name, overrides=None):
-    return checking.freeze(tlm_jax.load_config(name, overrides))
 
 
 @pytest.mark.parametrize(

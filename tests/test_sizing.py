@@ -4,17 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import tlm_jax
 from tests import support
+from tests.support import settings
 from tlm_jax import preparation
 from tlm_jax.config import checking, sizing
 from tlm_jax.training import recipe
 
 OPEN = {"selection.top_k": None, "joint.rho1": None}
-
-
-def settings(name, overrides=None):
-    return checking.freeze(tlm_jax.load_config(name, overrides))
 
 
 def texts(count):

@@ -100,9 +100,10 @@ class _Monitor:
     def add(self, metrics: Metrics, objective: Objective, rows: int, length: int) -> None:
         rate = objective.masking.rate if objective.masking else 0.0
         network = self._plan.stepper.network
-        work = rows * flops.model_flops_a_row(
+        a_row = flops.model_flops_a_row(
             network.spec, network.execution, length, rate, mlm_only=objective.task is None
         )
+        work = rows * a_row * flops.passes(self._plan.options)
         self._pending.append((metrics, rows * length, work))
         if len(self._pending) > _LAG:
             self._read()
@@ -123,7 +124,7 @@ class _Monitor:
         if self._window and self.progress.step % self._interval == 0:
             self.write()
         metrics, tokens, work = self._pending.popleft()
-        self._work += work * flops.passes(self._plan.options)
+        self._work += work
         values = {name: float(value) for name, value in jax.device_get(metrics).items()}
         self.stopping |= bool(values.pop("stop"))
         self.progress = dataclasses.replace(
