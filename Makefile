@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 HEAVY := tests/oracles tests/system
 
-.PHONY: demo install test test-heavy lint requirements
+.PHONY: demo install test test-heavy test-gpu lint requirements
 
 demo: install
 	$(BIN)/python -m tlm_jax.main --config configs/demo.py
@@ -12,11 +12,15 @@ demo: install
 install: $(VENV)/.runtime
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -n 2 --dist worksteal $(addprefix --ignore=,$(HEAVY))
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(addprefix --ignore=,$(HEAVY) tests/gpu)
 
 # PyTorch, TensorFlow, Beam, libtpu, a download of BERT-Base, and real processes.
 test-heavy: $(VENV)/.heavy
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(HEAVY)
+
+test-gpu: $(VENV)/.test
+	$(PIP) -c requirements.txt -e '.[cuda]'
+	TEST_PLATFORMS=cuda,cpu $(BIN)/python -m pytest tests/gpu
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

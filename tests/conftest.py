@@ -7,7 +7,8 @@ ROOT = Path(__file__).parents[1]
 
 # These come before any import: several libraries would otherwise probe cloud addresses.
 os.environ.update(
-    JAX_PLATFORMS="cpu",
+    JAX_PLATFORMS=os.environ.get("TEST_PLATFORMS", "cpu"),
+    XLA_PYTHON_CLIENT_PREALLOCATE="false",  # the tests and the commands they start share a GPU
     TPU_SKIP_MDS_QUERY="1",
     ENABLE_RUNTIME_UPTIME_TELEMETRY="0",
     TPU_WORKER_HOSTNAMES="localhost",
