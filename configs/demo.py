@@ -19,9 +19,7 @@ def get_config() -> ConfigDict:
     config.joint.steps = 1200
     config.joint.batch_size = 32
     config.joint.rho1 = 7
-    config.joint.rho2 = 3.0
     config.finetune.steps = 250
     config.finetune.batch_size = 32
-    config.finetune.dropout = 0.1
     config.checkpoint.every = 300
     return config

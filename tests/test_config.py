@@ -93,6 +93,9 @@ def test_plan_counts_the_fine_tuning_of_each_task():
 def test_paper_settings_that_flops_do_not_check():
     found = settings("paper:chemprot,medium")
     assert (found.selection.top_k, found.joint.rho1, found.joint.rho2) == (5000, 999, 100)
+    for stage in (found.joint, found.finetune):
+        assert (stage.optimizer, stage.beta2, stage.centre_embeddings) == ("adamw", 0.999, False)
+    assert (found.finetune.keep_head, found.finetune.adversarial) == (False, 0)
     assert round(found.joint.warmup * found.joint.steps) == 10_000
     assert (found.task.metric, found.selection.overlap_words) == (("micro_f1",), 0)
     with pytest.raises(TlmError, match="TASK is one of ag"):

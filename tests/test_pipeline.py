@@ -163,6 +163,20 @@ def test_fine_tuning_a_run_repeats_its_own_second_stage_and_leaves_it_unchanged(
     assert contents(run) == before
 
 
+@pytest.mark.parametrize(
+    ("keep", "same_task", "kept"), [(True, True, True), (False, True, False), (True, False, False)]
+)
+def test_a_head_is_kept_only_if_asked_and_for_its_own_task(
+    run, task, tmp_path, keep, same_task, kept
+):
+    if not same_task:
+        task = write_task(tmp_path / "other", lambda row: row | {"text": f"A {row['text']}"})
+    keys = {"finetune.keep_head": keep, "finetune.learning_rate": 1e-9, "finetune.steps": 1}
+    train(tmp_path / "run", {"init_from": run, "task.path": task} | keys | NO_JOINT)
+    before, after = support.weights(run, "joint"), support.weights(tmp_path / "run")
+    assert kept == all(np.allclose(after[name], before[name], atol=1e-6) for name in after)
+
+
 def test_the_finetune_config_takes_its_rate_from_the_model(run):
     def chosen(start, **keys):
         config = tlm_jax.load_config("finetune", {f"finetune.{k}": v for k, v in keys.items()})

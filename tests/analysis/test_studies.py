@@ -38,7 +38,7 @@ def test_rows_columns_and_choices_multiply():
         ({"grid": [["joint.rho", "1"]]}, "no config key joint.rho"),
         ({"tune": [["joint.rho1", "1", "-1"]]}, "joint.rho1 must be at least 0"),
         ({"grid": [["joint.rho1"]]}, "has no values"),
-        ({"study": "nope"}, "one of corpus_size, main"),
+        ({"study": "nope"}, "one of budget, corpus_size, main"),
     ],
 )
 def test_a_mistake_in_any_cell_is_found_before_the_first_runs(options, message):

@@ -91,6 +91,11 @@ def test_the_adversary_raises_the_loss_alike_however_texts_are_packed_or_split()
     models.assert_trees_close(evaluate(objective, apart, passes=2), attacked)
 
 
+def test_the_adversary_reaches_its_distance_two_fifths_into_the_stage():
+    shares = adversary.ramp(np.arange(10), 10)
+    assert list(shares) == pytest.approx([0.2, 0.4, 0.6, 0.8, 1, 1, 1, 1, 1, 1])
+
+
 def test_the_rate_rises_and_falls_and_never_wastes_a_step():
     rates = optimizer.learning_rate(Stage(steps=6, warmup=1 / 3, learning_rate=4.0), np.arange(6))
     assert list(rates) == [2, 4, 4, 3, 2, 1]

@@ -10,6 +10,14 @@ import jax
 import jax.numpy as jnp
 
 
+_RAMP = 0.4
+
+
+def ramp(step: jax.Array, steps: int) -> jax.Array:
+    """The share of the distance at a step. All of it from the start can stop a model learning."""
+    return jnp.minimum(1, (step + 1) / (_RAMP * steps + 1))
+
+
 def nudge(
     loss: Callable[[jax.Array], jax.Array], segments_BL: jax.Array, width: int, distance: float
 ) -> jax.Array:

@@ -54,6 +54,20 @@ def with_tuning(settings: Settings, start: Trained | None) -> Settings:
     return dataclasses.replace(settings, finetune=stage)
 
 
+def has_heads_for(start: Trained | None, tasks: Sequence[TaskRecords]) -> bool:
+    found = [(scheme.kind, scheme.labels) for scheme in start.schemes] if start else []
+    return found == [(task.scheme.kind, task.scheme.labels) for task in tasks]
+
+
+def keeps_heads(settings: Settings, start: Trained | None, tasks: Sequence[TaskRecords]) -> bool:
+    """Whether the second stage starts from the heads before it. With no steps it must."""
+    if not settings.finetune.steps:
+        return True
+    same_task = start is not None and start.origin.fingerprint == tasks[0].fingerprint
+    trained = settings.joint.steps > 0 or (same_task and has_heads_for(start, tasks))
+    return settings.finetune.keep_head and trained
+
+
 def head_in_units(head: Weights, old: Scheme, new: Scheme) -> Weights:
     """A regression's head works in its scheme's standard deviations. This gives the same values."""
     scale, shift = old.deviation / new.deviation, (old.mean - new.mean) / new.deviation

@@ -32,6 +32,7 @@ def gradients(
     batch: Batch,
     key: jax.Array,
     passes: int,
+    ramp: jax.Array | float = 1.0,
 ) -> tuple[Weights, Metrics]:
     """Masks and counts are those of the whole batch, so `passes` changes only the rounding."""
     mask_key, dropout_key = jax.random.split(key)
@@ -48,7 +49,7 @@ def gradients(
         nudge_BLD = None
         if objective.adversarial:
             segments_BL, width = rows[0].rows.segments, network.spec.width
-            nudge_BLD = adversary.nudge(
+            nudge_BLD = ramp * adversary.nudge(
                 lambda x_BLD: loss(weights, x_BLD)[0], segments_BL, width, objective.adversarial
             )
         return jax.grad(loss, has_aux=True)(weights, nudge_BLD)
@@ -105,7 +106,8 @@ class Stepper:
     ) -> tuple[State, Metrics]:
         """`stop_B` rides along with the rows, so all hosts learn of a signal at the same step."""
         key, passes = jax.random.fold_in(key, number), self._stage.accumulation
-        grads, metrics = gradients(self.network, objective, state.weights, batch, key, passes)
+        ramp = adversary.ramp(number, self._stage.steps)
+        grads, metrics = gradients(self.network, objective, state.weights, batch, key, passes, ramp)
         updates, optimizer_state = self._optimizer.update(grads, state.optimizer, state.weights)
         metrics |= {"gradient_norm": optax.tree.norm(grads), "stop": stop_B.any()}
         return State(optax.apply_updates(state.weights, updates), optimizer_state), metrics

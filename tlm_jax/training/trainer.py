@@ -75,6 +75,7 @@ class Trainer:
         )
         meshes.check_fits(self._spec, session.mesh)
         self._check_inputs()
+        self._keeps_heads = recipe.keeps_heads(settings, start, self._tasks)
         self._execution, self._why_kernel = devices.choose_execution(
             settings.device, self._spec, session.mesh, recipe.lengths(settings)
         )
@@ -97,9 +98,7 @@ class Trainer:
                 self._tasks
             ):
                 log.warning("finetune.steps=0 scores a head that so few joint.steps never train.")
-        elif not start or [(s.kind, s.labels) for s in start.schemes] != [
-            (t.scheme.kind, t.scheme.labels) for t in self._tasks
-        ]:
+        elif not recipe.has_heads_for(start, self._tasks):
             raise TlmError(
                 "With no steps at all, init_from must have a head with this task's labels. "
                 "Set finetune.steps to train one."
@@ -234,7 +233,7 @@ class Trainer:
 
         def first_weights() -> Weights:
             weights = base()
-            if options.steps:
+            if not self._keeps_heads:
                 return {"encoder": weights["encoder"]} if weights else {}
             head = weights["heads"][head_name(number)]
             if self._start and not settings.joint.steps:
@@ -289,7 +288,7 @@ class Trainer:
         if self._settings.joint.steps:
             stages["joint"], base = self._joint(path)
         else:
-            parts = ("encoder",) if self._settings.finetune.steps else ("encoder", "heads")
+            parts = ("encoder", "heads") if self._keeps_heads else ("encoder",)
             base = functools.partial(self._inherited, *parts)
         if len(self._tasks) == 1:
             results = self._finetune(path, 0, base)
