@@ -90,15 +90,19 @@ def score_against_flops(
     across = min(len(panels), 4)
     down = -(-len(panels) // across)
     figure = _figure(4 * across + 2.5, 3.2 * down)
+    names = list(dict.fromkeys(name for rows in panels.values() for name in rows))
+    legend = {}  # a row has one colour and one entry, whichever panels it is in
     for number, (task, rows) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(down, across, number)
-        for i, (name, (flops, mean, deviation)) in enumerate(rows.items()):
-            style = {"label": name.replace("$", r"\$"), "color": f"C{i}"}
+        for name, (flops, mean, deviation) in rows.items():
+            i = names.index(name)
             if flops:
-                axes.errorbar(flops, mean, deviation, fmt="osD^"[i // 10 % 4], capsize=3, **style)
+                marker = "osD^"[i // 10 % 4]
+                drawn = axes.errorbar(flops, mean, deviation, fmt=marker, capsize=3, color=f"C{i}")
             else:
-                axes.axhline(mean, linestyle=":", **style)
+                drawn = axes.axhline(mean, linestyle=":", color=f"C{i}")
+            legend[name.replace("$", r"\$")] = drawn
         axes.set(xscale="log", ylabel="score")
         _tidy(axes, task, "training FLOPs")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper", frameon=False)
+    figure.legend(list(legend.values()), list(legend), loc="outside right upper", frameon=False)
     return _png(figure)

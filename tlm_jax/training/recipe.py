@@ -65,7 +65,7 @@ def keeps_heads(settings: Settings, start: Trained | None, tasks: Sequence[TaskR
         return True
     same_task = start is not None and start.origin.fingerprint == tasks[0].fingerprint
     trained = settings.joint.steps > 0 or (same_task and has_heads_for(start, tasks))
-    return settings.finetune.keep_head and trained
+    return settings.finetune.keep_head and trained and not settings.joint.external_only
 
 
 def head_in_units(head: Weights, old: Scheme, new: Scheme) -> Weights:
