@@ -20,7 +20,7 @@ OBJECTIVES = {
 
 def gradients(platform, arch, objective, **execution):
     device = jax.devices(platform)[0]
-    grid = mesh.build(support.settings("cpu"), [device])
+    grid = mesh.data_parallel([device])
     net = models.network(arch, width=64, mlp_width=96, dropout=0.1)
     net = dataclasses.replace(net, execution=Execution(mesh=grid, **execution))
     weights = jax.tree.map_with_path(
