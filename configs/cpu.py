@@ -3,7 +3,7 @@
     python -m tlm_jax.main --config configs/cpu.py --workdir RUN \\
         --config.task.path=TASK --config.corpus.path='GLOB'
 
-The defaults of every key are this recipe: 3 layers of width 128, and 22M tokens in the joint stage.
+The defaults of every key are this recipe: 3 layers of width 128, and 26M tokens in the joint stage.
 """
 
 from ml_collections import ConfigDict

@@ -16,9 +16,8 @@ def get_config() -> ConfigDict:
     config.selection.top_k = 5
     config.model.layers = 2
     config.rows.task_length = 64
-    config.joint.steps = 1200
-    config.joint.batch_size = 32
-    config.joint.rho1 = 7
+    config.joint.update(steps=1200, batch_size=32, learning_rate=6e-3, weight_decay=0.1)
+    config.joint.update(rho1=7, rho2=0.5)  # so short a run must learn the task in this stage too
     config.finetune.steps = 250
     config.finetune.batch_size = 32
     config.checkpoint.every = 300

@@ -109,13 +109,13 @@ class Rows:
 class Stage:
     """The keys that both stages have, with the joint stage's defaults."""
 
-    steps: int = key(5000, "Optimiser updates.", low=0)
+    steps: int = key(6000, "Optimiser updates.", low=0)
     batch_size: int = key(64, "Rows in an update, over all devices.", low=1)
     accumulation: int = key(1, "Passes that a batch is split into.", low=1, free=True)
     optimizer: str = key("muon", "`muon` uses AdamW outside the layers.", choices=("adamw", "muon"))
-    learning_rate: float = key(6e-3, "The peak rate.", above=0)
+    learning_rate: float = key(4e-3, "The peak rate.", above=0)
     warmup: float = key(0.05, "Share of the steps before the linear decay.", low=0, high=1)
-    weight_decay: float = key(0.1, "On matrices only.", low=0)
+    weight_decay: float = key(0.01, "On matrices only.", low=0)
     epsilon: float = key(1e-8, "Adam's epsilon.", above=0)
     beta2: float = key(0.98, "The decay of Adam's second moment.", low=0, below=1)
     centre_embeddings: bool = key(True, "Take the mean over tokens out of their updates.")
@@ -131,7 +131,7 @@ class Joint(Stage):
     rho1: int | None = key(
         None, "ρ1: batches of selected text for each of the task. Unset: by the task's size.", low=0
     )
-    rho2: float = key(0.5, "ρ2: weight of the MLM loss in a batch of the task.", low=0)
+    rho2: float = key(20.0, "ρ2: weight of the MLM loss in a batch of the task.", low=0)
     external_only: bool = key(False, "Train on the selected text alone.")
     mask_rate: float = key(0.25, "Share of ordinary tokens to predict.", above=0, high=1)
 
@@ -149,7 +149,6 @@ class Finetune(Stage):
         3e-3, "The peak rate. `none` takes one that suits the model of `init_from`.", above=0
     )
     warmup: float = _stage_key("warmup", 0.1)
-    weight_decay: float = _stage_key("weight_decay", 0.01)
     beta2: float = _stage_key("beta2", 0.999)
     dropout: float | None = key(None, "Replaces `model.dropout` in this stage.", low=0, below=1)
     keep_head: bool = key(True, "Start from the joint stage's head for this task, if there is one.")
