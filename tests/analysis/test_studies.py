@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import ROOT
-from tlm_jax import TlmError
+from tlm_jax import TlmError, planning
 from tlm_jax.analysis import studies
 
 
@@ -10,6 +10,16 @@ def test_every_cell_of_a_shipped_study_is_valid_and_differs(study):
     cells = studies.plan("cpu", {}, study=study)
     choices = [settings for cell in cells for settings in cell.choices.values()]
     assert len(set(choices)) == len(choices) >= len(cells) > 1
+
+
+def test_the_budget_study_spends_what_its_rows_say():
+    spent = {}
+    for cell in studies.plan("cpu", {}, study="budget"):
+        facts = planning.plan(next(iter(cell.choices.values())), None, 0.4, 7)
+        spent[cell.row] = facts["joint_flops"] + facts["finetune_flops"]
+    budget = spent.pop("cpu.py")
+    assert spent.pop("four times the budget") == pytest.approx(4 * budget, rel=0.05)
+    assert list(spent.values()) == pytest.approx([budget] * len(spent), rel=0.05)
 
 
 def test_rows_columns_and_choices_multiply():
