@@ -18,7 +18,10 @@ def get_config() -> ConfigDict:
     config.rows.task_length = 64
     config.joint.update(steps=1200, batch_size=32, learning_rate=6e-3, weight_decay=0.1)
     config.joint.update(rho1=7, rho2=0.5)  # so short a run must learn the task in this stage too
-    config.finetune.steps = 250
-    config.finetune.batch_size = 32
+    config.finetune.update(steps=250, batch_size=32)
+    # A fast start, which pays in a run this short.
+    config.model.primed = True
+    config.joint.update(centre_embeddings=True, beta2=0.98)
+    config.finetune.centre_embeddings = True
     config.checkpoint.every = 300
     return config

@@ -18,9 +18,8 @@ def get_config() -> ConfigDict:
     config.model.dropout = 0.1
     config.rows.external_length = 128
     config.joint.update(steps=0, batch_size=32, mask_rate=0.15)
-    config.joint.update(optimizer="adamw", learning_rate=1e-4, beta2=0.999)
+    config.joint.update(optimizer="adamw", learning_rate=1e-4)
     config.finetune.update(steps=1500, batch_size=32, optimizer="auto", learning_rate=None)
     # The fast recipe's additions have been scored on its own encoders only.
-    config.joint.centre_embeddings = False
-    config.finetune.update(centre_embeddings=False, keep_head=False, adversarial=0.0)
+    config.finetune.update(keep_head=False, adversarial=0.0)
     return config

@@ -54,15 +54,13 @@ def get_config(setting: str = "") -> ConfigDict:
         mlp_width=4 * width,
         dropout=0.1,
         attention_dropout=0.1,
-        primed=False,
     )
     config.rows.update(
         task_length=512 if task == "imdb" else 128,
         external_length=512 if task == "imdb" and scale != "small" else 128,
         packed=False,
     )
-    adamw = {"optimizer": "adamw", "epsilon": 1e-6, "beta2": 0.999}
-    adamw |= {"clip_norm": 0.0, "centre_embeddings": False}
+    adamw = {"optimizer": "adamw", "epsilon": 1e-6, "clip_norm": 0.0}
     config.joint.update(
         adamw,
         steps=1000 * thousands,

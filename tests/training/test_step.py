@@ -69,7 +69,7 @@ def test_weights_and_optimiser_state_really_are_sharded():
 
 
 def test_muon_takes_only_the_layers_matrices_and_norms_are_not_decayed():
-    stage = settings(("joint.weight_decay", 0.01), ("joint.centre_embeddings", False)).joint
+    stage = settings(("joint.weight_decay", 0.01)).joint
     stepper = Stepper(models.network("bert"), stage, mesh.data_parallel(jax.devices()[:1]))
     weights = models.random_weights(stepper.network)
     update = jax.jit(

@@ -95,7 +95,7 @@ class Model:
     dropout: float = key(0.0, "Dropout on embeddings and residual branches.", low=0, below=1)
     attention_dropout: float = key(0.0, "Any of it rules out the fused kernels.", low=0, below=1)
     head_activation: str = key("tanh", "In the task head of `bert`.", choices=("tanh", "gelu"))
-    primed: bool = key(True, "Start two heads of each `modern` layer on a token's neighbours.")
+    primed: bool = key(False, "Start two heads of each `modern` layer on a token's neighbours.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,8 +117,8 @@ class Stage:
     warmup: float = key(0.05, "Share of the steps before the linear decay.", low=0, high=1)
     weight_decay: float = key(0.01, "On matrices only.", low=0)
     epsilon: float = key(1e-8, "Adam's epsilon.", above=0)
-    beta2: float = key(0.98, "The decay of Adam's second moment.", low=0, below=1)
-    centre_embeddings: bool = key(True, "Take the mean over tokens out of their updates.")
+    beta2: float = key(0.999, "The decay of Adam's second moment.", low=0, below=1)
+    centre_embeddings: bool = key(False, "Take the mean over tokens out of their updates.")
     clip_norm: float = key(1.0, "Bound on the gradient's norm; 0 for none.", low=0)
 
 
@@ -149,7 +149,6 @@ class Finetune(Stage):
         3e-3, "The peak rate. `none` takes one that suits the model of `init_from`.", above=0
     )
     warmup: float = _stage_key("warmup", 0.1)
-    beta2: float = _stage_key("beta2", 0.999)
     dropout: float | None = key(None, "Replaces `model.dropout` in this stage.", low=0, below=1)
     keep_head: bool = key(True, "Start from the joint stage's head for this task, if there is one.")
     adversarial: float = key(
