@@ -13,12 +13,14 @@ def test_every_cell_of_a_shipped_study_is_valid_and_differs(study):
 
 
 def test_the_budget_study_spends_what_its_rows_say():
-    spent = {}
+    spent, joint = {}, {}
     for cell in studies.plan("cpu", {}, study="budget"):
         facts = planning.plan(next(iter(cell.choices.values())), None, 0.4, 7)
         spent[cell.row] = facts["joint_flops"] + facts["finetune_flops"]
+        joint[cell.row] = facts["joint_flops"]
     budget = spent.pop("cpu.py")
-    assert spent.pop("four times the budget") == pytest.approx(4 * budget, rel=0.05)
+    del spent["four times the tokens"]
+    assert joint["four times the tokens"] == pytest.approx(4 * joint["cpu.py"], rel=0.05)
     assert list(spent.values()) == pytest.approx([budget] * len(spent), rel=0.05)
 
 
