@@ -7,6 +7,7 @@ inputs. It is replaced last with the counts, which marks the folder finished.
 import dataclasses
 import fnmatch
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from tlm_jax import storage
@@ -17,22 +18,32 @@ MANIFEST = "manifest.json"
 
 @dataclasses.dataclass(frozen=True)
 class Format:
-    """A kind of folder. `owns` are the patterns of all that we may replace in it."""
+    """A kind of folder.
+
+    Attributes:
+        owns: the patterns of all that we may replace in it.
+        implied: the settings that an older manifest lacks, as they were when it was written.
+    """
 
     kind: str
     version: int
     owns: tuple[str, ...]
+    implied: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
 class Folder:
-    """An output folder and its manifest. `counts` is empty until the folder is finished."""
+    """An output folder and its manifest. `counts` is empty until the folder is finished.
+
+    `recipe` names the shipped config whose defaults it was made with, if it is known.
+    """
 
     path: str
     format: Format
     settings: dict[str, Any]
     inputs: dict[str, Any]
     counts: dict[str, Any] = dataclasses.field(default_factory=dict)
+    recipe: str = ""
 
     @property
     def finished(self) -> bool:
@@ -42,12 +53,17 @@ class Folder:
     def fingerprint(self) -> str:
         return storage.digest([self.format.kind, self.settings, self.inputs])
 
+    def changes(self, settings: dict[str, Any]) -> list[str]:
+        """One phrase for each of `settings` that the folder was not made with."""
+        return differences(_as_json({**self.format.implied, **self.settings}), settings)
+
     def save(self) -> "Folder":
         manifest = {
             "kind": self.format.kind,
             "format_version": self.format.version,
             "fingerprint": self.fingerprint,
             "finished": self.finished,
+            "recipe": self.recipe,
             "settings": self.settings,
             "inputs": self.inputs,
             "counts": self.counts,
@@ -87,7 +103,14 @@ def peek(path: str, form: Format) -> Folder | None:
                 f"{path} has {kind} format {version}, newer than the {form.version} that this "
                 "tlm-jax reads. Upgrade tlm-jax."
             )
-        return Folder(path, form, manifest["settings"], manifest["inputs"], manifest["counts"])
+        return Folder(
+            path,
+            form,
+            manifest["settings"],
+            manifest["inputs"],
+            manifest["counts"],
+            manifest.get("recipe", ""),
+        )
     except (KeyError, TypeError, ValueError) as error:
         raise TlmError(f"{path}/{MANIFEST} is damaged, or was not written by tlm-jax.") from error
 
@@ -148,15 +171,18 @@ def start(
     settings: dict[str, Any],
     inputs: dict[str, Any],
     *,
+    recipe: str = "",
     overwrite: bool = False,
 ) -> Folder:
     """Opens a folder as output: a new one, or the one that these inputs already started."""
-    wanted = Folder(storage.resolve(path), form, _as_json(settings), _as_json(inputs))
+    wanted = Folder(
+        storage.resolve(path), form, _as_json(settings), _as_json(inputs), recipe=recipe
+    )
     if storage.filesystem(wanted.path).isfile(wanted.path):
         raise TlmError(f"{wanted.path} is a file, where a folder for the {form.kind} is needed.")
     stored = peek(wanted.path, form)
     if stored and not overwrite:
-        changes = differences(stored.settings, wanted.settings)
+        changes = stored.changes(wanted.settings)
         changes += differences(stored.inputs, wanted.inputs)
         if changes:
             raise mismatch(stored, changes)

@@ -10,7 +10,8 @@ from ml_collections import ConfigDict
 
 from tlm_jax import artifacts, hub, preparation, storage
 from tlm_jax.analysis import report
-from tlm_jax.config import checking
+from tlm_jax.config import checking, tracking
+from tlm_jax.config.request import Request
 from tlm_jax.config.schema import Settings
 from tlm_jax.errors import TlmError
 from tlm_jax.interop import opening
@@ -59,9 +60,15 @@ def _check_workdir(settings: Settings, workdir: str, overwrite: bool) -> None:
     if stored is None:
         artifacts.replaceable(workdir, runs.FORMAT, stored)
         return
-    changes = artifacts.differences(stored.settings, checking.binding_values(settings))
+    changes = stored.changes(checking.binding_values(settings))
     if changes and not overwrite:
         raise artifacts.mismatch(stored, changes, _way_to_keep_joint(stored, changes))
+
+
+def _remembering(request: Request, workdir: str) -> Request:
+    if stored := artifacts.peek(workdir, runs.FORMAT):
+        request = request.remembering(runs.remembered_values(stored), stored.recipe, workdir)
+    return preparation.remembering_data(request, workdir)
 
 
 def _check_vocabulary(settings: Settings, records: Records) -> None:
@@ -123,7 +130,9 @@ def train(
     Returns:
         The content of `results.json`.
     """
-    settings, workdir = checking.freeze(config), storage.resolve(workdir)
+    workdir = storage.resolve(workdir)
+    request = tracking.as_request(config)
+    settings = request.settings if overwrite else _remembering(request, workdir).settings
     devices.prepare()
     hosts.start(None, None, None)
     devices.split_cpu(settings)
@@ -148,7 +157,9 @@ def train(
         check_lock = hosts.on_all(lambda: stack.enter_context(lock))
         hosts.check_shared(workdir)
         path = hosts.on_leader(
-            lambda: preparation.records_for(settings, workdir, overwrite=overwrite)
+            lambda: preparation.records_for(
+                settings, workdir, recipe=request.recipe, overwrite=overwrite
+            )
         )
         records = hosts.on_all(lambda: Records(settings.records or path))
         hosts.on_all(lambda: _check_vocabulary(settings, records))

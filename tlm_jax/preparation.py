@@ -7,14 +7,15 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from tlm_jax import artifacts, storage
-from tlm_jax.config import checking, schema, sizing
+from tlm_jax import artifacts, remembering, storage
+from tlm_jax.config import checking, history, schema, sizing, tracking
+from tlm_jax.config.request import Request
 from tlm_jax.config.schema import Settings
 from tlm_jax.data import checks, selected, tasks
 from tlm_jax.data.tasks import Task
 from tlm_jax.errors import MismatchError, TlmError
 from tlm_jax.progress import log
-from tlm_jax.records import vocabulary, writing
+from tlm_jax.records import store, vocabulary, writing
 from tlm_jax.runners import DEFAULT_MEMORY_GB, Resources
 
 Paths = storage.PathLike | Sequence[storage.PathLike]
@@ -38,14 +39,6 @@ class _Places:
 
 _KINDS = [field.name for field in dataclasses.fields(_Places)]
 _PlacesFor = Callable[[Settings], _Places]  # is given the settings once K is settled
-
-
-def _section(name: str, **values: Any) -> Any:
-    """One checked section of the settings, from those of `values` that are given."""
-    given = {
-        key: checking.checked(f"{name}.{key}", v) for key, v in values.items() if v is not None
-    }
-    return dataclasses.replace(getattr(Settings(), name), **given)
 
 
 def _sized(settings: Settings, found: Sequence[Task]) -> Settings:
@@ -84,14 +77,18 @@ def build_index(
     """
     from tlm_jax.retrieval import building  # Numba is slow to import, and training needs none
 
-    options = _section(
-        "corpus",
-        path=corpus,
-        max_words=max_words,
-        text_column=text_column,
-        encoding=encoding,
-        skip_bad_files=skip_bad_files,
+    request = Request().giving(
+        {
+            "corpus.path": corpus,
+            "corpus.max_words": max_words,
+            "corpus.text_column": text_column,
+            "corpus.encoding": encoding,
+            "corpus.skip_bad_files": skip_bad_files,
+        }
     )
+    if not overwrite:
+        request = remembering.index(request, out, append=append)
+    options = request.settings.corpus
     resources = Resources(threads, memory_gb, runner, beam_options)
     shard_mb = building.DEFAULT_SHARD_MB if shard_mb is None else shard_mb
     return building.build(
@@ -108,8 +105,8 @@ def select_data(
     method: str | None = None,
     queries: str | None = None,
     overlap_words: int | None = None,
-    seed: int = 0,
-    engine: str = "tlm",
+    seed: int | None = None,
+    engine: str | None = None,
     scoring: str | None = None,
     task_options: dict[str, Any] | None = None,
     overwrite: bool = False,
@@ -126,27 +123,43 @@ def select_data(
     from tlm_jax.retrieval import selection
     from tlm_jax.retrieval.index import Index
 
-    options = _section(
-        "selection", top_k=top_k, method=method, queries=queries, overlap_words=overlap_words
+    request = Request().giving(
+        {
+            "seed": seed,
+            "selection.top_k": top_k,
+            "selection.method": method,
+            "selection.queries": queries,
+            "selection.overlap_words": overlap_words,
+            "task.path": task,
+            **{f"task.{key}": value for key, value in (task_options or {}).items()},
+        }
     )
+    stored = None if overwrite else artifacts.peek(storage.resolve(out), selected.FORMAT)
+    if stored:
+        request = remembering.selection(request, out)
+        engine = engine or stored.settings["engine"]
+        if engine == stored.settings["engine"]:
+            scoring = scoring or stored.settings["scoring"]
+    settings = request.settings
+    engine = engine or "tlm"
     scoring = scoring or ("okapi" if engine == "rank_bm25" else "lucene")
     if (engine, scoring) not in (("tlm", "lucene"), ("tlm", "okapi"), ("rank_bm25", "okapi")):
         raise TlmError(
             f"The engine {engine} has no scoring {scoring}: tlm has lucene and okapi, and "
             "rank_bm25 has okapi."
         )
-    if options.method == "none":
+    if settings.selection.method == "none":
         raise TlmError("The method none selects nothing. Run write_records with no selection.")
     resources = Resources(threads, memory_gb, runner, beam_options)
     opened = Index(index)
-    found = read_and_describe(_section("task", path=task, **task_options or {}))
+    found = read_and_describe(settings.task)
     return selection.select(
         opened,
         found,
-        _sized(Settings(selection=options), found).selection,
+        _sized(settings, found).selection,
         out,
         resources,
-        seed=checking.checked("seed", seed),
+        seed=settings.seed,
         engine=engine,
         scoring=scoring,
         overwrite=overwrite,
@@ -159,12 +172,19 @@ def _records(
     tokens: vocabulary.Vocabulary | None,
     out: storage.PathLike,
     resources: Resources,
+    recipe: str,
     overwrite: bool,
 ) -> artifacts.Folder:
     paths = settings.selection.path
     text = selected.open_selected(paths, settings.selection.top_k) if paths else None
     return writing.write(
-        found, text, tokens or settings.vocabulary.size, out, resources, overwrite=overwrite
+        found,
+        text,
+        tokens or settings.vocabulary.size,
+        out,
+        resources,
+        recipe=recipe,
+        overwrite=overwrite,
     )
 
 
@@ -183,14 +203,17 @@ def write_records(
 
     The whole selection is written, whatever K the config has, unless `top_k` is given.
     """
-    settings = checking.freeze(config)
-    settings = dataclasses.replace(
-        settings, selection=_section("selection", path=selection, top_k=top_k)
-    )
+    request = tracking.as_request(config)
+    stored = None if overwrite else artifacts.peek(storage.resolve(out), store.FORMAT)
+    if stored:
+        request = remembering.records(request, out)
+        top_k = top_k or stored.settings["top_k"]
+    chosen = Request().giving({"selection.path": selection, "selection.top_k": top_k})
+    settings = dataclasses.replace(request.settings, selection=chosen.settings.selection)
     resources = Resources(0, settings.memory_gb, runner, beam_options)
     found = read_and_describe(dataclasses.replace(settings.task, path=checking.as_paths(task)))
     tokens = vocabulary.choose(settings.init_from, settings.vocabulary.name)
-    return _records(settings, found, tokens, out, resources, overwrite).counts
+    return _records(settings, found, tokens, out, resources, request.recipe, overwrite).counts
 
 
 def _with_published_data(settings: Settings) -> Settings:
@@ -216,7 +239,9 @@ def _reusing(step: Callable[..., artifacts.Folder], overwrite: bool) -> artifact
     return step(overwrite=True)
 
 
-def _select(settings: Settings, found: Sequence[Task], places: _Places, overwrite: bool) -> str:
+def _select(
+    settings: Settings, found: Sequence[Task], places: _Places, recipe: str, overwrite: bool
+) -> str:
     from tlm_jax.retrieval import building, selection
     from tlm_jax.retrieval.index import Index
 
@@ -226,13 +251,14 @@ def _select(settings: Settings, found: Sequence[Task], places: _Places, overwrit
         index = _reusing(build, overwrite).path
     arguments = Index(index), found, settings.selection, places.selection, resources
     folder = _reusing(
-        functools.partial(selection.select, *arguments, seed=settings.seed), overwrite
+        functools.partial(selection.select, *arguments, seed=settings.seed, recipe=recipe),
+        overwrite,
     )
     log.info(selection.summary(folder))
     return folder.path
 
 
-def _prepare(settings: Settings, places_for: _PlacesFor, overwrite: bool) -> str:
+def _prepare(settings: Settings, places_for: _PlacesFor, recipe: str, overwrite: bool) -> str:
     if settings.records:
         return storage.resolve(settings.records)
     settings = _with_published_data(settings)
@@ -245,7 +271,7 @@ def _prepare(settings: Settings, places_for: _PlacesFor, overwrite: bool) -> str
     settings = _sized(settings, found) if must_select else settings
     places = places_for(settings)
     if must_select:
-        paths = (_select(settings, found, places, overwrite),)
+        paths = (_select(settings, found, places, recipe, overwrite),)
     settings = dataclasses.replace(
         settings, selection=dataclasses.replace(settings.selection, path=paths)
     )
@@ -255,20 +281,33 @@ def _prepare(settings: Settings, places_for: _PlacesFor, overwrite: bool) -> str
         tokens,
         places.records,
         Resources(memory_gb=settings.memory_gb),
+        recipe,
     )
     folder = _reusing(functools.partial(_records, *arguments), overwrite)
     log.info(writing.summary(folder))
     return folder.path
 
 
-def records_for(settings: Settings, workdir: str, *, overwrite: bool) -> str:
+def remembering_data(request: Request, workdir: str) -> Request:
+    """With the settings of those data folders in `workdir` that the job is going to use."""
+    if request.settings.records:
+        return request
+    settings = _with_published_data(request.settings)
+    if settings.uses_external and not settings.selection.path:
+        if not settings.index:
+            request = remembering.index(request, f"{workdir}/index")
+        request = remembering.selection(request, f"{workdir}/selection")
+    return remembering.records(request, f"{workdir}/records")
+
+
+def records_for(settings: Settings, workdir: str, *, recipe: str, overwrite: bool) -> str:
     """Runs the data steps that are missing, in `workdir`, and returns the path of the RECORDS."""
     places = _Places(*(f"{workdir}/{kind}" for kind in _KINDS))
-    return _prepare(settings, lambda _: places, overwrite)
+    return _prepare(settings, lambda _: places, recipe, overwrite)
 
 
 def _shared_places(folder: str, settings: Settings) -> _Places:
-    keys = dataclasses.asdict(settings)
+    keys = history.naming_values(settings)
     index = [keys["corpus"]]
     seed = settings.seed if settings.selection.method == "random" else None
     selection = [*index, keys["index"], keys["task"], keys["selection"], seed]
@@ -279,4 +318,4 @@ def _shared_places(folder: str, settings: Settings) -> _Places:
 
 def shared_records(settings: Settings, folder: str) -> str:
     """Like `records_for`, in folders named after their settings, so that runs share them."""
-    return _prepare(settings, functools.partial(_shared_places, folder), False)
+    return _prepare(settings, functools.partial(_shared_places, folder), "", False)

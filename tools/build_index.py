@@ -13,7 +13,9 @@ def main() -> None:
     parser = cli.Parser(__doc__)
     parser.paths("corpus", "Files, folders, globs, URLs, tfds:NAME or wikipedia:GB.", required=True)
     parser.flag("out", "The INDEX folder.", required=True)
-    parser.flag("max_words", "Longest passage; 0 keeps rows whole.", default=Corpus.max_words)
+    parser.flag(
+        "max_words", f"Longest passage, {Corpus.max_words} if not given; 0 keeps rows whole."
+    )
     parser.flag("text_column", "A name, or a number from 0. Found by name if not given.")
     parser.flag("encoding", "The files' encoding. Detected if not given.")
     parser.flag("shard_mb", "Text in a shard. It does not change what is selected.", type=float)

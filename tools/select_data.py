@@ -11,6 +11,8 @@ from tlm_jax.config.schema import Selection
 from tlm_jax.data import selected
 from tlm_jax.retrieval import scoring, selection
 
+_NO_EFFECT = {"engine": "tlm"}
+
 
 def main() -> None:
     parser = cli.Parser(__doc__)
@@ -23,19 +25,19 @@ def main() -> None:
     parser.flag("queries", "Whole texts, or their top 20 RAKE phrases.", choices=("text", "rake"))
     parser.flag(
         "overlap_words",
-        "Leave out passages that share so long a run with dev or test; 0 keeps them.",
-        default=Selection.overlap_words,
+        f"Leave out passages that share so long a run with dev or test; {Selection.overlap_words} "
+        "if not given, and 0 keeps them.",
     )
-    parser.flag("seed", "Seeds a random selection.", default=0)
-    parser.flag(
-        "engine", "rank_bm25 is a slow reference.", choices=selection.ENGINES, default="tlm"
-    )
+    parser.flag("seed", "Seeds a random selection.")
+    parser.flag("engine", "rank_bm25 is a slow reference.", choices=selection.ENGINES)
     parser.flag("scoring", "okapi ranks as rank_bm25 does.", choices=scoring.SCORINGS)
     cli.add_task_flags(parser)
     cli.add_work_flags(parser)
     flags, beam_options = parser.parse_known_args()
     to_search = ("index", "task", "method", "queries", "overlap_words", "seed", "engine", "scoring")
-    asks_search = any(getattr(flags, name) != parser.get_default(name) for name in to_search)
+    asks_search = any(
+        getattr(flags, name) not in (None, _NO_EFFECT.get(name)) for name in to_search
+    )
     if flags.selection and flags.top_k and not (asks_search or beam_options):
         top_k = checking.checked("selection.top_k", flags.top_k)
         selection.narrow(flags.selection, top_k, flags.out, overwrite=flags.overwrite)

@@ -38,7 +38,10 @@ def main() -> None:
     allocator.keep_freed_memory()
     from tlm_jax import pipeline
     from tlm_jax.analysis import studies, sweep_tables, sweeps
+    from tlm_jax.analysis.sweep_defaults import SweepDefaults
 
+    workdir = storage.resolve(flags.workdir)
+    defaults = SweepDefaults(workdir)
     cells = studies.plan(
         flags.config,
         overrides,
@@ -47,8 +50,10 @@ def main() -> None:
         grid=flags.grid or (),
         tune=flags.tune or (),
         pretrained=flags.pretrained,
+        settle=defaults.settle,
     )
-    workdir, name = storage.resolve(flags.workdir), flags.name or Path(flags.study).stem
+    defaults.save()
+    name = flags.name or Path(flags.study).stem
     outcomes = []
     for outcome in sweeps.run(
         cells, workdir, pipeline.train, seeds=flags.seeds, whole_seeds=flags.whole_seeds

@@ -143,8 +143,8 @@ def test_appending_a_changed_file_or_another_length(tmp_path, caplog):
     tlm_jax.build_index(path, index, max_words=5)
     write_jsonl(path, [{"text": "two"}])
     with pytest.raises(TlmError, match="pass --max_words 5"):
-        tlm_jax.build_index(path, index, append=True)
-    tlm_jax.build_index(path, index, append=True, max_words=5)
+        tlm_jax.build_index(path, index, append=True, max_words=100)
+    tlm_jax.build_index(path, index, append=True)
     assert "has another a.jsonl" in caplog.text
 
 

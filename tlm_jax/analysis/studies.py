@@ -3,18 +3,20 @@
 import dataclasses
 import itertools
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tlm_jax import storage
 from tlm_jax.config import checking, loading
+from tlm_jax.config.request import Request
 from tlm_jax.config.schema import Settings, Task
 from tlm_jax.data import files
 from tlm_jax.data.tasks import metrics_for
 from tlm_jax.errors import TlmError
 
 Overrides = dict[str, Any]  # by dotted key, or `config`. A list is of values to choose from.
+Settle = Callable[[Request], Settings]  # gives the keys that a cell leaves open their defaults
 
 _PRETRAINED_RATES = [3e-5, 3e-4]  # for a large encoder, and for a small one
 
@@ -37,7 +39,7 @@ def _read_study(name: str) -> tuple[dict[str, Overrides], list[str]]:
         raise TlmError(f"There is no study {name}. Give a TOML file, or one of {shipped}.")
     try:
         study = tomllib.loads(path.read_text("utf-8-sig"))
-        rows = {row: loading.flatten(keys) for row, keys in study["rows"].items()}
+        rows = {row: checking.flatten(keys) for row, keys in study["rows"].items()}
         return rows, study.get("columns", [])
     except (ValueError, KeyError, AttributeError) as error:
         raise TlmError(
@@ -69,11 +71,11 @@ def _columns(paths: Sequence[str], overrides: Overrides) -> dict[str, Overrides]
     return columns
 
 
-def _cell(row: str, column: str, keys: Overrides) -> Cell:
+def _cell(row: str, column: str, keys: Overrides, settle: Settle) -> Cell:
     config = keys.pop("config").replace("{column}", column)
     tuned = {key: values for key, values in keys.items() if isinstance(values, list)}
     choices = {
-        phrase: checking.freeze(loading.load_config(config, keys | chosen))
+        phrase: settle(loading.load_request(config, keys | chosen))
         for phrase, chosen in _combinations(tuned)
     }
     if not choices or any(len(settings.task.path) > 1 for settings in choices.values()):
@@ -90,6 +92,7 @@ def plan(
     grid: Sequence[Sequence[str]] = (),
     tune: Sequence[Sequence[str]] = (),
     pretrained: str = "",
+    settle: Settle = lambda request: request.settings,
 ) -> list[Cell]:
     """Every cell, with its settings checked. The arguments are the flags of `tools/sweep.py`."""
     named, own_columns = _read_study(study) if study else ({"": {}}, [])
@@ -109,7 +112,7 @@ def plan(
         }
     columns = _columns(tasks, fixed) or {name: {} for name in own_columns or [""]}
     return [
-        _cell(row, column, keys | its_keys)
+        _cell(row, column, keys | its_keys, settle)
         for column, its_keys in columns.items()
         for row, keys in rows.items()
     ]

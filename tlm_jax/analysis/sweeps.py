@@ -15,6 +15,7 @@ from ml_collections import ConfigDict
 from tlm_jax import artifacts, preparation, storage
 from tlm_jax.analysis import findings
 from tlm_jax.analysis.studies import Cell
+from tlm_jax.config import history
 from tlm_jax.config.schema import Settings
 from tlm_jax.progress import log
 from tlm_jax.training import checkpoints, runs
@@ -46,11 +47,11 @@ def _donor(family: str, own: str) -> artifacts.Folder | None:
 
 def _run(settings: Settings, workdir: str, train: Train) -> Results:
     """Its `flops` count the joint stage, whichever run trained that."""
-    keys = dataclasses.asdict(settings)
+    keys = history.naming_values(settings)
     joint_keys = {key: value for key, value in keys.items() if key not in _NOT_OF_THE_JOINT_STAGE}
     family = f"{workdir}/runs/{storage.digest(joint_keys)}"
     path = f"{family}/{storage.digest(keys['finetune'])}"
-    config, borrowed = ConfigDict(keys), 0.0
+    config, borrowed = ConfigDict(dataclasses.asdict(settings)), 0.0
     config.records = preparation.shared_records(settings, f"{workdir}/data")
     if donor := _donor(family, path):
         config.init_from, config.joint.steps = checkpoints.folder_of(donor.path, "joint"), 0

@@ -6,7 +6,7 @@ import math
 import numbers
 import operator
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -36,10 +36,36 @@ def _walk(section: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Fie
 KEYS = {name: field for name, field, _ in _walk(Settings())}
 
 
+def values_of(settings: Settings) -> dict[str, Any]:
+    """Every value, by dotted key."""
+    return {name: value for name, _, value in _walk(settings)}
+
+
+def is_binding(name: str) -> bool:
+    """Whether a resumed run may not change that key."""
+    return not KEYS[name].metadata.get("free")
+
+
+def is_remembered(name: str) -> bool:
+    """Whether a resumed run takes that key from its folder, where the user does not give it."""
+    return is_binding(name) or KEYS[name].metadata.get("remembered", False)
+
+
 def binding_values(settings: Settings) -> dict[str, Any]:
-    """The keys that a resumed run may not change, with their values."""
-    values = {name: v for name, field, v in _walk(settings) if not field.metadata.get("free")}
+    """As JSON holds them."""
+    values = {name: v for name, v in values_of(settings).items() if is_binding(name)}
     return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
+
+
+def flatten(config: ConfigDict | dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested sections as values by dotted key."""
+    flat: dict[str, Any] = {}
+    for name, value in config.items():
+        if isinstance(value, ConfigDict | dict):
+            flat |= flatten(value, f"{prefix}{name}.")
+        else:
+            flat[prefix + name] = value
+    return flat
 
 
 def unknown_key(name: str) -> TlmError:
@@ -109,17 +135,6 @@ def checked(name: str, value: Any) -> Any:
     return value
 
 
-def _build(default: Any, values: dict[str, Any], prefix: str = "") -> Any:
-    changes = {}
-    for name, value in values.items():
-        section = getattr(default, name, None)
-        if dataclasses.is_dataclass(section) and isinstance(value, dict):
-            changes[name] = _build(section, value, f"{prefix}{name}.")
-        else:
-            changes[name] = checked(prefix + name, value)
-    return dataclasses.replace(default, **changes)
-
-
 def _conflicts(settings: Settings) -> Iterator[str]:
     model, joint, finetune = settings.model, settings.joint, settings.finetune
     if model.width % model.heads:
@@ -146,9 +161,18 @@ def _conflicts(settings: Settings) -> Iterator[str]:
         yield f"device.attention={settings.device.attention} needs model.attention_dropout=0."
 
 
-def freeze(config: ConfigDict | dict[str, Any]) -> Settings:
-    """Checks every key, alone and against the others."""
-    settings = _build(Settings(), config.to_dict() if isinstance(config, ConfigDict) else config)
-    for conflict in _conflicts(settings):
+def with_values(settings: Settings, values: Mapping[str, Any]) -> Settings:
+    """Sets dotted keys, and checks each one alone and against the others."""
+    for name, value in values.items():
+        value = checked(name, value)
+        section, _, leaf = name.rpartition(".")
+        if section:
+            value = dataclasses.replace(getattr(settings, section), **{leaf: value})
+        settings = dataclasses.replace(settings, **{section or leaf: value})
+    if conflict := next(_conflicts(settings), None):
         raise TlmError(conflict)
     return settings
+
+
+def freeze(config: ConfigDict | dict[str, Any]) -> Settings:
+    return with_values(Settings(), flatten(config))

@@ -1,6 +1,5 @@
 """Config files, by path or by shipped name, and the `--config.KEY=VALUE` flags that change them."""
 
-import dataclasses
 import inspect
 import re
 import runpy
@@ -12,7 +11,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from tlm_jax import storage
-from tlm_jax.config import checking
+from tlm_jax.config import checking, tracking
+from tlm_jax.config.request import Request
 from tlm_jax.config.schema import Paths, Settings
 from tlm_jax.errors import TlmError
 
@@ -26,34 +26,30 @@ def shipped_dir(name: str) -> Path:
     return installed if installed.is_dir() else package.parent / name
 
 
-def _as_config(section: Any) -> ConfigDict:
-    # `freeze` checks types, so a key may be given a Path, or a list in place of one path.
-    config = ConfigDict(type_safe=False)
-    for field in dataclasses.fields(section):
-        value = getattr(section, field.name)
-        config[field.name] = _as_config(value) if dataclasses.is_dataclass(value) else _plain(value)
-    return config
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, tuple) and len(value) < 2:
-        return value[0] if value else ""
-    return value
-
-
 def default_config() -> ConfigDict:
     """Every key at its default, locked against new keys. A config file starts from this."""
-    return _as_config(Settings()).lock()
+    return tracking.as_config(Request())
 
 
-def _run_config_file(name: str) -> ConfigDict:
-    file, _, argument = name.partition(":")
-    path, folder = Path(file).expanduser(), shipped_dir("configs")
+def _find_config_file(file: str) -> Path:
+    path = Path(file).expanduser()
+    folder = shipped_dir("configs")
     if not path.is_file() and path.parent in (Path(), Path("configs")):
         path = folder / f"{path.stem}.py"
     if not path.is_file():
         shipped = ", ".join(sorted(p.stem for p in folder.glob("[a-z]*.py")))
         raise TlmError(f"There is no config {file}. Give a Python file, or one of {shipped}.")
+    return path
+
+
+def _is_shipped(path: Path) -> bool:
+    """By its content, as a checkout's `configs/` lies apart from the installed ones."""
+    ours = shipped_dir("configs") / path.name
+    return ours.is_file() and ours.read_bytes() == path.read_bytes()
+
+
+def _run_config_file(path: Path, name: str) -> ConfigDict:
+    file, _, argument = name.partition(":")
     try:
         get_config = runpy.run_path(str(path)).get("get_config")
         if not callable(get_config):
@@ -78,6 +74,19 @@ def _run_config_file(name: str) -> ConfigDict:
     return config
 
 
+def load_request(name: storage.PathLike, overrides: Mapping[str, Any] | None = None) -> Request:
+    """The values of a shipped config are defaults, unless an argument chose them, as in `paper`."""
+    file, _, argument = str(name).partition(":")
+    path = _find_config_file(file)
+    config = _run_config_file(path, str(name))
+    overrides = dict(overrides or {})
+    settings = checking.with_values(Settings(), checking.flatten(config) | overrides)
+    if _is_shipped(path) and not argument:
+        return Request(settings, frozenset(overrides), path.stem)
+    given = tracking.given_keys(config) | frozenset(overrides)
+    return Request(settings, given, tracking.recipe_of(config))
+
+
 def load_config(name: storage.PathLike, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
     """Loads a config.
 
@@ -85,23 +94,7 @@ def load_config(name: storage.PathLike, overrides: Mapping[str, Any] | None = No
         name: a file or a shipped name, with its argument if it takes one: `paper:sciie,small`.
         overrides: new values by dotted key, such as `{"joint.steps": 100}`.
     """
-    config = default_config()
-    for key, value in {**flatten(_run_config_file(str(name))), **(overrides or {})}.items():
-        value, (section, _, leaf) = checking.checked(key, value), key.rpartition(".")
-        (config[section] if section else config)[leaf] = _plain(value)
-    checking.freeze(config)
-    return config
-
-
-def flatten(config: ConfigDict | dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested sections as values by dotted key."""
-    flat: dict[str, Any] = {}
-    for name, value in config.items():
-        if isinstance(value, ConfigDict | dict):
-            flat |= flatten(value, f"{prefix}{name}.")
-        else:
-            flat[prefix + name] = value
-    return flat
+    return tracking.as_config(load_request(name, overrides))
 
 
 def split_overrides(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:

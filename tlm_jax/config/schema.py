@@ -16,9 +16,14 @@ Paths = tuple[str, ...]
 def key(default: Any, doc: str, **rules: Any) -> Any:
     """Declares a key.
 
-    Rules: `choices`; `low` and `high` (inclusive); `above` and `below` (exclusive); and `free`,
-    for a key that may change when a run is resumed, because the records or the weights vouch for
-    it or because it leaves the updates as they are.
+    Rules:
+        choices: the values that it takes.
+        low, high: inclusive bounds. `above` and `below` are exclusive.
+        free: it may change when a run is resumed, because the records or the weights vouch for
+            it or because it leaves the updates as they are.
+        remembered: though free, it shapes the data, so a resumed run keeps it by default.
+        before: the value that does what was done before there was such a key. Every key that is
+            added needs one, unless it is free and not remembered.
     """
     return dataclasses.field(default=default, metadata={"doc": doc, **rules})
 
@@ -27,7 +32,9 @@ def key(default: Any, doc: str, **rules: Any) -> Any:
 class Corpus:
     path: Paths = key((), "Files, folders, globs, `gs://`, `hf://` or `tfds:NAME`.", free=True)
     text_column: str = key("", "The column of text; found by name if empty.", free=True)
-    max_words: int = key(100, "Longest passage, in words; 0 keeps rows whole.", low=0, free=True)
+    max_words: int = key(
+        100, "Longest passage, in words; 0 keeps rows whole.", low=0, free=True, remembered=True
+    )
     encoding: str = key("", "The files' encoding; detected if empty.", free=True)
     skip_bad_files: bool = key(False, "Leave out files that cannot be read.", free=True)
 
@@ -45,8 +52,11 @@ class Task:
         "What the labels are.",
         choices=("auto", "classification", "multilabel", "regression"),
         free=True,
+        remembered=True,
     )
-    split_seed: int = key(0, "Seeds the cutting of missing splits.", low=0, free=True)
+    split_seed: int = key(
+        0, "Seeds the cutting of missing splits.", low=0, free=True, remembered=True
+    )
     metric: Paths = key(
         ("macro_f1",), "Picks the best checkpoint; one, or one for each task.", choices=METRICS
     )
@@ -62,15 +72,21 @@ class Selection:
         "Passages for each query. Unset: by the task's size, or all of `selection.path`.",
         low=1,
         free=True,
+        remembered=True,
     )
     queries: str = key(
-        "text", "Whole texts, or their top 20 RAKE phrases.", choices=("text", "rake"), free=True
+        "text",
+        "Whole texts, or their top 20 RAKE phrases.",
+        choices=("text", "rake"),
+        free=True,
+        remembered=True,
     )
     overlap_words: int = key(
         12,
         "Leave out passages that share so long a run with dev or test; 0 keeps them.",
         low=0,
         free=True,
+        remembered=True,
     )
     published: str = key(
         "", "Selected text with its task beside it, used when no path is given.", free=True
@@ -81,7 +97,11 @@ class Selection:
 class Vocabulary:
     name: str = key("", "A hub name, folder or file; one is trained if empty.", free=True)
     size: int = key(
-        4096, "The most pieces to train. `plan` assumes it of a hub name.", low=64, free=True
+        4096,
+        "The most pieces to train. `plan` assumes it of a hub name.",
+        low=64,
+        free=True,
+        remembered=True,
     )
 
 

@@ -165,6 +165,7 @@ def write(
     out: storage.PathLike,
     resources: runners.Resources,
     *,
+    recipe: str = "",
     overwrite: bool = False,
 ) -> artifacts.Folder:
     """Writes the records with a vocabulary, or with one of that size trained on their text."""
@@ -180,7 +181,9 @@ def write(
     }
     if selected and next(selected.texts(), None) is None:
         raise TlmError(f"The selection is empty: there is no text in {selected.files[0].path}.")
-    folder = artifacts.start(out, store.FORMAT, settings, inputs, overwrite=overwrite)
+    folder = artifacts.start(
+        out, store.FORMAT, settings, inputs, recipe=recipe, overwrite=overwrite
+    )
     if folder.finished:
         log.info("The records %s are already finished.", folder.path)
         return folder

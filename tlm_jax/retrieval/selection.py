@@ -139,6 +139,7 @@ def select(
     seed: int = 0,
     engine: str = "tlm",
     scoring: str = "lucene",
+    recipe: str = "",
     overwrite: bool = False,
 ) -> artifacts.Folder:
     """Selects the union of each training text's top K. Dev and test only ever remove passages."""
@@ -168,7 +169,9 @@ def select(
         "task (dev and test)": _digest_texts(held_out),
     }
     reference = Reference(index, resources.spare_bytes) if engine == "rank_bm25" else None
-    folder = artifacts.start(out, selected.FORMAT, settings, inputs, overwrite=overwrite)
+    folder = artifacts.start(
+        out, selected.FORMAT, settings, inputs, recipe=recipe, overwrite=overwrite
+    )
     work = f"{folder.path}/work"
     if folder.finished:
         log.info("The selection %s is already finished.", folder.path)

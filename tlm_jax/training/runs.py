@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tlm_jax import artifacts, hub, storage
+from tlm_jax.config import checking, history
 from tlm_jax.data.labels import Scheme
 from tlm_jax.errors import TlmError
 from tlm_jax.model.network import Network, Weights
@@ -29,7 +30,21 @@ FORMAT = artifacts.Format(
         *(CONFIG_FILE, MODEL_FILE, RESULTS_FILE, FINDINGS_FILE, REPORT_FILE),
         *map(predictions_file, ("dev", "test")),
     ),
+    {name: value for name, value in history.added_keys().items() if checking.is_binding(name)},
 )
+
+
+def remembered_values(folder: artifacts.Folder) -> dict[str, Any]:
+    """The keys that a run keeps when it is continued, by dotted name."""
+    path = f"{folder.path}/{CONFIG_FILE}"
+    config = checking.flatten(storage.read_json(path)) if storage.exists(path) else {}
+    values = history.added_keys() | config | folder.settings
+    return {k: v for k, v in values.items() if k in checking.KEYS and checking.is_remembered(k)}
+
+
+def settled_rho1(run: str) -> int | None:
+    """The ρ1 that a run has begun with, which a later release might size otherwise."""
+    return _configured(run, "joint", "rho1").get("rho1")
 
 
 @dataclasses.dataclass(frozen=True)

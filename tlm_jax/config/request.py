@@ -1,0 +1,56 @@
+"""What a user asked for, and how a folder's stored settings take the place of today's defaults."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from tlm_jax.config import checking, history
+from tlm_jax.config.schema import Settings
+from tlm_jax.progress import log
+
+DEFAULT_RECIPE = "default"
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """Checked settings, and where their values came from.
+
+    Attributes:
+        given: the keys that the user set. Only those can conflict with a folder's.
+        recipe: the shipped config that the other keys are from.
+    """
+
+    settings: Settings = dataclasses.field(default_factory=Settings)
+    given: frozenset[str] = frozenset()
+    recipe: str = DEFAULT_RECIPE
+
+    def giving(self, values: Mapping[str, Any]) -> "Request":
+        """With these keys set by the user. A value of None was not given."""
+        given = {name: value for name, value in values.items() if value is not None}
+        settings = checking.with_values(self.settings, given)
+        return Request(settings, self.given | set(given), self.recipe)
+
+    def with_defaults(self, defaults: Mapping[str, Any], folder: str) -> "Request":
+        """With the defaults that `folder` was made with, in place of today's."""
+        kept = {name: value for name, value in defaults.items() if name not in self.given}
+        settings = checking.with_values(self.settings, kept)
+        today = checking.values_of(self.settings)
+        changes = [
+            f"{name}={value}"
+            for name, value in checking.values_of(settings).items()
+            if today[name] not in (value, None)  # None leaves the choice to us
+        ]
+        if changes:
+            log.warning("%s keeps the settings it was made with: %s.", folder, ", ".join(changes))
+        return dataclasses.replace(self, settings=settings)
+
+    def remembering(self, stored: Mapping[str, Any], recipe: str, folder: str) -> "Request":
+        """For continuing or reusing a folder that was made with these values, by that recipe.
+
+        To name another recipe is to ask for its values, so then nothing is taken from the folder.
+        A folder of the first release does not say its recipe.
+        """
+        open_keys = {name: value for name, value in stored.items() if name not in self.given}
+        if (recipe or history.likeliest_recipe(open_keys, self.recipe)) != self.recipe:
+            return self
+        return self.with_defaults(stored, folder)
