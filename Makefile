@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 HEAVY := tests/oracles tests/system
 
-.PHONY: demo install test test-heavy test-gpu lint requirements
+.PHONY: demo install test test-heavy test-install test-tpu test-gpu lint requirements
 
 demo: install
 	$(BIN)/python -m tlm_jax.main --config configs/demo.py
@@ -12,11 +12,21 @@ demo: install
 install: $(VENV)/.runtime
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -n 2 --dist worksteal $(addprefix --ignore=,$(HEAVY) tests/gpu)
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(addprefix --ignore=,$(HEAVY) tests/install tests/tpu tests/gpu)
 
-# PyTorch, TensorFlow, Beam, libtpu, a download of BERT-Base, and real processes.
+# PyTorch, TensorFlow, Beam, a download of BERT-Base, and real processes.
 test-heavy: $(VENV)/.heavy
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(HEAVY)
+
+# A new Python 3.12 environment outside the checkout, with the dependencies resolved afresh.
+test-install: $(VENV)/.test
+	$(BIN)/python -m pytest tests/install
+
+# Compiles for TPUs, and needs none.
+test-tpu: $(VENV)/.test
+	$(PIP) -c requirements.txt -e '.[tpu]' || \
+		{ echo "FAILED: libtpu cannot be installed here, so no TPU test was run." >&2; exit 1; }
+	$(BIN)/python -m pytest tests/tpu
 
 test-gpu: $(VENV)/.test
 	$(PIP) -c requirements.txt -e '.[cuda]'
@@ -48,5 +58,5 @@ $(VENV)/.test: $(VENV)/.runtime
 	touch $@
 
 $(VENV)/.heavy: $(VENV)/.test
-	$(PIP) -c requirements.txt -e '.[beam,tfds,tpu,oracles]' torch==2.13.0
+	$(PIP) -c requirements.txt -e '.[beam,tfds,oracles]' torch==2.13.0
 	touch $@
