@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 import tempfile
+import threading
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +24,8 @@ PathLike = str | os.PathLike[str]
 
 _UNFINISHED = ".unfinished"
 _REMEMBER_CHECKSUM_BYTES = 32 << 20
+# np.load parses a header with `ast`, which can raise SystemError in threads on Python 3.11.
+_ONE_LOAD_AT_A_TIME = threading.Lock()
 
 
 def is_remote(path: str) -> bool:
@@ -196,8 +199,8 @@ def write_array(path: str, array: np.ndarray) -> None:
 
 def read_array(path: str) -> np.ndarray:
     try:
-        return np.load(
-            io.BytesIO(read_bytes(path)) if is_remote(path) else path, allow_pickle=False
-        )
+        source = io.BytesIO(read_bytes(path)) if is_remote(path) else path
+        with _ONE_LOAD_AT_A_TIME:
+            return np.load(source, allow_pickle=False)
     except (ValueError, EOFError, FileNotFoundError) as error:
         raise TlmError(f"{path} is missing or damaged: {error}") from error
