@@ -33,8 +33,6 @@ from tlm_jax.training.masking import Masking
 from tlm_jax.training.objective import Objective
 from tlm_jax.training.step import Stepper
 
-INPUT_BATCHES = 128  # of 256 rows: about a second, so that the rate is a sustained one
-
 
 def our_steps(
     settings: Settings, network: Network, stream: streams.Stream, masking: Masking, steps: int
@@ -131,16 +129,8 @@ def main() -> None:
         contenders[f"PyTorch, {mode}"] = torch_steps(spec, records, rows, rate, flags.steps, mode)
     timing.take_turns(contenders, 1)  # compiles
 
-    peaks, batches = [], itertools.count()
-
-    def read() -> None:
-        for n in itertools.islice(batches, INPUT_BATCHES):
-            stream.batch(range(256 * n, 256 * (n + 1)))
-
-    others = {
-        "peak": lambda: peaks.append(hardware.measure_peak(mesh, execution.dtype)),
-        "input": read,
-    }
+    peaks = []
+    others = {"peak": lambda: peaks.append(hardware.measure_peak(mesh, execution.dtype))}
     seconds, peak = timing.take_turns(contenders | others, flags.rounds), float(np.median(peaks))
     print(
         f"{spec.arch}, {spec.layers} × {spec.width}, batch {size} × {length}, "
@@ -150,8 +140,6 @@ def main() -> None:
     for name in contenders:
         speed = flags.steps * size * length / seconds[name]
         timing.print_row([name, f"{speed:,.0f}", f"{seconds[name] / seconds['ours']:.2f}×"])
-    fed = INPUT_BATCHES * 256 * length / seconds["input"]
-    timing.print_row(["input pipeline alone, one thread", f"{fed:,.0f}", ""])
     a_row = flops.model_flops_a_row(spec, execution, length, rate, mlm_only=True)
     done = flags.steps * size * a_row / seconds["ours"]
     print(f"{done / 1e9:,.0f} GFLOP/s: {done / peak:.0%} of the measured peak, {peak / 1e9:,.0f}")

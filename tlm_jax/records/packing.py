@@ -1,13 +1,14 @@
 """Lays token sequences out in rows of one length, as the model takes them."""
 
 import dataclasses
-import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tlm_jax.data.labels import Scheme
+from tlm_jax.records import ragged
+from tlm_jax.records.ragged import Ragged
 from tlm_jax.records.store import Examples
 
 Array = Any  # NumPy's as it is made here, and JAX's once it is on the devices
@@ -31,38 +32,80 @@ class Batch(NamedTuple):
     examples: Array  # [B, M] int32: the example's number, or -1. M is 0 for selected text.
     targets: Array  # [B, M] classes or standardised values, or [B, M, C] of 0 and 1
 
+    def split(self, count: int) -> list["Batch"]:
+        """Views of `count` equal runs of the rows."""
+
+        def runs(array: np.ndarray) -> np.ndarray:
+            return array.reshape(count, len(array) // count, *array.shape[1:])
+
+        rows = map(Rows._make, zip(*map(runs, self.rows), strict=True))
+        return list(map(Batch, rows, runs(self.examples), runs(self.targets)))
+
+
+def _first_separators(texts: Ragged, sep: int) -> np.ndarray:
+    """The place of the first [SEP] in each text."""
+    separators = np.flatnonzero(texts.values == sep)
+    starts = texts.starts
+    return separators[separators.searchsorted(starts)] - starts
+
+
+def _kept_of_pairs(texts: Ragged, length: int, sep: int) -> np.ndarray:
+    """A mask of `length` tokens in each pair that has more, and of all tokens in the others."""
+    middles = _first_separators(texts, sep)
+    first = middles - 1
+    second = texts.lengths - middles - 2
+    room = np.minimum(texts.lengths, length) - 3
+    shorter = np.minimum(np.minimum(first, second), room // 2)
+    of_first = np.where(first <= second, shorter, room - shorter)
+    # Two spans: [CLS] with the first text, and [SEP] with the second and a place for its [SEP].
+    starts = np.column_stack([texts.starts, texts.starts + middles]).ravel()
+    sizes = np.column_stack([1 + of_first, room - of_first + 2]).ravel()
+    return ragged.within(len(texts.values), starts, starts + sizes)
+
+
+def _truncate_all(texts: Ragged, length: int, sep: int, paired: bool) -> Ragged:
+    too_long = texts.lengths > length
+    if not too_long.any():
+        return texts
+    lengths = np.minimum(texts.lengths, length)
+    if paired:
+        kept = _kept_of_pairs(texts, length, sep)
+    else:
+        starts = texts.starts
+        kept = ragged.within(len(texts.values), starts, starts + lengths)
+    tokens = texts.values[kept]
+    tokens[lengths.cumsum()[too_long] - 1] = sep
+    return Ragged(tokens, lengths)
+
 
 def truncate(tokens: list[int], length: int, sep: int, paired: bool) -> list[int]:
     """Cuts a text's end and keeps its [SEP]. Of a pair, the longer text is cut first."""
-    if len(tokens) <= length:
-        return tokens
-    if not paired:
-        return [*tokens[: length - 1], sep]
-    middle, room = tokens.index(sep), length - 3
-    first, second = tokens[1:middle], tokens[middle + 1 : -1]
-    shorter = min(len(first), len(second), room // 2)
-    kept = shorter if len(first) <= len(second) else room - shorter
-    return [tokens[0], *first[:kept], sep, *second[: room - kept], sep]
+    return _truncate_all(Ragged.of([tokens], np.int32), length, sep, paired).values.tolist()
 
 
 def best_fit(lengths: np.ndarray, order: Iterable[int], length: int, slots: int) -> np.ndarray:
     """Puts each example in turn into the fullest row with room. [R, slots], -1 where empty."""
+    sizes = lengths.tolist()
     rows: list[list[int]] = []
     by_room: list[list[list[int]]] = [[] for _ in range(length + 1)]
-    rooms, sizes = 0, lengths.tolist()  # a bit for each amount of room that some row has
+    rooms = 0  # bit n is set while some row has room for exactly n tokens
     for example in order:
         size = sizes[example]
-        if fitting := rooms >> size:
-            room = size + (fitting & -fitting).bit_length() - 1
+        fitting = rooms >> size
+        if fitting:
+            lowest_bit = (fitting & -fitting).bit_length() - 1
+            room = size + lowest_bit
             row = by_room[room].pop()
-            rooms ^= (not by_room[room]) << room
+            if not by_room[room]:
+                rooms ^= 1 << room
         else:
-            room, row = length, []
+            room = length
+            row = []
             rows.append(row)
         row.append(example)
         if len(row) < slots:
             by_room[room - size].append(row)
-            rooms |= 1 << room - size
+            rooms |= 1 << (room - size)
     table = np.full((len(rows), slots), -1, np.int32)
     for number, row in enumerate(rows):
         table[number, : len(row)] = row
@@ -94,49 +137,73 @@ class Layout:
     def arrange(self, examples: Examples) -> np.ndarray:
         """Every example once, in the fewest rows: [R, slots]."""
         lengths = self.fitted(examples)
-        return best_fit(
-            lengths, np.argsort(-lengths, kind="stable").tolist(), self.length, self.slots
+        longest_first = np.argsort(-lengths, kind="stable").tolist()
+        return best_fit(lengths, longest_first, self.length, self.slots)
+
+    def fill(self, texts: Ragged, counts: np.ndarray) -> Rows:
+        """Rows that take `counts` of the texts in turn, end to end, and then padding."""
+        tokens_before = np.concatenate([[0], texts.lengths.cumsum()])
+        texts_before = np.concatenate([[0], counts.cumsum()])
+        filled = np.diff(tokens_before[texts_before])
+        shape = (len(counts), self.length)
+        row_starts = np.arange(len(counts)) * self.length
+        used = ragged.within(len(counts) * self.length, row_starts, row_starts + filled)
+
+        def padded(values: np.ndarray, padding: int) -> np.ndarray:
+            if len(values) == len(used):
+                return values.astype(np.int32, copy=False).reshape(shape)
+            array = np.full(len(used), padding, np.int32)
+            array[used] = values
+            return array.reshape(shape)
+
+        segments = (ragged.places(counts) + 1).repeat(texts.lengths)
+        positions = ragged.places(texts.lengths)
+        if self._paired:
+            middles = _first_separators(texts, self.sep).astype(np.int32)
+            types = padded((positions > middles.repeat(texts.lengths)).astype(np.int32), 0)
+        else:
+            types = np.zeros(shape, np.int32)
+        return Rows(
+            padded(texts.values, self.pad), padded(segments, 0), padded(positions, 0), types
         )
 
     def rows(self, texts: Sequence[Sequence[list[int]]]) -> Rows:
         """Each row's texts end to end, then padding."""
-        rows = Rows(*np.zeros((4, len(texts), self.length), np.int32))
-        rows.tokens[:] = self.pad
-        flat = [tokens for its_texts in texts for tokens in its_texts]
-        sizes = np.array([len(tokens) for tokens in flat], np.int64)
-        filled = np.array([sum(map(len, its_texts)) for its_texts in texts], np.int64)
-        used, total = np.arange(self.length) < filled[:, None], int(sizes.sum())
-        rows.tokens[used] = np.fromiter(itertools.chain.from_iterable(flat), np.int32, total)
-        rows.segments[used] = np.repeat([n + 1 for t in texts for n in range(len(t))], sizes)
-        rows.positions[used] = positions = np.arange(total) - (sizes.cumsum() - sizes).repeat(sizes)
-        if self._paired:
-            rows.types[used] = positions > np.repeat([t.index(self.sep) for t in flat], sizes)
-        return rows
+        flat = Ragged.of([tokens for its_texts in texts for tokens in its_texts], np.int32)
+        return self.fill(flat, np.array([len(its_texts) for its_texts in texts], np.int64))
+
+    def without_examples(self, rows: Rows) -> Batch:
+        """The batch of these rows with every slot empty."""
+        shape = (len(rows.tokens), self.slots if self.scheme else 0)
+        if self.scheme and self.scheme.kind == "multilabel":
+            targets = np.zeros((*shape, self.scheme.outputs), np.float32)
+        elif self.scheme and self.scheme.kind == "classification":
+            targets = np.zeros(shape, np.int32)
+        else:
+            targets = np.zeros(shape, np.float32)
+        return Batch(rows, np.full(shape, -1, np.int32), targets)
 
     def blank(self, size: int) -> Batch:
         """A batch with no text, of the shapes and types that every other has."""
-        scheme, slots = self.scheme, self.slots if self.scheme else 0
-        classes = (scheme.outputs,) if scheme and scheme.kind == "multilabel" else ()
-        dtype = np.int32 if scheme and scheme.kind == "classification" else np.float32
-        examples = np.full((size, slots), -1, np.int32)
-        return Batch(self.rows([[]] * size), examples, np.zeros((size, slots, *classes), dtype))
+        return self.without_examples(self.rows([[]] * size))
 
     def batch(self, examples: Examples, table: np.ndarray, *, labelled: bool = True) -> Batch:
-        """The batch with the examples in `table` [B, slots]."""
-        records = [[examples[n] for n in row if n >= 0] for row in table.tolist()]
-        texts = [
-            [truncate(r.tokens, self.length, self.sep, self._paired) for r in row]
-            for row in records
-        ]
-        batch, scheme = self.blank(len(table))._replace(rows=self.rows(texts)), self.scheme
+        """The batch with the examples in `table` [B, slots], whose rows end in any -1s."""
+        slots = np.flatnonzero(table >= 0)
+        scheme = self.scheme
+        texts, labels = examples.read(table.take(slots), labelled=labelled and scheme is not None)
+        texts = _truncate_all(texts, self.length, self.sep, self._paired)
+        counts = np.bincount(slots // table.shape[1], minlength=len(table))
+        batch = self.without_examples(self.fill(texts, counts))
         if scheme is None:
             return batch
         batch.examples[:] = table
-        for row, its_records in enumerate(records if labelled else ()):
-            for slot, (_, label, _) in enumerate(its_records):
-                assert label is not None
-                if scheme.kind == "multilabel":
-                    batch.targets[row, slot, np.array(label, int)] = 1
-                else:  # the mean and deviation of classes are 0 and 1
-                    batch.targets[row, slot] = (label[0] - scheme.mean) / scheme.deviation
+        if labels is None:
+            return batch
+        if scheme.kind == "multilabel":
+            targets = batch.targets.reshape(-1, scheme.outputs)
+            targets[slots.repeat(labels.lengths), labels.values.astype(np.int64)] = 1
+        else:  # the mean and deviation of classes are 0 and 1
+            values = labels.values[labels.starts].astype(np.float64)
+            batch.targets.reshape(-1)[slots] = (values - scheme.mean) / scheme.deviation
         return batch

@@ -1,11 +1,8 @@
 """A finished RECORDS folder, opened for reading any record by its number."""
 
-import bisect
+import contextlib
 import dataclasses
 import functools
-import itertools
-import os
-import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -14,11 +11,12 @@ import numpy as np
 from tlm_jax import artifacts, runners, storage
 from tlm_jax.data.labels import Scheme
 from tlm_jax.errors import TlmError
-from tlm_jax.records import tfrecord, vocabulary
+from tlm_jax.records import bulk_decoding, tfrecord, vocabulary
+from tlm_jax.records.mapped_files import MappedFiles
+from tlm_jax.records.ragged import Ragged
 
 FORMAT = artifacts.Format("records", 1, ("external", "tasks", vocabulary.FILE))
 INDEX_ENTRY = np.dtype([("offset", "<u8"), ("size", "<u4"), ("tokens", "<u4")])
-_OPEN_FILES = 64  # well within the 256 that macOS allows a process
 _REMEDY = "Copy the records again, or write them anew with write_records --overwrite."
 
 
@@ -41,6 +39,21 @@ class Examples(Protocol):
 
     def __getitem__(self, number: int) -> Record: ...
 
+    def read(self, numbers: np.ndarray, *, labelled: bool) -> tuple[Ragged, Ragged | None]:
+        """The int32 tokens of these records and, if `labelled`, their labels."""
+
+
+def _read_singly(
+    examples: Examples, numbers: np.ndarray, labelled: bool
+) -> tuple[Ragged, Ragged | None]:
+    records = [examples[number] for number in numbers.tolist()]
+    tokens = Ragged.of([record.tokens for record in records], np.int32)
+    if not labelled:
+        return tokens, None
+    labels = [record.label for record in records if record.label is not None]
+    assert len(labels) == len(records)
+    return tokens, Ragged.of(labels, np.float64)
+
 
 class InMemory:
     def __init__(self, records: Sequence[Record]) -> None:
@@ -50,16 +63,16 @@ class InMemory:
     def __getitem__(self, number: int) -> Record:
         return self._records[number]
 
+    def read(self, numbers: np.ndarray, *, labelled: bool) -> tuple[Ragged, Ragged | None]:
+        return _read_singly(self, numbers, labelled)
 
-class _OpenFile:
-    """Closed once nothing refers to it, so a cache may drop it while another thread reads."""
 
-    def __init__(self, path: str) -> None:
-        self._descriptor = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._descriptor)
-
-    def read(self, size: int, offset: int) -> bytes:
-        return os.pread(self._descriptor, size, offset)
+def _fetch(path: str, facts: dict[str, Any]) -> tuple[str, np.ndarray]:
+    """A local path of a TFRecord file, and its index. `facts` are the manifest's."""
+    index = storage.read_array(storage.local_copy(index_of(path), facts["checksum"]))
+    if index.dtype != INDEX_ENTRY or storage.digest(index.tobytes()) != facts["index"]:
+        raise TlmError(f"{index_of(path)} is corrupt. {_REMEDY}")
+    return storage.local_copy(path, facts["checksum"]), index
 
 
 class RecordFiles:
@@ -67,32 +80,38 @@ class RecordFiles:
 
     def __init__(self, folder: str, files: dict[str, dict[str, Any]]) -> None:
         def fetch(name: str) -> tuple[str, np.ndarray]:
-            path, version = f"{folder}/{name}", files[name]["checksum"]
-            index = storage.read_array(storage.local_copy(index_of(path), version))
-            if (
-                index.dtype != INDEX_ENTRY
-                or storage.digest(index.tobytes()) != files[name]["index"]
-            ):
-                raise TlmError(f"{index_of(path)} is corrupt. {_REMEDY}")
-            return storage.local_copy(path, version), index
+            return _fetch(f"{folder}/{name}", files[name])
 
         fetched = list(runners.map_threads(fetch, files, 8))
+        indexes = [index for _, index in fetched]
         self._paths = [path for path, _ in fetched]
-        self._index = np.concatenate([np.empty(0, INDEX_ENTRY), *(index for _, index in fetched)])
-        self._firsts = [0, *itertools.accumulate(len(index) for _, index in fetched)]
-        self._open = functools.lru_cache(_OPEN_FILES)(_OpenFile)
+        self._mapped = MappedFiles(self._paths)
+        self._index = np.concatenate([np.empty(0, INDEX_ENTRY), *indexes])
+        self._firsts = np.cumsum([0, *map(len, indexes)])  # each file's first record
         self.lengths = self._index["tokens"]
 
     def __getitem__(self, number: int) -> Record:
-        file = bisect.bisect_right(self._firsts, number) - 1
+        file = self._firsts.searchsorted(number, "right") - 1
         offset, size, _ = self._index.item(number)
-        data = self._open(self._paths[file]).read(size, offset).ljust(1)  # none is truncation too
+        with open(self._paths[file], "rb", buffering=0) as opened:
+            opened.seek(offset)
+            data = opened.read(size)
         try:
-            features = tfrecord.decode(next(tfrecord.payloads(data)))
+            features = tfrecord.decode(tfrecord.first_payload(data))
         except tfrecord.DamagedRecordError as error:
             place = number - self._firsts[file]
             raise TlmError(f"{self._paths[file]}: record {place} {error}. {_REMEDY}") from error
         return Record(features["input_ids"], features.get("label"), "in_train" in features)
+
+    def read(self, numbers: np.ndarray, *, labelled: bool) -> tuple[Ragged, Ragged | None]:
+        entries = self._index.take(numbers)
+        files = self._firsts.searchsorted(numbers, "right") - 1
+        sizes = entries["size"].astype(np.int64)
+        data = self._mapped.gather(files, entries["offset"].astype(np.int64), sizes)
+        if data is not None:
+            with contextlib.suppress(bulk_decoding.UnusualRecordError):
+                return bulk_decoding.decode(data, sizes, labelled)
+        return _read_singly(self, numbers, labelled)  # which names the record, if one is damaged
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,7 +130,9 @@ class TaskRecords:
 class Records:
     def __init__(self, path: storage.PathLike) -> None:
         folder = artifacts.load(path, FORMAT)
-        self.path, self.fingerprint, self.counts = folder.path, folder.fingerprint, folder.counts
+        self.path = folder.path
+        self.fingerprint = folder.fingerprint
+        self.counts = folder.counts
         self.vocabulary = vocabulary.load_stored(self.path, self.counts["vocabulary"])
 
     def verify(self) -> None:

@@ -4,50 +4,82 @@ So a resumed run needs no iterator state, and a host builds its own rows without
 """
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tlm_jax.records import packing
+from tlm_jax.records import packing, ragged
 from tlm_jax.records.packing import Batch, Layout
+from tlm_jax.records.ragged import Ragged
 from tlm_jax.records.store import Examples
+
+_TOKENS_AT_ONCE = 1 << 18  # enough that the fixed cost of each NumPy call no longer counts
 
 
 def _random(seed: Sequence[int], epoch: int) -> np.random.Generator:
     return np.random.default_rng([*seed, epoch + 1])
 
 
-class WholeTexts:
-    """Rows of whole examples, each once in an epoch.
+def _by_epoch(rows: np.ndarray, rows_an_epoch: int) -> Iterator[tuple[int, np.ndarray]]:
+    """For each run of rows in one epoch, that epoch and their numbers within it."""
+    epochs, numbers = np.divmod(rows, rows_an_epoch)
+    changes = np.flatnonzero(epochs[1:] != epochs[:-1]) + 1
+    for start, stop in itertools.pairwise([0, *changes.tolist(), len(rows)]):
+        yield epochs.item(start), numbers[start:stop]
+
+
+class SingleTexts:
+    """Rows of one example each, and each example once in an epoch."""
+
+    def __init__(self, examples: Examples, layout: Layout, seed: Sequence[int]) -> None:
+        self._examples = examples
+        self._layout = layout
+        self._seed = seed
+        self._epoch = functools.lru_cache(2)(self._shuffle)
+        self.rows_an_epoch = len(examples.lengths)
+
+    def _shuffle(self, epoch: int) -> np.ndarray:
+        return _random(self._seed, epoch).permutation(self.rows_an_epoch).astype(np.int32)
+
+    def batch(self, rows: np.ndarray) -> Batch:
+        runs = [self._epoch(epoch)[run] for epoch, run in _by_epoch(rows, self.rows_an_epoch)]
+        return self._layout.batch(self._examples, np.concatenate(runs)[:, None])
+
+
+class PackedTexts:
+    """Rows of several whole examples, and each example once in an epoch.
 
     Packing is done once, so that every epoch has the same number of rows. An epoch then swaps
     examples of equal length between the rows, and shuffles those.
     """
 
     def __init__(self, examples: Examples, layout: Layout, seed: Sequence[int]) -> None:
-        self.layout, self._examples, self._seed = layout, examples, seed
-        self._lengths = layout.fitted(examples)
-        self.rows_an_epoch = count = len(self._lengths)
-        if layout.packed:
-            order = _random(seed, -1).permutation(count).tolist()
-            self._table = packing.best_fit(self._lengths, order, layout.length, layout.slots)
-            self.rows_an_epoch = len(self._table)
+        self._examples = examples
+        self._layout = layout
+        self._seed = seed
         self._epoch = functools.lru_cache(2)(self._shuffle)
+        # NumPy sorts numbers of up to 16 bits in linear time.
+        self._lengths = layout.fitted(examples).astype(np.min_scalar_type(layout.length))
+        self._by_length = np.argsort(self._lengths, kind="stable")
+        order = _random(seed, -1).permutation(len(self._lengths)).tolist()
+        self._table = packing.best_fit(self._lengths, order, layout.length, layout.slots)
+        self.rows_an_epoch = len(self._table)
 
-    def _shuffle(self, epoch: int) -> np.ndarray:
+    def _shuffle(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        """The example that stands in for each of the table's, and the order of its rows."""
         random = _random(self._seed, epoch)
-        order = random.permutation(len(self._lengths)).astype(np.int32)
-        if not self.layout.packed:
-            return order[:, None]
-        stand_in = np.full(len(order) + 1, -1, np.int32)  # the last entry keeps -1 as it is
-        shuffled = order[np.argsort(self._lengths[order], kind="stable")]
-        stand_in[np.argsort(self._lengths, kind="stable")] = shuffled
-        return stand_in[random.permutation(self._table)]
+        order = random.permutation(len(self._lengths))
+        stand_ins = np.full(len(order) + 1, -1, np.int32)  # the last entry keeps -1 as it is
+        stand_ins[self._by_length] = order[np.argsort(self._lengths[order], kind="stable")]
+        return stand_ins, random.permutation(self.rows_an_epoch)
 
-    def batch(self, rows: Sequence[int]) -> Batch:
-        places = (divmod(row, self.rows_an_epoch) for row in rows)
-        table = np.stack([self._epoch(epoch)[row] for epoch, row in places])
-        return self.layout.batch(self._examples, table)
+    def batch(self, rows: np.ndarray) -> Batch:
+        tables = []
+        for epoch, run in _by_epoch(rows, self.rows_an_epoch):
+            stand_ins, order = self._epoch(epoch)
+            tables.append(stand_ins.take(self._table[order[run]]))
+        return self._layout.batch(self._examples, np.concatenate(tables))
 
 
 class RunningText:
@@ -57,35 +89,76 @@ class RunningText:
     """
 
     def __init__(self, examples: Examples, layout: Layout, seed: Sequence[int]) -> None:
-        self.layout, self._examples, self._seed = layout, examples, seed
-        self.rows_an_epoch = -(-int(examples.lengths.sum()) // layout.length)
+        self._examples = examples
+        self._layout = layout
+        self._seed = seed
         self._epoch = functools.lru_cache(1)(self._shuffle)
-        self._tokens = functools.lru_cache(2)(lambda number: examples[number].tokens)
+        self.rows_an_epoch = (int(examples.lengths.sum()) + layout.length - 1) // layout.length
 
     def _shuffle(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        """The passages in the epoch's order, and the count of tokens up to the end of each."""
         order = _random(self._seed, epoch).permutation(len(self._examples.lengths))
         return order, np.cumsum(self._examples.lengths[order], dtype=np.int64)
 
-    def _pieces(self, row: int) -> list[list[int]]:
-        epoch, row = divmod(row, self.rows_an_epoch)
+    def _pieces(self, epoch: int, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+        """How many pieces each row has. Then each piece's passage, and its start and stop there."""
         order, ends = self._epoch(epoch)
-        at, stop = row * self.layout.length, min((row + 1) * self.layout.length, ends.item(-1))
-        place, pieces = int(ends.searchsorted(at, "right")), []
-        while at < stop:
-            tokens = self._tokens(order.item(place))
-            start = ends.item(place) - len(tokens)
-            pieces.append(tokens[at - start : stop - start])
-            at, place = at + len(pieces[-1]), place + 1
-        return pieces
+        row_starts = rows * self._layout.length
+        row_stops = np.minimum(row_starts + self._layout.length, ends[-1])
+        firsts = ends.searchsorted(row_starts, "right")
+        counts = ends.searchsorted(row_stops, "left") + 1 - firsts
+        places = firsts.repeat(counts) + ragged.places(counts)
+        passages = order[places]
+        lengths = self._examples.lengths[passages]
+        passage_starts = ends[places] - lengths
+        starts = np.maximum(row_starts.repeat(counts) - passage_starts, 0)
+        stops = np.minimum(row_stops.repeat(counts) - passage_starts, lengths)
+        return counts, passages, starts, stops
+
+    def batch(self, rows: np.ndarray) -> Batch:
+        runs = [self._pieces(epoch, run) for epoch, run in _by_epoch(rows, self.rows_an_epoch)]
+        counts, passages, starts, stops = map(np.concatenate, zip(*runs, strict=True))
+        # A passage that goes on from one row into the next is read once.
+        is_new = np.ones(len(passages), bool)
+        is_new[1:] = (passages[1:] != passages[:-1]) | (starts[1:] != stops[:-1])
+        tokens, _ = self._examples.read(passages[is_new], labelled=False)
+        origins = tokens.starts[is_new.cumsum() - 1]
+        kept = ragged.within(len(tokens.values), origins + starts, origins + stops)
+        pieces = Ragged(tokens.values[kept], stops - starts)
+        return self._layout.without_examples(self._layout.fill(pieces, counts))
+
+
+class Stream:
+    """The batch with any rows. When the calls advance evenly, the next batches are built with it.
+
+    That makes a small batch, or a host's share of a large one, as cheap for each row as any other.
+    """
+
+    def __init__(self, source: SingleTexts | PackedTexts | RunningText, layout: Layout) -> None:
+        self.layout = layout
+        self.rows_an_epoch = source.rows_an_epoch
+        self._source = source
+        self._ready: dict[tuple[int, ...], Batch] = {}
+        self._last_start = 0
+        self._last_stride = 0
 
     def batch(self, rows: Sequence[int]) -> Batch:
-        texts = [self._pieces(row) for row in rows]
-        return self.layout.blank(len(rows))._replace(rows=self.layout.rows(texts))
-
-
-Stream = WholeTexts | RunningText
+        stride = rows[0] - self._last_start
+        is_even = stride > 0 and stride == self._last_stride
+        self._last_start = rows[0]
+        self._last_stride = stride
+        if ready := self._ready.pop(tuple(rows), None):
+            return ready
+        count = max(1, _TOKENS_AT_ONCE // (len(rows) * self.layout.length)) if is_even else 1
+        coming = np.array(rows, np.int64) + stride * np.arange(count)[:, None]
+        batches = self._source.batch(coming.ravel()).split(count)
+        self._ready = dict(zip(map(tuple, coming[1:].tolist()), batches[1:], strict=True))
+        return batches[0]
 
 
 def stream(examples: Examples, layout: Layout, seed: Sequence[int]) -> Stream:
-    running = layout.packed and layout.scheme is None
-    return (RunningText if running else WholeTexts)(examples, layout, seed)
+    if not layout.packed:
+        return Stream(SingleTexts(examples, layout, seed), layout)
+    if layout.scheme:
+        return Stream(PackedTexts(examples, layout, seed), layout)
+    return Stream(RunningText(examples, layout, seed), layout)

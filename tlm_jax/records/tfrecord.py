@@ -11,7 +11,9 @@ from typing import Any
 import google_crc32c
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory, text_format
 
-_HEADER, _CHECKSUM = struct.Struct("<QI"), struct.Struct("<I")
+CRC_MASK = 0xA282EAD8  # a stored checksum is a CRC-32C, rotated, plus this
+_HEADER = struct.Struct("<QI")
+_CHECKSUM = struct.Struct("<I")
 
 # Wire-compatible with TensorFlow's schema. It has a pool and a package of its own, because a
 # second definition in the package `tensorflow` crashes a process that also imports TensorFlow.
@@ -48,7 +50,7 @@ class DamagedRecordError(ValueError):
 
 def _masked_crc(data: bytes) -> int:
     crc = google_crc32c.value(data)
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+    return ((crc >> 15 | crc << 17) + CRC_MASK) & 0xFFFFFFFF
 
 
 def frame(payload: bytes) -> bytes:
@@ -67,13 +69,21 @@ def payloads(data: bytes) -> Iterator[bytes]:
         length, checksum = _HEADER.unpack_from(data, at)
         if checksum != _masked_crc(data[at : at + 8]):
             raise DamagedRecordError("is corrupt: the checksum of its length does not match")
-        start, end = at + _HEADER.size, at + _HEADER.size + length
+        start = at + _HEADER.size
+        end = start + length
         if end + _CHECKSUM.size > len(data):
             raise DamagedRecordError("is truncated")
-        if _CHECKSUM.unpack_from(data, end)[0] != _masked_crc(payload := data[start:end]):
+        payload = data[start:end]
+        if _CHECKSUM.unpack_from(data, end)[0] != _masked_crc(payload):
             raise DamagedRecordError("is corrupt: the checksum of its data does not match")
         yield payload
         at = end + _CHECKSUM.size
+
+
+def first_payload(data: bytes) -> bytes:
+    if not data:
+        raise DamagedRecordError("is truncated")
+    return next(payloads(data))
 
 
 def encode(features: Mapping[str, Sequence[int] | Sequence[float]]) -> bytes:
