@@ -27,11 +27,10 @@ def is_hub_id(source: str) -> bool:
 def locate(source: str) -> Location:
     path = storage.resolve(source)
     match = _CHECKPOINT.fullmatch(path)
-    return (
-        Location(match[1], match[2], int(match[3]) if match[3] else None)
-        if match
-        else Location(path)
-    )
+    if not match:
+        return Location(path)
+    folder, stage, step = match.groups()
+    return Location(folder, stage, int(step) if step else None)
 
 
 def contains(folder: str, path: str) -> bool:
@@ -45,7 +44,10 @@ def same_folder(one: str, other: str) -> bool:
 
 
 def model_file(source: str, name: str) -> str | None:
-    """A local path of the model's file, fetched if need be. None if the model has no such file."""
+    """A local path of the model's file, fetched if need be. None if the model has no such file.
+
+    The model's other files need not lie beside it: ask for each by name.
+    """
     if not is_hub_id(source):
         folder = locate(source).folder
         if not storage.exists(folder):
@@ -53,7 +55,7 @@ def model_file(source: str, name: str) -> str | None:
         path = f"{folder}/{name}"
         if not storage.exists(path):
             return None
-        return storage.local_copy(path, storage.checksum(path)) if storage.is_remote(path) else path
+        return storage.local_copy(path)
     import huggingface_hub  # slow to import
 
     try:

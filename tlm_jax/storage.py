@@ -181,14 +181,21 @@ def checksum(path: str) -> str:
     return memo.read_text()
 
 
-def local_copy(path: str, version: str) -> str:
-    """`path` itself if it is local, or else a copy in the cache, fetched once for each version."""
+def local_copy(path: str) -> str:
+    """`path` itself if it is local, or else a copy in the cache of what it holds now.
+
+    Copies are known by their content and share one folder, so look for a file's neighbours beside
+    `path`, and never beside the copy.
+    """
     if not is_remote(path):
         return path
+    version = checksum(path)
     copy = str(cache_dir("files") / f"{digest([path, version])}-{os.path.basename(path)}")
     if not os.path.exists(copy):
         with open_read(path) as source, writing(copy) as target:
             shutil.copyfileobj(source, target, 16 << 20)
+            if checksum(path) != version:
+                raise TlmError(f"{path} changed while it was being read. Run the command again.")
     return copy
 
 

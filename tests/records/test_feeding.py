@@ -47,10 +47,7 @@ def stored(folder, rows, a_file=3):
         index["tokens"] = [len(row["input_ids"]) for row in its_rows]
         Path(path).write_bytes(b"".join(frames))
         np.save(store.index_of(path), index)
-        files[f"{first}.tfrecord"] = {
-            "index": storage.digest(index.tobytes()),
-            "checksum": storage.checksum(path),
-        }
+        files[f"{first}.tfrecord"] = {"index": storage.digest(index.tobytes())}
     return RecordFiles(str(folder), files)
 
 

@@ -69,10 +69,14 @@ class InMemory:
 
 def _fetch(path: str, facts: dict[str, Any]) -> tuple[str, np.ndarray]:
     """A local path of a TFRecord file, and its index. `facts` are the manifest's."""
-    index = storage.read_array(storage.local_copy(index_of(path), facts["checksum"]))
+    try:
+        index = storage.read_array(storage.local_copy(index_of(path)))
+        local_path = storage.local_copy(path)
+    except FileNotFoundError as error:
+        raise TlmError(f"{path} or its index is missing. {_REMEDY}") from error
     if index.dtype != INDEX_ENTRY or storage.digest(index.tobytes()) != facts["index"]:
         raise TlmError(f"{index_of(path)} is corrupt. {_REMEDY}")
-    return storage.local_copy(path, facts["checksum"]), index
+    return local_path, index
 
 
 class RecordFiles:

@@ -2,8 +2,8 @@
 
 import collections
 import functools
+import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from tokenizers import (
     Tokenizer,
@@ -19,6 +19,7 @@ from tlm_jax import hub, storage
 from tlm_jax.errors import TlmError
 
 FILE = "tokenizer.json"
+_OPTIONS_FILE = "tokenizer_config.json"  # says whether a vocab.txt is cased
 SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 _PROBE = "Crème BRÛLÉE, 東京 & unaffable 42!"
 _RAREST_CHARACTER = 2e-6  # of the text; a rarer one is not worth two entries
@@ -117,19 +118,22 @@ def train(texts: Sequence[str], size: int) -> Vocabulary:
     return Vocabulary(_word_pieces(learner.get_vocab(with_added_tokens=False), normalizer))
 
 
-def from_file(path: str) -> Vocabulary:
-    """Reads `tokenizer.json`, or a `vocab.txt` with the `tokenizer_config.json` beside it."""
+def _from_piece_list(path: str, options_path: str | None) -> Tokenizer:
+    options = storage.read_json(options_path) if options_path else {}
+    normalizer = normalizers.BertNormalizer(
+        lowercase=options.get("do_lower_case", True),
+        strip_accents=options.get("strip_accents"),
+        handle_chinese_chars=options.get("tokenize_chinese_chars", True),
+    )
+    return _word_pieces(models.WordPiece.read_file(storage.local_copy(path)), normalizer)
+
+
+def from_file(path: str, options_path: str | None = None) -> Vocabulary:
+    """Reads a `tokenizer.json`, or a `vocab.txt` with its `tokenizer_config.json` if it has one."""
     try:
-        if not path.endswith(".txt"):
-            return Vocabulary(Tokenizer.from_str(storage.read_bytes(path).decode()), path)
-        beside = Path(path).with_name("tokenizer_config.json")
-        options = storage.read_json(str(beside)) if beside.exists() else {}
-        normalizer = normalizers.BertNormalizer(
-            lowercase=options.get("do_lower_case", True),
-            strip_accents=options.get("strip_accents"),
-            handle_chinese_chars=options.get("tokenize_chinese_chars", True),
-        )
-        return Vocabulary(_word_pieces(models.WordPiece.read_file(path), normalizer), path)
+        if path.endswith(".txt"):
+            return Vocabulary(_from_piece_list(path, options_path), path)
+        return Vocabulary(Tokenizer.from_str(storage.read_bytes(path).decode()), path)
     except TlmError:
         raise
     except Exception as error:  # tokenizers raises nothing narrower
@@ -138,13 +142,16 @@ def from_file(path: str) -> Vocabulary:
 
 def find(source: str) -> Vocabulary | None:
     """The vocabulary in a file, a run, a model's folder or a model on the hub, if it has one."""
-    if source.endswith((".json", ".txt")):
-        return from_file(storage.local_copy(storage.resolve(source), ""))
+    if source.endswith(".json"):
+        return from_file(storage.resolve(source))
+    if source.endswith(".txt"):
+        pieces = storage.resolve(source)
+        beside = f"{os.path.dirname(pieces)}/{_OPTIONS_FILE}"
+        return from_file(pieces, beside if storage.exists(beside) else None)
     if path := hub.model_file(source, FILE):
         return from_file(path)
     if path := hub.model_file(source, "vocab.txt"):
-        hub.model_file(source, "tokenizer_config.json")
-        return from_file(path)
+        return from_file(path, hub.model_file(source, _OPTIONS_FILE))
     return None
 
 
