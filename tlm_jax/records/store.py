@@ -152,7 +152,8 @@ class Records:
 
     def _files(self, prefix: str) -> RecordFiles:
         files = self.counts["files"]
-        return RecordFiles(self.path, {n: files[n] for n in files if n.startswith(prefix)})
+        chosen = {name: facts for name, facts in files.items() if name.startswith(prefix)}
+        return RecordFiles(self.path, chosen)
 
     @functools.cached_property
     def external(self) -> RecordFiles:

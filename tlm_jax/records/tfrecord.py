@@ -102,4 +102,8 @@ def decode(payload: bytes) -> dict[str, list[Any]]:
         entries = _Example.FromString(payload).features.feature
     except message.DecodeError as error:
         raise DamagedRecordError("is not a tf.train.Example") from error
-    return {e.key: (e.value.floats.value or e.value.integers.value)[:] for e in entries}
+    features = {}
+    for entry in entries:
+        values = entry.value.floats.value or entry.value.integers.value
+        features[entry.key] = values[:]  # a slice is a list, made faster than by `list`
+    return features

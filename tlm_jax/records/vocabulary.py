@@ -41,8 +41,11 @@ class Vocabulary:
                 )
             return number
 
-        self.pad, self.unknown = map(tokenizer.token_to_id, SPECIAL_TOKENS[:2])
-        self.cls, self.sep, self.mask = map(required, SPECIAL_TOKENS[2:])
+        self.pad = tokenizer.token_to_id("[PAD]")
+        self.unknown = tokenizer.token_to_id("[UNK]")
+        self.cls = required("[CLS]")
+        self.sep = required("[SEP]")
+        self.mask = required("[MASK]")
         # [UNK] stands for a word, and is masked and predicted like one.
         self.special = tuple(i for i in (self.pad, self.cls, self.sep, self.mask) if i is not None)
 
@@ -79,12 +82,15 @@ def _word_pieces(pieces: dict[str, int], normalizer: normalizers.Normalizer) -> 
 
 
 def _alphabet(texts: Sequence[str], normalizer: normalizers.Normalizer, most: int) -> list[str]:
+    """The normalised characters that are worth a piece, those in the most texts first."""
     raw: collections.Counter[str] = collections.Counter()
     for text in texts:
         raw.update(set(text))
     counts: collections.Counter[str] = collections.Counter()
     for character, count in raw.items():
-        counts.update(dict.fromkeys("".join(normalizer.normalize_str(character).split()), count))
+        for normalized in set(normalizer.normalize_str(character)):
+            if not normalized.isspace():
+                counts[normalized] += count
     floor = _RAREST_CHARACTER * sum(map(len, texts))
     ranked = sorted(counts, key=lambda character: (-counts[character], character))
     return [c for c in ranked if counts[c] >= floor or c.isascii()][:most]
@@ -102,7 +108,8 @@ def train(texts: Sequence[str], size: int) -> Vocabulary:
     for character in _alphabet(texts, normalizer, size):
         if len(SPECIAL_TOKENS) + len(alphabet) + len(inner) + 2 <= size * 0.9:
             alphabet.append(character)
-            if len(split(normalizer.normalize_str(f"a{character}"))) == 1:
+            continues_a_word = len(split(normalizer.normalize_str(f"a{character}"))) == 1
+            if continues_a_word:
                 inner.append(f"##{character}")
     # The trainer breaks ties by id, and numbers `##x` pieces in hash order, which differs from
     # run to run. Declaring them first fixes their ids, and with those the whole vocabulary.
@@ -157,8 +164,9 @@ def find(source: str) -> Vocabulary | None:
 
 def choose(init_from: str, name: str) -> Vocabulary | None:
     """That of `init_from`, else the named one. None if one is to be trained."""
-    for source in filter(None, (init_from, name)):
-        if found := find(source):
+    for source in (init_from, name):
+        found = find(source) if source else None
+        if found:
             return found
     if init_from or name:
         raise TlmError(

@@ -10,19 +10,20 @@ import pyarrow.compute as pc
 from tlm_jax.records.vocabulary import Text, Vocabulary
 
 _MAX_BYTES = 100 << 20
-_ENTRY_BYTES, _BYTES_A_CHARACTER = 170, 16
+_ENTRY_BYTES = 170
+_BYTES_A_CHARACTER = 16
 
 
 def _stops_at_spaces(tokens: Vocabulary) -> bool:
     """Whether nothing in the tokenizer looks across a space, as nothing in BERT's does."""
-    parts = orjson.loads(tokens.tokenizer.to_str())
-    normalizer = parts["normalizer"] or {"normalizers": []}
+    stages = orjson.loads(tokens.tokenizer.to_str())
+    normalizer = stages["normalizer"] or {"normalizers": []}
     steps = {step["type"] for step in normalizer.get("normalizers", [normalizer])}
     return (
         steps <= {"NFC", "BertNormalizer"}
-        and parts["pre_tokenizer"] == {"type": "BertPreTokenizer"}
-        and parts["model"]["type"] == "WordPiece"
-        and not any(" " in token["content"] for token in parts["added_tokens"])
+        and stages["pre_tokenizer"] == {"type": "BertPreTokenizer"}
+        and stages["model"]["type"] == "WordPiece"
+        and not any(" " in token["content"] for token in stages["added_tokens"])
         and tokens.encode([""]) == [[tokens.cls, tokens.sep]]
     )
 
@@ -31,13 +32,15 @@ class WordCache:
     """Gives what `Vocabulary.encode` does. Threads may share it."""
 
     def __init__(self, tokens: Vocabulary) -> None:
-        self._tokens, self._usable = tokens, _stops_at_spaces(tokens)
+        self._tokens = tokens
+        self._usable = _stops_at_spaces(tokens)
         self._pieces: dict[str, tuple[int, ...]] = {}
         self._bytes = 0
 
     def _cut(self, words: list[str]) -> list[tuple[int, ...]]:
         if self._bytes > _MAX_BYTES:
-            self._pieces, self._bytes = {}, 0  # not cleared, as another thread may be reading it
+            self._pieces = {}  # not cleared, as another thread may be reading it
+            self._bytes = 0
         pieces = self._pieces
         new = [word for word in words if word not in pieces]
         found = self._tokens.tokenizer.encode_batch_fast(new, add_special_tokens=False)
@@ -52,6 +55,9 @@ class WordCache:
         words = split.flatten().dictionary_encode()
         cuts = pa.array(self._cut(words.dictionary.to_pylist()), pa.list_(pa.int32()))
         pieces = cuts.take(words.indices)
-        ids, bounds = pieces.flatten().to_numpy().tolist(), pieces.offsets.take(split.offsets)
-        first, last = self._tokens.cls, self._tokens.sep
-        return [[first, *ids[a:b], last] for a, b in itertools.pairwise(bounds.to_pylist())]
+        ids = pieces.flatten().to_numpy().tolist()
+        bounds = pieces.offsets.take(split.offsets).to_pylist()  # of each text, in `ids`
+        return [
+            [self._tokens.cls, *ids[start:stop], self._tokens.sep]
+            for start, stop in itertools.pairwise(bounds)
+        ]

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,34 +25,56 @@ _PART_BYTES = 32 << 20  # of stored selection for one worker
 _BATCH_CHARS = 1 << 20
 _DEV_CHARS = 1 << 18  # to measure the share of unknown tokens on
 _SAMPLE_CHARS = 12 << 20  # of selected text, and of the tasks, to train a vocabulary on
+_OVERHEAD_CHARS = 16  # counted for each record, so that a file of empty texts ends too
 
-Item = tuple[Text, dict[str, Sequence[Any]]]  # a text, and its other features
+
+class _Item(NamedTuple):
+    """What becomes one record: a text, and its features other than the tokens."""
+
+    text: Text
+    features: dict[str, Sequence[Any]]
 
 
-def _runs(items: Iterable[Item], chars: int) -> Iterator[Iterator[Item]]:
+class _Encoded(NamedTuple):
+    """Framed records end to end, with each one's size in bytes and its length in tokens."""
+
+    data: bytes
+    sizes: list[int]
+    lengths: list[int]
+
+
+def _no_progress(count: int) -> None:
+    """Stands in for a progress bar's `update`."""
+
+
+def _runs(items: Iterable[_Item], chars: int) -> Iterator[Iterator[_Item]]:
     """Cuts a stream into runs of about `chars` characters."""
     seen = 0
 
-    def run_number(item: Item) -> int:
+    def run_number(item: _Item) -> int:
         nonlocal seen
-        before = seen
-        seen += 16 + (len(item[0]) if isinstance(item[0], str) else sum(map(len, item[0])))
-        return before // chars
+        number = seen // chars
+        texts = [item.text] if isinstance(item.text, str) else item.text
+        seen += _OVERHEAD_CHARS + sum(map(len, texts))
+        return number
 
     return (run for _, run in itertools.groupby(items, run_number))
 
 
-def _encode(items: Sequence[Item], tokens: WordCache) -> tuple[bytes, list[int], list[int]]:
-    rows = tokens.encode([text for text, _ in items])
+def _encode(items: Sequence[_Item], tokens: WordCache) -> _Encoded:
+    rows = tokens.encode([item.text for item in items])
     records = [
-        tfrecord.frame(tfrecord.encode({"input_ids": row, **features}))
-        for row, (_, features) in zip(rows, items, strict=True)
+        tfrecord.frame(tfrecord.encode({"input_ids": row, **item.features}))
+        for row, item in zip(rows, items, strict=True)
     ]
-    return b"".join(records), list(map(len, records)), list(map(len, rows))
+    return _Encoded(b"".join(records), list(map(len, records)), list(map(len, rows)))
 
 
 def _write_files(
-    prefix: str, items: Iterable[Item], tokens: Vocabulary, advance: Callable[[int], Any] = int
+    prefix: str,
+    items: Iterable[_Item],
+    tokens: Vocabulary,
+    advance: Callable[[int], Any] = _no_progress,
 ) -> None:
     """Writes `PREFIX-N.tfrecord` and its index, for each N that is not there yet."""
     encode = functools.partial(_encode, tokens=WordCache(tokens))
@@ -61,17 +83,20 @@ def _write_files(
         if storage.exists(store.index_of(path)):
             advance(sum(1 for _ in run))
             continue
-        sizes, lengths = [], []
+        sizes: list[int] = []
+        lengths: list[int] = []
         batches = map(list, _runs(run, _BATCH_CHARS))
         with storage.writing(path) as file:
             # Tokenizing takes every core, so a second thread is only there to frame records.
-            for data, its_sizes, its_lengths in runners.map_threads(encode, batches, 2):
-                file.write(data)
-                sizes += its_sizes
-                lengths += its_lengths
-                advance(len(its_sizes))
+            for encoded in runners.map_threads(encode, batches, 2):
+                file.write(encoded.data)
+                sizes += encoded.sizes
+                lengths += encoded.lengths
+                advance(len(encoded.sizes))
         index = np.zeros(len(sizes), store.INDEX_ENTRY)
-        index["offset"], index["size"], index["tokens"] = np.cumsum(sizes) - sizes, sizes, lengths
+        index["offset"] = np.cumsum(sizes) - sizes
+        index["size"] = sizes
+        index["tokens"] = lengths
         storage.write_array(store.index_of(path), index)
 
 
@@ -79,11 +104,12 @@ def _write_part(
     part: tuple[int, Sequence[File]],
     out: str,
     selected: Selected,
-    advance: Callable[[int], Any] = int,
+    advance: Callable[[int], Any] = _no_progress,
 ) -> None:
-    items: Iterable[Item] = ((text, {}) for text in selected.texts(part[1]))
+    number, files = part
+    items = (_Item(text, {}) for text in selected.texts(files))
     tokens = vocabulary.from_file(f"{out}/{vocabulary.FILE}")
-    _write_files(f"{out}/external/part-{part[0]:05d}", items, tokens, advance)
+    _write_files(f"{out}/external/part-{number:05d}", items, tokens, advance)
 
 
 def _write_external(out: str, selected: Selected, resources: runners.Resources) -> None:
@@ -103,13 +129,13 @@ def _write_task(out: str, task: Task, tokens: Vocabulary) -> dict[str, Any]:
     target_of = dict(zip(every_label, targets, strict=True))
     for split, examples in task.splits.items():
         leaks = task.in_train(split) if split != "train" else [False] * len(examples)
-        items: list[Item] = []
+        items: list[_Item] = []
         for (text, pair, label), in_train in zip(examples, leaks, strict=True):
             features: dict[str, Sequence[Any]] = {"in_train": [1]} if in_train else {}
             if label is not None:
                 target = target_of[label]
                 features["label"] = target if isinstance(target, tuple) else [target]
-            items.append((text if pair is None else (text, pair), features))
+            items.append(_Item(text if pair is None else (text, pair), features))
         _write_files(f"{out}/tasks/{task.name}/{split}", items, tokens)
     counts = collections.Counter(
         n for e in task.splits["train"] for n in labels.names_in(e.label or ())
@@ -128,13 +154,16 @@ def _write_task(out: str, task: Task, tokens: Vocabulary) -> dict[str, Any]:
 
 def _thinned(texts: Iterable[str], chars: int) -> list[str]:
     """Every n-th text, for the least power of two that leaves at most `chars` characters."""
-    kept, size, stride = [], 0, 1
+    kept = []
+    size = 0
+    stride = 1
     for number, text in enumerate(texts):
         if number % stride == 0:
             kept.append(text)
             size += len(text)
             if size > chars and len(kept) > 1:
-                kept, stride = kept[::2], stride * 2
+                kept = kept[::2]
+                stride *= 2
                 size = sum(map(len, kept))
     return kept
 
@@ -142,9 +171,9 @@ def _thinned(texts: Iterable[str], chars: int) -> list[str]:
 def _train_vocabulary(tasks: Sequence[Task], selected: Selected | None, size: int) -> Vocabulary:
     log.info("Training a vocabulary of %d pieces.", size)
     sample = _thinned(training_texts(tasks), _SAMPLE_CHARS)
-    return vocabulary.train(
-        sample + _thinned(selected.texts() if selected else (), _SAMPLE_CHARS), size
-    )
+    if selected:
+        sample += _thinned(selected.texts(), _SAMPLE_CHARS)
+    return vocabulary.train(sample, size)
 
 
 def _describe_file(path: str) -> dict[str, Any]:
@@ -156,6 +185,19 @@ def _describe_file(path: str) -> dict[str, Any]:
         "checksum": storage.checksum(path),
         "index": storage.digest(index.tobytes()),
     }
+
+
+def _describe_files(out: str, task_names: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """The facts of every TFRecord file, by its path within the folder."""
+    subfolders = ["external"] + [f"tasks/{name}" for name in task_names]
+    names = [
+        f"{subfolder}/{name}"
+        for subfolder in subfolders
+        for name in storage.names(f"{out}/{subfolder}")
+        if name.endswith(".tfrecord")
+    ]
+    facts = runners.map_threads(_describe_file, (f"{out}/{name}" for name in names), 4)
+    return dict(zip(names, facts, strict=True))
 
 
 def write(
@@ -171,13 +213,12 @@ def write(
     """Writes the records with a vocabulary, or with one of that size trained on their text."""
     settings = {
         "vocabulary": f"{tokens} trained pieces" if isinstance(tokens, int) else tokens.hash,
-        "top_k": selected and selected.top_k,
+        "top_k": selected.top_k if selected else None,
     }
+    fingerprints = {task.name: task.fingerprint for task in tasks}
     inputs = {
-        "selection": selected and selected.fingerprint,
-        "task": {task.name: task.fingerprint for task in tasks}
-        if tasks[1:]
-        else tasks[0].fingerprint,
+        "selection": selected.fingerprint if selected else None,
+        "task": fingerprints if len(tasks) > 1 else tasks[0].fingerprint,
     }
     if selected and next(selected.texts(), None) is None:
         raise TlmError(f"The selection is empty: there is no text in {selected.files[0].path}.")
@@ -189,21 +230,14 @@ def write(
         return folder
     out = folder.path
     if not storage.exists(f"{out}/{vocabulary.FILE}"):
-        (_train_vocabulary(tasks, selected, tokens) if isinstance(tokens, int) else tokens).save(
-            out
-        )
+        if isinstance(tokens, int):
+            tokens = _train_vocabulary(tasks, selected, tokens)
+        tokens.save(out)
     tokens = vocabulary.from_file(f"{out}/{vocabulary.FILE}")
     described = {task.name: _write_task(out, task, tokens) for task in tasks}
     if selected:
         _write_external(out, selected, resources)
-    names = [
-        f"{subfolder}/{name}"
-        for subfolder in ("external", *(f"tasks/{name}" for name in described))
-        for name in storage.names(f"{out}/{subfolder}")
-        if name.endswith(".tfrecord")
-    ]
-    facts = runners.map_threads(_describe_file, (f"{out}/{name}" for name in names), 4)
-    files = dict(zip(names, facts, strict=True))
+    files = _describe_files(out, described)
     external = [facts for name, facts in files.items() if name.startswith("external/")]
     return folder.finish(
         {
