@@ -41,6 +41,8 @@ def test_a_dead_lease_is_taken_over_and_a_lost_one_is_noticed(tmp_path, monkeypa
         ({}, True, "tpu"),
         ({"TPU_WORKER_HOSTNAMES": "a,b", "TPU_SKIP_MDS_QUERY": "1"}, True, "tpu"),
         ({"TPU_WORKER_HOSTNAMES": "localhost"}, True, None),
+        ({"TPU_WORKER_HOSTNAMES": "a", "MEGASCALE_NUM_SLICES": "2"}, True, "tpu"),
+        ({"TPU_PROCESS_ADDRESSES": "a:1,b:1", "TPU_SKIP_MDS_QUERY": "1"}, True, "tpu"),
         ({"JAX_PLATFORMS": "cpu"}, True, None),
     ],
 )
