@@ -9,9 +9,10 @@ from tests import models, support
 from tlm_jax import TlmError
 from tlm_jax.config import checking
 from tlm_jax.model.spec import Execution
+from tlm_jax.records.packing import Layout
 from tlm_jax.training import devices, mesh, optimizer
 from tlm_jax.training.objective import Objective
-from tlm_jax.training.step import Stepper
+from tlm_jax.training.step import Stepper, gradients
 
 CUBE = (("mesh.fsdp", 2), ("mesh.tensor", 2))
 BATCH = models.batch_of(
@@ -55,6 +56,24 @@ def test_meshes_and_accumulation_give_the_same_updates(arch, count, overrides):
     )
     models.assert_trees_close(metrics, wanted, 2e-6)
     models.assert_trees_close(state.weights, wanted_state.weights, 2e-6)
+
+
+@pytest.mark.parametrize(
+    "objective",
+    [Objective(0, models.MASKING, 2.0), Objective(0, None, adversarial=0.1)],
+    ids=["joint", "adversarial"],
+)
+def test_empty_rows_change_neither_masks_nor_dropout_nor_gradients(objective):
+    net = models.network("bert", layers=1, dropout=0.2)
+    weights = models.random_weights(net)
+    empty = Layout(32, False, 0, models.SEP, models.SCHEME).blank(4)
+    padded = jax.tree.map(lambda *parts: np.concatenate(parts), BATCH, empty)
+
+    @functools.partial(jax.jit, static_argnums=1)
+    def compute(batch, empty_rows):
+        return gradients(net, objective, weights, batch, KEY, 2, empty_rows=empty_rows)
+
+    models.assert_trees_close(compute(padded, 4), compute(BATCH, 0), 2e-6)
 
 
 def test_weights_and_optimiser_state_really_are_sharded():
@@ -117,7 +136,6 @@ def test_open_axes_take_the_devices_that_are_left():
     [
         ([("mesh.fsdp", 3)], "mesh.fsdp=3.* does not fit the 8 devices"),
         ([("mesh.data", 16)], "mesh.data=16.* does not fit"),
-        ([("joint.accumulation", 2)], r"joint.batch_size \(8\) must be a multiple"),
     ],
 )
 def test_a_mesh_that_does_not_fit_is_refused_by_key(overrides, message):

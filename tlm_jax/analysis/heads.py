@@ -9,7 +9,7 @@ import numpy as np
 from tlm_jax import progress
 from tlm_jax.model.network import Network, Weights
 from tlm_jax.records import packing
-from tlm_jax.records.packing import Layout
+from tlm_jax.records.packing import Layout, Rows
 from tlm_jax.training.runs import Trained
 
 PAPER_SENTENCE = "crystallographic comparison with the structurally related."
@@ -44,7 +44,12 @@ class Inspector:
         network = Network(model.spec, ())
         self._vocabulary, self._length = model.vocabulary, model.length
         self._weights = jax.device_put({"encoder": weights["encoder"]})
-        self._maps = jax.jit(lambda w, rows: network.bind(w).encoder.attention_maps(rows))
+
+        def maps(weights: Weights, rows: Rows) -> jax.Array:
+            with network.execution.precision():
+                return network.bind(weights).encoder.attention_maps(rows)
+
+        self._maps = jax.jit(maps)
 
     def _encode(self, texts: Sequence[str], length: int) -> list[list[int]]:
         length, sep = min(length, self._length), self._vocabulary.sep

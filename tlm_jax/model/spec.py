@@ -1,5 +1,6 @@
 """What a model is (`Spec`), and how it is computed (`Execution`)."""
 
+import contextlib
 import dataclasses
 from typing import Any, Literal
 
@@ -85,6 +86,12 @@ class Execution:
     @property
     def on_cpu(self) -> bool:
         return self.mesh is None or self.mesh.devices.flat[0].platform == "cpu"
+
+    def precision(self) -> contextlib.AbstractContextManager[Any]:
+        """Trace within this. By default a TPU multiplies float32 as bfloat16, and a GPU as TF32."""
+        if self.dtype == "float32":
+            return jax.default_matmul_precision("highest")
+        return contextlib.nullcontext()
 
     def scans(self, spec: Spec) -> bool:
         """A scan's layers must all be alike."""

@@ -20,7 +20,8 @@ class Evaluator:
     def __init__(self, network: Network, mesh: Mesh) -> None:
         def forward(weights: Weights, rows: Rows, slots: int) -> jax.Array:
             model = network.bind(weights)
-            return model.heads[head_name(0)](model.encoder(rows), rows, slots)
+            with network.execution.precision():
+                return model.heads[head_name(0)](model.encoder(rows), rows, slots)
 
         self._mesh, self._outputs = mesh, network.outputs[0]
         self._forward = jax.jit(forward, static_argnums=2, out_shardings=meshes.replicated(mesh))

@@ -22,6 +22,7 @@ from tlm_jax.errors import StoppedError, TlmError
 from tlm_jax.model import flops
 from tlm_jax.model.network import Weights
 from tlm_jax.progress import log
+from tlm_jax.records.packing import Batch
 from tlm_jax.records.streams import Stream
 from tlm_jax.training import hosts, optimizer
 from tlm_jax.training import mesh as meshes
@@ -29,6 +30,7 @@ from tlm_jax.training.checkpoints import Checkpoints, Progress
 from tlm_jax.training.logs import Logs
 from tlm_jax.training.objective import Mix, Objective
 from tlm_jax.training.step import Metrics, State, Stepper
+from tlm_jax.training.watchdog import Watchdog
 
 _LAG = 3  # steps between starting one and reading its loss, so the devices never wait for the host
 _PREFETCH = 2
@@ -43,6 +45,7 @@ class Session:
     checkpoint: schema.Checkpoint
     stop: threading.Event
     check_lock: Callable[[], None]
+    watchdog: Watchdog = dataclasses.field(default_factory=Watchdog)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -167,19 +170,28 @@ class _Monitor:
             self._logs.flush()
 
 
+def _own_batch(stream: Stream, number: int, size: int, own: np.ndarray) -> Batch:
+    """The rows `own` of a stream's batch of that number. Those from `size` on are empty."""
+    filled = (number * size + own[own < size]).tolist()
+    if len(filled) == len(own):
+        return stream.batch(filled)
+    empty = stream.layout.blank(len(own) - len(filled))
+    if not filled:
+        return empty
+    return jax.tree.map(lambda *parts: np.concatenate(parts), stream.batch(filled), empty)
+
+
 def _inputs(plan: Plan, session: Session, first: int) -> Iterator[tuple[Objective, Any, jax.Array]]:
     """Each step's objective, batch and stop flags, put on the devices ahead of time."""
-    size = plan.options.batch_size
+    padded = meshes.padded_size(plan.options, session.mesh)
+    own = meshes.own_rows(session.mesh, padded)
 
     def make(step: int) -> tuple[Objective, Any, jax.Array]:
         source, number = plan.mix.at(step)
         objective, stream = plan.sources[source]
-        own = meshes.own_rows(session.mesh, size)
-        batch, stop = (
-            stream.batch((number * size + own).tolist()),
-            np.full(len(own), session.stop.is_set()),
-        )
-        placed, stop_B = meshes.put_rows((batch, stop), session.mesh, size)
+        batch = _own_batch(stream, number, plan.options.batch_size, own)
+        stop = np.full(len(own), session.stop.is_set())
+        placed, stop_B = meshes.put_rows((batch, stop), session.mesh, padded)
         return objective, placed, stop_B
 
     return runners.map_threads(make, range(first, plan.options.steps), 1, ahead=_PREFETCH)
@@ -191,6 +203,7 @@ def _pause(
     """Scores and saves, whichever is due."""
     monitor.drain()
     now, scored = monitor.progress, {}
+    session.watchdog.expect(f"scoring and saving at {plan.name} step {now.step}", slow=True)
     if not _all_finite(state):
         raise monitor.diverged("the weights are")
     is_last = now.step == plan.options.steps
@@ -217,9 +230,54 @@ def _pause(
         )
 
 
+def _warn_of_empty_rows(plan: Plan, mesh: Mesh) -> None:
+    size, padded = plan.options.batch_size, meshes.padded_size(plan.options, mesh)
+    if padded > size:
+        log.warning(
+            "%s.batch_size=%d is no multiple of accumulation × mesh.data × mesh.fsdp (%d × %d), so "
+            "each batch gets %d empty rows. They change no update, but take devices' time.",
+            plan.name,
+            size,
+            plan.options.accumulation,
+            meshes.row_shards(mesh),
+            padded - size,
+        )
+
+
+def _take_steps(
+    plan: Plan, session: Session, state: State, monitor: _Monitor, saves: Checkpoints
+) -> None:
+    first, steps = monitor.progress.step, plan.options.steps
+    key = np.array(plan.seed, np.uint32)
+    compiled: set[Objective] = set()
+    paused = False
+    for step, (objective, batch, stop) in enumerate(_inputs(plan, session, first), first):
+        # Another host may still be compiling or saving, until a step that needs it has ended.
+        slow = paused or objective not in compiled
+        work = f"{plan.name} step {step + 1}"
+        session.watchdog.expect(work, slow=slow)
+        state, metrics = plan.stepper.step(objective, state, batch, stop, key, np.int32(step))
+        if slow:
+            jax.block_until_ready(metrics)
+            compiled.add(objective)
+            session.watchdog.expect(work)
+        monitor.add(metrics, objective, plan.options.batch_size, batch.rows.tokens.shape[1])
+        saves.check()
+        # One host has nobody to agree with, and need not wait for its flag to come back.
+        monitor.stopping |= jax.process_count() == 1 and session.stop.is_set()
+        done = step + 1
+        scoring = plan.score is not None and done % plan.score_every == 0
+        saving = monitor.stopping or done % session.checkpoint.every == 0
+        paused = done < steps and (scoring or saving)
+        if paused:
+            _pause(plan, session, state, monitor, saves)
+    _pause(plan, session, state, monitor, saves)
+
+
 def train(plan: Plan, session: Session, run: str) -> Progress:
     """Runs what is left of a stage."""
     steps = plan.options.steps
+    session.watchdog.expect(f"the start of the {plan.name} stage", slow=True)
     with contextlib.closing(Checkpoints(run, plan.name, session.checkpoint.keep)) as saves:
         key = np.array(plan.seed, np.uint32)
         if start := saves.progress():
@@ -230,23 +288,11 @@ def train(plan: Plan, session: Session, run: str) -> Progress:
         else:
             start, state = Progress(), plan.stepper.start(key, plan.first_weights())
         logs = hosts.on_all(lambda: Logs(run, plan.name, start.step) if hosts.is_leader() else None)
+        _warn_of_empty_rows(plan, session.mesh)
         with progress.bar(plan.name, steps, "step", start.step) as bar:
             monitor = _Monitor(plan, start, logs, bar)
-            for step, (objective, batch, stop) in enumerate(
-                _inputs(plan, session, start.step), start.step
-            ):
-                state, metrics = plan.stepper.step(
-                    objective, state, batch, stop, key, np.int32(step)
-                )
-                monitor.add(metrics, objective, *batch.rows.tokens.shape)
-                saves.check()
-                # One host has nobody to agree with, and need not wait for its flag to come back.
-                monitor.stopping |= jax.process_count() == 1 and session.stop.is_set()
-                done = step + 1
-                scoring = plan.score and done % plan.score_every == 0
-                if done < steps and (
-                    monitor.stopping or scoring or done % session.checkpoint.every == 0
-                ):
-                    _pause(plan, session, state, monitor, saves)
-            _pause(plan, session, state, monitor, saves)
+            try:
+                _take_steps(plan, session, state, monitor, saves)
+            finally:
+                session.watchdog.expect(f"the end of the {plan.name} stage", slow=True)
         return monitor.progress

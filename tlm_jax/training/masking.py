@@ -25,16 +25,18 @@ class Masking:
     special: tuple[int, ...]
 
     def __call__(
-        self, key: jax.Array, tokens_BL: jax.Array, segments_BL: jax.Array
+        self, key: jax.Array, tokens_BL: jax.Array, segments_BL: jax.Array, empty_rows: int = 0
     ) -> tuple[jax.Array, Masked]:
         """The corrupted tokens, and what to predict.
 
         A row gets `rate` times its ordinary tokens, rounded up or down at random. So each token
-        is chosen with probability `rate`, and P = ceil(rate × L) can never overflow.
+        is chosen with probability `rate`, and P = ceil(rate × L) can never overflow. The last
+        `empty_rows` take no random numbers, so that padding a batch leaves its masks as they are.
         """
         length = tokens_BL.shape[1]
         cap = flops.predicted_places(self.rate, length)
-        priority, fate, word, rounding = jax.random.uniform(key, (4, *tokens_BL.shape))
+        draws = jax.random.uniform(key, (4, len(tokens_BL) - empty_rows, length))
+        priority, fate, word, rounding = jnp.pad(draws, [(0, 0), (0, empty_rows), (0, 0)])
         ordinary = (segments_BL > 0) & ~jnp.isin(tokens_BL, jnp.array(self.special))
         count_B = jnp.floor(self.rate * ordinary.sum(-1) + rounding[:, 0] * 0.9999)
         places_BP = jax.lax.top_k(jnp.where(ordinary, priority, -1), cap)[1]

@@ -1,5 +1,6 @@
 """The `data × fsdp × tensor` mesh, and where weights and rows lie on it."""
 
+import collections
 import dataclasses
 import functools
 import math
@@ -8,9 +9,10 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from tlm_jax.config.schema import Settings
+from tlm_jax.config.schema import Settings, Stage
 from tlm_jax.errors import TlmError
 from tlm_jax.model.spec import ROW_AXES, Spec
 
@@ -24,37 +26,85 @@ _SPLITS = {
 }
 
 
+def _slice_of(device: Any) -> int:
+    """Devices of one slice have fast links. To XLA, the GPUs of a node are a slice."""
+    return getattr(device, "slice_index", 0)
+
+
+def _arrange(shape: tuple[int, ...], devices: Sequence[Any]) -> np.ndarray:
+    """The devices as an array of that shape, whose earliest axes are those that cross slices."""
+    slices = len({_slice_of(device) for device in devices})
+    if slices == 1:
+        return mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+    within, across = [], []
+    for size in shape:
+        crossing = math.gcd(size, slices)
+        across.append(crossing)
+        within.append(size // crossing)
+        slices //= crossing
+    return mesh_utils.create_hybrid_device_mesh(
+        within, across, devices, allow_split_physical_axes=True
+    )
+
+
 def _make(shape: tuple[int, ...], devices: Sequence[Any]) -> Mesh:
     auto = (AxisType.Auto,) * len(shape)  # on explicit axes, an embedding look-up fails
-    return jax.make_mesh(shape, (*ROW_AXES, "tensor"), axis_types=auto, devices=devices)
+    return Mesh(_arrange(shape, devices), (*ROW_AXES, "tensor"), axis_types=auto)
 
 
 def data_parallel(devices: Sequence[Any]) -> Mesh:
     return _make((len(devices), 1, 1), devices)
 
 
-def build(settings: Settings, devices: Sequence[Any]) -> Mesh:
-    """The mesh that the config asks for. Of two axes that are -1, `fsdp` gets a host's devices."""
+def _check_even(devices: Sequence[Any]) -> None:
+    groups = {
+        "process": collections.Counter(device.process_index for device in devices),
+        "node or slice": collections.Counter(_slice_of(device) for device in devices),
+    }
+    for name, counts in groups.items():
+        fewest, most = min(counts.values()), max(counts.values())
+        if fewest != most:
+            raise TlmError(
+                f"Every {name} must have the same number of devices, but one has {fewest} and "
+                f"another {most}. Under Slurm, ask for them with --gpus-per-node."
+            )
+
+
+def _on_a_host(devices: Sequence[Any]) -> int:
+    first = devices[0]
+    if first.platform == "gpu":  # a node may run a process for each of its GPUs
+        return sum(_slice_of(device) == _slice_of(first) for device in devices)
+    return sum(device.process_index == first.process_index for device in devices)
+
+
+def _sizes(settings: Settings, devices: Sequence[Any]) -> dict[str, int]:
+    """The last open axis takes the devices that are left, and the others share a host's."""
     sizes = dataclasses.asdict(settings.mesh)
-    asked = ", ".join(f"mesh.{axis}={size}" for axis, size in sizes.items())
     left = len(devices) // math.prod(size for size in sizes.values() if size > 0)
     open_axes = [axis for axis in ("fsdp", "tensor", "data") if sizes[axis] == -1]
-    on_a_host = sum(device.process_index == devices[0].process_index for device in devices)
-    for axis in open_axes:
-        sizes[axis] = left if axis == open_axes[-1] else math.gcd(left, on_a_host)
-        left //= max(1, sizes[axis])
+    model, host = settings.model, _on_a_host(devices)
+    must_divide = {"fsdp": model.width, "tensor": math.gcd(model.heads, model.mlp_width)}
+    for axis in open_axes[:-1]:
+        taken = max(1, sizes["fsdp"]) * max(1, sizes["tensor"])
+        room = host // math.gcd(host, taken)
+        sizes[axis] = math.gcd(left, room, must_divide[axis])
+        left //= sizes[axis]
+    if open_axes:
+        sizes[open_axes[-1]] = left
+    return sizes
+
+
+def build(settings: Settings, devices: Sequence[Any]) -> Mesh:
+    """The mesh that the config asks for. Of two axes that are -1, `fsdp` gets a host's devices."""
+    _check_even(devices)
+    sizes = _sizes(settings, devices)
     if math.prod(sizes.values()) != len(devices):
+        axes = dataclasses.asdict(settings.mesh)
+        asked = ", ".join(f"mesh.{axis}={size}" for axis, size in axes.items())
         raise TlmError(
             f"A mesh of {asked} does not fit the {len(devices)} devices that were found."
         )
-    mesh = _make(tuple(sizes.values()), devices)
-    for name, stage in (("joint", settings.joint), ("finetune", settings.finetune)):
-        if stage.steps and stage.batch_size % (stage.accumulation * row_shards(mesh)):
-            raise TlmError(
-                f"{name}.batch_size ({stage.batch_size}) must be a multiple of {name}.accumulation "
-                f"× mesh.data × mesh.fsdp ({stage.accumulation} × {row_shards(mesh)})."
-            )
-    return mesh
+    return _make(tuple(sizes.values()), devices)
 
 
 def check_fits(spec: Spec, mesh: Mesh) -> None:
@@ -68,6 +118,21 @@ def check_fits(spec: Spec, mesh: Mesh) -> None:
 
 def row_shards(mesh: Mesh) -> int:
     return math.prod(mesh.shape[axis] for axis in ROW_AXES)
+
+
+def padded_size(stage: Stage, mesh: Mesh) -> int:
+    """The rows of a batch, with the empty ones that give each device as many in every pass."""
+    multiple = stage.accumulation * row_shards(mesh)
+    return stage.batch_size + -stage.batch_size % multiple
+
+
+def rows_a_pass(settings: Settings, mesh: Mesh) -> list[int]:
+    """The numbers of rows that one device computes at once, in the stages that have steps."""
+    return [
+        padded_size(stage, mesh) // (stage.accumulation * row_shards(mesh))
+        for stage in (settings.joint, settings.finetune)
+        if stage.steps
+    ]
 
 
 def replicated(mesh: Mesh) -> NamedSharding:

@@ -33,12 +33,15 @@ def gradients(
     key: jax.Array,
     passes: int,
     ramp: jax.Array | float = 1.0,
+    empty_rows: int = 0,
 ) -> tuple[Weights, Metrics]:
     """Masks and counts are those of the whole batch, so `passes` changes only the rounding."""
     mask_key, dropout_key = jax.random.split(key)
     masked, seed = None, jax.random.bits(dropout_key, dtype=jnp.uint32)
     if objective.masking:
-        tokens, masked = objective.masking(mask_key, batch.rows.tokens, batch.rows.segments)
+        tokens, masked = objective.masking(
+            mask_key, batch.rows.tokens, batch.rows.segments, empty_rows
+        )
         batch = batch._replace(rows=batch.rows._replace(tokens=tokens))
     totals = objective.totals(batch, masked)
 
@@ -107,7 +110,11 @@ class Stepper:
         """`stop_B` rides along with the rows, so all hosts learn of a signal at the same step."""
         key, passes = jax.random.fold_in(key, number), self._stage.accumulation
         ramp = adversary.ramp(number, self._stage.steps)
-        grads, metrics = gradients(self.network, objective, state.weights, batch, key, passes, ramp)
-        updates, optimizer_state = self._optimizer.update(grads, state.optimizer, state.weights)
+        empty_rows = max(0, len(stop_B) - self._stage.batch_size)
+        with self.network.execution.precision():
+            grads, metrics = gradients(
+                self.network, objective, state.weights, batch, key, passes, ramp, empty_rows
+            )
+            updates, optimizer_state = self._optimizer.update(grads, state.optimizer, state.weights)
         metrics |= {"gradient_norm": optax.tree.norm(grads), "stop": stop_B.any()}
         return State(optax.apply_updates(state.weights, updates), optimizer_state), metrics

@@ -1,0 +1,42 @@
+"""A CPU always multiplies in full float32, so these read the programs that a TPU would get."""
+
+import re
+
+import jax
+import pytest
+
+from tests import support
+from tlm_jax import planning
+from tlm_jax.analysis.heads import Inspector
+from tlm_jax.interop import opening
+from tlm_jax.interop.predictor import Predictor
+from tlm_jax.records.packing import Layout
+from tlm_jax.training import mesh
+
+ROWS = Layout(32, True, 0, 3).blank(8).rows
+
+
+def precisions(function, *arguments):
+    program = function.trace(*arguments).lower(lowering_platforms=("tpu",)).as_text()
+    products = re.findall(r"stablehlo\.dot_general.*", program)
+    return {"highest" if "[HIGHEST, HIGHEST]" in line else "default" for line in products}
+
+
+def test_predicting_and_evaluating_multiply_in_full_float32(run):
+    predictor = Predictor(run)
+    assert precisions(predictor._evaluator._forward, predictor._weights, ROWS, 4) == {"highest"}
+
+
+def test_attention_maps_do(run):
+    model = opening.open_with_vocabulary(run, "finetune", "")
+    inspector = Inspector(model, model.weights())
+    assert precisions(inspector._maps, inspector._weights, ROWS) == {"highest"}
+
+
+@pytest.mark.parametrize(("dtype", "wanted"), [("float32", "highest"), ("bfloat16", "default")])
+def test_a_training_step_does_only_if_it_is_in_float32(dtype, wanted):
+    options = support.settings("cpu", support.TINY | {"device.dtype": dtype, "model.layers": 1})
+    grid = mesh.build(options, jax.devices()[:1])
+    network = planning.network_for(options, None, 2)
+    stepper, arguments, _ = planning.largest_step(options, network, grid)
+    assert precisions(stepper.step, *arguments) == {wanted}
