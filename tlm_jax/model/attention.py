@@ -1,12 +1,14 @@
 """Attention that stays within each text of a row, in plain XLA or through a fused kernel."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import PartitionSpec
+from jax.sharding import Mesh, PartitionSpec
 
+from tlm_jax.model import cudnn
 from tlm_jax.model.dropout import Seed, dropout
 from tlm_jax.model.spec import ROW_AXES, Execution
 
@@ -80,6 +82,24 @@ def _splash(
     return jax.vmap(kernel)(q, k, v, splash.SegmentIds(segments_BL, segments_BL)).swapaxes(1, 2)
 
 
+def _cudnn(
+    q: jax.Array, k: jax.Array, v: jax.Array, segments_BL: jax.Array, window: int | None
+) -> jax.Array:
+    """On one device's share of the rows and heads."""
+    return cudnn.attend(q, k, v, _visible_B1LL(segments_BL, window))
+
+
+def _on_each_device(
+    kernel: Callable[..., jax.Array], mesh: Mesh | None
+) -> Callable[..., jax.Array]:
+    """XLA cannot split splash. JAX's rule for splitting cuDNN ties neither k nor the mask to q."""
+    if mesh is None:
+        return kernel
+    split = PartitionSpec(ROW_AXES, None, "tensor")
+    specs = (split, split, split, PartitionSpec(ROW_AXES))
+    return jax.shard_map(kernel, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)
+
+
 def attend(
     q_BLHK: jax.Array,
     k_BLHK: jax.Array,
@@ -94,17 +114,9 @@ def attend(
     """`window` is how far a token sees to either side. Only the plain kernel has dropout."""
     if execution.kernel == "splash":
         kernel = functools.partial(_splash, window=window, interpret=execution.interpret)
-        if execution.mesh is not None:
-            split = PartitionSpec(ROW_AXES, None, "tensor")
-            specs = (split, split, split, PartitionSpec(ROW_AXES))
-            kernel = jax.shard_map(  # type: ignore[assignment]
-                kernel, mesh=execution.mesh, in_specs=specs, out_specs=split, check_vma=False
-            )
-        return kernel(q_BLHK, k_BLHK, v_BLHK, segments_BL)
+        return _on_each_device(kernel, execution.mesh)(q_BLHK, k_BLHK, v_BLHK, segments_BL)
     if execution.kernel == "cudnn":
-        visible = _visible_B1LL(segments_BL, window)
-        return jax.nn.dot_product_attention(
-            q_BLHK, k_BLHK, v_BLHK, mask=visible, implementation="cudnn"
-        )
+        kernel = functools.partial(_cudnn, window=window)
+        return _on_each_device(kernel, execution.mesh)(q_BLHK, k_BLHK, v_BLHK, segments_BL)
     weights_BHLL = weights(q_BLHK, k_BLHK, segments_BL, window).astype(v_BLHK.dtype)
     return (dropout(weights_BHLL, rate, seed) @ v_BLHK.swapaxes(1, 2)).swapaxes(1, 2)

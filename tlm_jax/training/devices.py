@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import math
 import os
 from collections.abc import Sequence
@@ -80,22 +81,25 @@ def find(options: Device) -> list[Any]:
     return devices
 
 
-def _cudnn_failure(head_size: int, length: int) -> str | None:
-    """Only compiling shows whether this cuDNN, on this GPU, takes the shapes."""
-    x = jax.ShapeDtypeStruct((2, length, 2, head_size), jnp.bfloat16)
-    segments = jax.ShapeDtypeStruct((2, length), jnp.int32)
+def _cudnn_failure(shape_BLHK: tuple[int, ...]) -> str | None:
+    """Only compiling shows whether this cuDNN, on this GPU, takes one device's share of a pass."""
+    x = jax.ShapeDtypeStruct(shape_BLHK, jnp.bfloat16)
+    segments = jax.ShapeDtypeStruct(shape_BLHK[:2], jnp.int32)
 
-    def total(q: jax.Array, segments: jax.Array) -> jax.Array:
-        return attention.attend(q, q, q, segments, Execution(kernel="cudnn")).sum()
+    def total(q: jax.Array, k: jax.Array, v: jax.Array, segments: jax.Array) -> jax.Array:
+        return attention.attend(q, k, v, segments, Execution(kernel="cudnn")).sum()
 
     try:
-        jax.jit(jax.grad(total)).lower(x, segments).compile()
+        jax.jit(jax.grad(total, argnums=(0, 1, 2))).lower(x, x, x, segments).compile()
     except Exception as error:  # its checks raise half a dozen kinds
-        return f"cuDNN refuses it ({str(error).strip().splitlines()[0]})"
+        reason = str(error).strip().partition("\n")[0] or repr(error)
+        return f"cuDNN refuses it ({reason})"
     return None
 
 
-def _obstacle(kernel: str, spec: Spec, dtype: str, lengths: Sequence[int]) -> str | None:
+def _obstacle(
+    kernel: str, spec: Spec, dtype: str, mesh: Mesh, lengths: Sequence[int], rows: Sequence[int]
+) -> str | None:
     if spec.attention_dropout:
         return f"the {kernel} kernel has no attention dropout"
     if kernel == "splash":
@@ -105,13 +109,20 @@ def _obstacle(kernel: str, spec: Spec, dtype: str, lengths: Sequence[int]) -> st
         )
     if dtype != "bfloat16":
         return "cuDNN needs bfloat16"
-    return next(filter(None, (_cudnn_failure(spec.head_size, n) for n in set(lengths))), None)
+    heads = spec.heads // mesh.shape["tensor"]
+    for count, length in sorted(set(itertools.product(rows or [1], lengths))):
+        if failure := _cudnn_failure((count, length, heads, spec.head_size)):
+            return failure
+    return None
 
 
 def choose_execution(
-    options: Device, spec: Spec, mesh: Mesh, lengths: Sequence[int]
+    options: Device, spec: Spec, mesh: Mesh, lengths: Sequence[int], rows: Sequence[int] = ()
 ) -> tuple[Execution, str]:
-    """How to compute on the mesh's devices, and a phrase that says why that attention kernel."""
+    """How to compute on the mesh's devices, and a phrase that says why that attention kernel.
+
+    `rows` are the numbers of rows that one device will compute at once, from `mesh.rows_a_pass`.
+    """
     kind = mesh.devices.flat[0].platform
     dtype = options.dtype if options.dtype != "auto" else "float32" if kind == "cpu" else "bfloat16"
     plain = Execution(dtype, remat=options.remat, scan=kind != "cpu", mesh=mesh)
@@ -121,7 +132,7 @@ def choose_execution(
     )
     if kernel == "plain":
         return plain, "device.attention asks for it" if asked else "a CPU has no fused kernel"
-    if obstacle := _obstacle(kernel, spec, dtype, lengths):
+    if obstacle := _obstacle(kernel, spec, dtype, mesh, lengths, rows):
         if asked:
             raise TlmError(f"device.attention={kernel} cannot be used: {obstacle}.")
         return plain, obstacle
