@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from tlm_jax import storage
-from tlm_jax.config import sizing
+from tlm_jax.config import schema, sizing
 from tlm_jax.config.schema import Settings
 from tlm_jax.data.labels import Scheme
 from tlm_jax.errors import TlmError, import_extra
@@ -20,7 +20,7 @@ from tlm_jax.model.network import Network
 from tlm_jax.model.spec import Spec
 from tlm_jax.records import vocabulary
 from tlm_jax.records.packing import Layout
-from tlm_jax.training import devices, recipe
+from tlm_jax.training import devices, recipe, topologies
 from tlm_jax.training import mesh as meshes
 from tlm_jax.training.hardware import GPUS, TPUS, Chip
 from tlm_jax.training.masking import Masking
@@ -74,7 +74,11 @@ def largest_step(
     rows, joint, (labels,) = settings.rows, settings.joint, network.outputs
     meshes.check_fits(network.spec, mesh)
     execution, why = devices.choose_execution(
-        settings.device, network.spec, mesh, recipe.lengths(settings)
+        settings.device,
+        network.spec,
+        mesh,
+        recipe.lengths(settings),
+        meshes.rows_a_pass(settings, mesh),
     )
     masking = Masking(joint.mask_rate, network.spec.vocabulary_size, 4, (0, 2, 3, 4))
     steps = [  # of those that tie, the first needs the most
@@ -98,10 +102,8 @@ def largest_step(
         steps, key=lambda s: bool(s[4] and s[1].steps) * s[1].batch_size // s[1].accumulation * s[2]
     )
     scheme = None if objective.task is None else Scheme("classification", ("",) * labels)
-    blank = (
-        Layout(length, rows.packed, 0, 3, scheme).blank(stage.batch_size),
-        np.zeros(stage.batch_size, bool),
-    )
+    size = meshes.padded_size(stage, mesh)
+    blank = Layout(length, rows.packed, 0, 3, scheme).blank(size), np.zeros(size, bool)
     batch, stop = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=meshes.by_rows(mesh)), blank
     )
@@ -116,36 +118,30 @@ def largest_step(
     )
 
 
-def _tpu_devices(topology: str) -> tuple[Chip, list[Any]]:
-    match = re.fullmatch(r"(\w+):(\d+(?:x\d+){1,2})", topology)
-    if not match or match[1] not in TPUS:
-        raise TlmError(
-            f"--topology must be like v5e:4x4 or v4:2x2x2, of {', '.join(TPUS)}: not {topology}."
-        )
-    import_extra("libtpu", "tpu", "--topology")
-    from jax.experimental import topologies
+def libtpu_devices(slices: topologies.TpuSlices) -> list[Any]:
+    """Devices that the real compiler can build a program for, and that cannot run it."""
+    import_extra("libtpu", "tpu", "--topology without --no_compile")
+    from jax.experimental.topologies import get_topology_desc
 
-    sides = [int(side) for side in match[2].split("x")]
     try:
-        description = topologies.get_topology_desc(
+        description = get_topology_desc(
             platform="tpu",
-            topology_name=topology,
-            chip_config_name="megacore" if match[1] in ("v4", "v5p") else "default",
-            chips_per_host_bounds=(min(2, sides[0]), min(2, sides[1]), 1),
-            num_slices=1,
+            topology_name=slices.name,
+            chip_config_name="megacore" if slices.generation in ("v4", "v5p") else "default",
+            chips_per_host_bounds=(min(2, slices.shape[0]), min(2, slices.shape[1]), 1),
+            num_slices=slices.slices,
         )
     except Exception as error:
         raise TlmError(
-            f"libtpu has no topology {topology}: {str(error).splitlines()[0]}"
+            f"libtpu has no topology {slices.name}: {str(error).splitlines()[0]}"
         ) from error
-    return TPUS[match[1]], description.devices
+    return description.devices
 
 
-def _compile(settings: Settings, network: Network, chip: Chip, found: list[Any]) -> dict[str, Any]:
-    mesh = meshes.build(settings, found)
+def _compile(settings: Settings, network: Network, chip: Chip, mesh: Mesh) -> dict[str, Any]:
     stepper, arguments, step = largest_step(settings, network, mesh)
     facts = {
-        "chips": len(found),
+        "chips": mesh.size,
         "mesh": dict(mesh.shape),
         "step": step,
         "memory_gib": chip.memory_gib,
@@ -164,9 +160,39 @@ def _compile(settings: Settings, network: Network, chip: Chip, found: list[Any])
     }
 
 
+def _lay_out(
+    settings: Settings, network: Network, topology: topologies.Topology, compile_step: bool
+) -> tuple[Mesh, dict[str, Any] | None]:
+    """The trainer's mesh, and what the compiler says. XLA compiles for a GPU only on one."""
+    mesh = meshes.build(settings, topology.stand_ins())
+    meshes.check_fits(network.spec, mesh)
+    if not compile_step or not isinstance(topology, topologies.TpuSlices):
+        return mesh, None
+    # The axes keep their sizes, because libtpu is told of hosts of four chips and some have eight.
+    sized = dataclasses.replace(settings, mesh=schema.Mesh(**mesh.shape))
+    real = meshes.build(sized, libtpu_devices(topology))
+    return mesh, _compile(settings, network, topology.chip, real)
+
+
+def _empty_rows(settings: Settings, mesh: Mesh) -> dict[str, int]:
+    stages = {"joint": settings.joint, "finetune": settings.finetune}
+    return {
+        name: meshes.padded_size(stage, mesh) - stage.batch_size if stage.steps else 0
+        for name, stage in stages.items()
+    }
+
+
 def plan(
-    settings: Settings, topology: str | None, utilisation: float, labels: int
+    settings: Settings,
+    topology: str | None,
+    utilisation: float,
+    labels: int,
+    *,
+    slices: int = 1,
+    compile_step: bool = True,
 ) -> dict[str, Any]:
+    if slices != 1 and not topology:
+        raise TlmError("--slices needs --topology, for the shape of each slice.")
     if not 0 < utilisation <= 1 or labels < 1:
         raise TlmError("--utilisation must be above 0 and at most 1, and --labels at least 1.")
     jax.config.update("jax_platforms", "cpu")  # planning takes no accelerator, even if one is here
@@ -183,13 +209,17 @@ def plan(
         dataclasses.replace(network, mlm=False).parameters, finetune_tokens, finetune
     )
     machines = {f"8 × {name}": 8 * chip.peak_flops for name, chip in (TPUS | GPUS).items()}
-    compiled = None
+    busy_flops = float(joint_flops + finetune_flops)
+    axes = empty_rows = compiled = None
     if topology:
-        chip, found = _tpu_devices(topology)
-        machines, compiled = (
-            {topology: len(found) * chip.peak_flops},
-            _compile(settings, network, chip, found),
-        )
+        machine = topologies.parse(topology, slices)
+        mesh, compiled = _lay_out(settings, network, machine, compile_step)
+        axes = dict(mesh.shape)
+        empty_rows = _empty_rows(settings, mesh)
+        busy_flops += joint_flops * empty_rows["joint"] / settings.joint.batch_size
+        busy_flops += finetune_flops * empty_rows["finetune"] / finetune.batch_size
+        name = topology if slices == 1 else f"{slices} × {topology}"
+        machines = {name: mesh.size * machine.chip.peak_flops}
     return {
         "parameters": network.parameters,
         "vocabulary_size": network.spec.vocabulary_size,
@@ -200,10 +230,9 @@ def plan(
         "pretraining_flops": flops.PRETRAINING_FLOPS,
         "disk_bytes": _disk(settings, network, external_tokens, tasks),
         "utilisation": utilisation,
-        "hours": {
-            k: (joint_flops + finetune_flops) / (peak * utilisation * 3600)
-            for k, peak in machines.items()
-        },
+        "hours": {k: busy_flops / (peak * utilisation * 3600) for k, peak in machines.items()},
+        "mesh": axes,
+        "empty_rows": empty_rows,
         "compiled": compiled,
     }
 
@@ -230,8 +259,14 @@ def as_text(facts: dict[str, Any]) -> str:
         ("hours", f"an estimate, at an assumed {facts['utilisation']:.0%} of peak bfloat16 speed"),
         *(("", f"{hours:.3g} on {name}") for name, hours in facts["hours"].items()),
     ]
+    if facts["mesh"]:
+        rows.append(("mesh", " × ".join(f"{axis} {size}" for axis, size in facts["mesh"].items())))
+        for stage, count in facts["empty_rows"].items():
+            if count:
+                rows.append(("", f"each {stage} batch gets {count} empty rows, to fill the chips"))
+        if not facts["compiled"]:
+            rows.append(("memory", "not known, because no step was compiled"))
     if compiled := facts["compiled"]:
-        mesh = " × ".join(f"{axis} {size}" for axis, size in compiled["mesh"].items())
         peak = compiled["peak_memory_gib"] or f"over {compiled['memory_gib']}"
         verdict = (
             "fits"
@@ -239,7 +274,7 @@ def as_text(facts: dict[str, Any]) -> str:
             else "does not fit. Set device.remat, mesh.fsdp or joint.accumulation"
         )
         rows += [
-            ("compiled", f"for {compiled['chips']} chips, mesh {mesh}: {compiled['step']}"),
+            ("compiled", f"for {compiled['chips']} chips: {compiled['step']}"),
             ("memory", f"{peak} GiB of each chip's {compiled['memory_gib']}: it {verdict}"),
         ]
     return "\n".join(f"{name:<16}{value}" for name, value in rows)
