@@ -18,7 +18,7 @@ from tlm_jax.interop import opening
 from tlm_jax.progress import log
 from tlm_jax.records import vocabulary
 from tlm_jax.records.store import Records
-from tlm_jax.training import checkpoints, devices, hosts, locking, loop, recipe, runs
+from tlm_jax.training import checkpoints, devices, hosts, locking, loop, recipe, runs, watchdog
 from tlm_jax.training import mesh as meshes
 from tlm_jax.training.trainer import Trainer
 
@@ -163,8 +163,9 @@ def train(
         )
         records = hosts.on_all(lambda: Records(settings.records or path))
         hosts.on_all(lambda: _check_vocabulary(settings, records))
-        with loop.stop_on_signals() as stop, _memory_explained():
-            session = loop.Session(mesh, settings.checkpoint, stop, check_lock)
+        watching = watchdog.watching(settings.device.stall_minutes, mesh)
+        with loop.stop_on_signals() as stop, watching as guard, _memory_explained():
+            session = loop.Session(mesh, settings.checkpoint, stop, check_lock, guard)
             results = Trainer(settings, records, start, session).run(workdir, overwrite=overwrite)
         report.complete(workdir, results, records)
         return results

@@ -138,6 +138,32 @@ def test_two_hosts_stop_together_and_give_the_updates_of_one(records, tmp_path):
     assert all(round(dev * 7 / 100, 9).is_integer() for dev in scores)
 
 
+def test_a_host_whose_rows_are_all_empty_changes_no_update(records, tmp_path):
+    options = STEADY | {"joint.batch_size": 3, "finetune.batch_size": 2, "model.dropout": 0.1}
+    hosts = start_hosts(records, tmp_path / "run", options, env={"JAX_NUM_CPU_DEVICES": "2"})
+    logs = [support.finish(host)[1] for host in hosts]
+    assert "each batch gets 2 empty rows" in logs[0]
+    alone = support.train(tmp_path / "one", options | {"records": records})
+    assert_same_updates(tmp_path / "run", tmp_path / "one")
+    assert json.loads((tmp_path / "run" / "results.json").read_text())["tokens"] == alone["tokens"]
+
+
+def test_a_host_that_waits_for_a_stalled_one_ends_with_a_message(records, tmp_path):
+    # Starting and compiling take longer than this limit, and must not count against it.
+    options = {"device.stall_minutes": 0.05, "joint.steps": 20_000, "checkpoint.every": 20_000}
+    first, second = start_hosts(records, tmp_path, options)
+    log = tmp_path / "metrics.jsonl"
+    try:
+        wait_for(first, lambda: log.exists() and log.stat().st_size)
+        second.send_signal(signal.SIGSTOP)
+        errors = support.finish(first, 75)[1]
+    finally:
+        for host in (first, second):
+            host.kill()
+            host.wait()
+    assert "error: Host 0 has waited 0.05 minutes for joint step" in errors
+
+
 def test_a_workdir_that_the_hosts_do_not_share_is_caught(records, tmp_path):
     for folder in (folders := [tmp_path / "a", tmp_path / "b"]):
         folder.mkdir()

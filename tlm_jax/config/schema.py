@@ -203,6 +203,9 @@ class Device:
     )
     remat: bool = key(False, "Recompute each layer in the backward pass.", free=True)
     compilation_cache: bool = key(True, "Keep compiled steps on disk.", free=True)
+    stall_minutes: float = key(
+        15.0, "End the job if a step takes this long; 0 never does.", low=0, free=True
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -77,7 +77,11 @@ class Trainer:
         self._check_inputs()
         self._keeps_heads = recipe.keeps_heads(settings, start, self._tasks)
         self._execution, self._why_kernel = devices.choose_execution(
-            settings.device, self._spec, session.mesh, recipe.lengths(settings)
+            settings.device,
+            self._spec,
+            session.mesh,
+            recipe.lengths(settings),
+            meshes.rows_a_pass(settings, session.mesh),
         )
 
     @functools.cached_property
