@@ -98,6 +98,10 @@ def test_three_axes_fit_two_tpu_slices(name):
     assert_starts(options, topologies.parse(name, slices=2).stand_ins())
 
 
+def test_a_slice_that_jax_0_10_cannot_place_starts():
+    assert_starts(SHIPPED["tpu"], topologies.parse("v5p:8x8x28").stand_ins())
+
+
 def test_unequal_nodes_are_refused():
     devices = GpuNodes("H100", 2, 4).stand_ins()[:-1]
     with pytest.raises(TlmError, match=r"Every process .* one has 3 and another 4"):

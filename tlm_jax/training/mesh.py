@@ -31,20 +31,28 @@ def _slice_of(device: Any) -> int:
     return getattr(device, "slice_index", 0)
 
 
+def _within_a_slice(shape: Sequence[int], devices: Sequence[Any]) -> np.ndarray:
+    try:
+        return mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+    except TypeError:  # jax 0.10 finds no placement for some shapes, such as 8x8x28
+        by_host = sorted(devices, key=lambda device: (device.process_index, device.id))
+        return np.array(by_host).reshape(shape)
+
+
 def _arrange(shape: tuple[int, ...], devices: Sequence[Any]) -> np.ndarray:
     """The devices as an array of that shape, whose earliest axes are those that cross slices."""
-    slices = len({_slice_of(device) for device in devices})
-    if slices == 1:
-        return mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
-    within, across = [], []
+    slices = collections.defaultdict(list)
+    for device in devices:
+        slices[_slice_of(device)].append(device)
+    across: list[int] = []
+    within: list[int] = []
     for size in shape:
-        crossing = math.gcd(size, slices)
+        crossing = math.gcd(size, len(slices) // math.prod(across))
         across.append(crossing)
         within.append(size // crossing)
-        slices //= crossing
-    return mesh_utils.create_hybrid_device_mesh(
-        within, across, devices, allow_split_physical_axes=True
-    )
+    blocks = np.stack([_within_a_slice(within, slices[index]) for index in sorted(slices)])
+    # Each axis of the mesh is its part across the slices, and then its part within one.
+    return blocks.reshape(across + within).transpose(0, 3, 1, 4, 2, 5).reshape(shape)
 
 
 def _make(shape: tuple[int, ...], devices: Sequence[Any]) -> Mesh:
