@@ -1,0 +1,41 @@
+import contextlib
+import json
+import tarfile
+from pathlib import Path
+from unittest import mock
+
+import jax
+import pytest
+
+from tests.releases import jobs
+from tests.support import ROOT
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(params=sorted(path.stem for path in HERE.glob("*.json")))
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def facts(release):
+    return json.loads((HERE / f"{release}.json").read_text())
+
+
+@pytest.fixture
+def folders(release, tmp_path):
+    """A fresh copy of the release's folders, as the working directory."""
+    with tarfile.open(HERE / f"{release}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    with contextlib.chdir(tmp_path):
+        yield tmp_path
+
+
+@pytest.fixture
+def command(monkeypatch):
+    """Runs a command in this process and on one device, as the release did."""
+    monkeypatch.setattr("tlm_jax.progress.show", lambda: None)
+    monkeypatch.setattr("tlm_jax.training.devices.find", lambda _: jax.devices()[:1])
+    with mock.patch("jax.clear_caches"):
+        yield lambda *arguments: jobs.run(ROOT, *arguments)

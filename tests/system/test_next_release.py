@@ -1,0 +1,40 @@
+"""The released folders, under a copy of this code that has other defaults and a new key."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+from tests.support import ROOT
+
+CHANGES = {
+    "tlm_jax/config/schema.py": {
+        r"(max_words: int = key\(\s*)100": r"\g<1>7",
+        r"(overlap_words: int = key\(\s*)12": r"\g<1>3",
+        r"( size: int = key\(\s*)4096": r"\g<1>90",
+        r"(rho2: float = key\()20.0": r"\g<1>2.0",
+        r"(warmup: float = _stage_key\(\"warmup\", )0.1": r"\g<1>0.5",
+        r"(heads: int = key\()2": r"\g<1>4",
+        r"(    mask_rate: )": r'    novelty: int = key(1, "A new key.", before=0)\n\1',
+    },
+    "tlm_jax/config/sizing.py": {r"_MIN_RHO1, _MAX_RHO1 = 3": "_MIN_RHO1, _MAX_RHO1 = 1"},
+    "configs/demo.py": {r"finetune.centre_embeddings = True": "finetune.adversarial = 0.0"},
+}
+
+
+def test_new_defaults_and_keys_strand_no_released_folder(tmp_path):
+    for name in ("tlm_jax", "configs", "tools", "tests"):
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    (ROOT / ".test_cache").mkdir(exist_ok=True)
+    (tmp_path / ".test_cache").symlink_to(ROOT / ".test_cache")
+    for name, changes in CHANGES.items():
+        code = (tmp_path / name).read_text()
+        for pattern, replacement in changes.items():
+            code, count = re.subn(pattern, replacement, code)
+            assert count == 1, pattern
+        (tmp_path / name).write_text(code)
+    chosen = "reuse or unfinished or stopped or sweep or was_added"
+    command = [sys.executable, "-m", "pytest", "-q", "tests/releases", "-k", chosen]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert ended.returncode == 0 and "8 passed" in ended.stdout, ended.stdout
