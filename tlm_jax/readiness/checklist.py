@@ -1,0 +1,101 @@
+"""Runs every check, whichever of them fail, and lays out the findings for a bug report."""
+
+import contextlib
+import functools
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+from jax.sharding import Mesh
+
+from tlm_jax import storage
+from tlm_jax.config.schema import Device, Settings
+from tlm_jax.errors import StoppedError, TlmError
+from tlm_jax.progress import log
+from tlm_jax.readiness import kernels, machine, speed, trial
+from tlm_jax.training import devices, hosts
+from tlm_jax.training import mesh as meshes
+
+Findings = dict[str, Any]
+
+_SPEED_KEYS = ("tokens_per_second", "share_of_peak")
+
+
+def _attempt(findings: Findings, name: str, check: Callable[[], Findings]) -> bool:
+    log.info("Checking: %s.", name)
+    start = time.monotonic()
+    try:
+        outcome = {"ok": True, **check()}
+    except StoppedError:
+        raise KeyboardInterrupt from None
+    except Exception as error:  # whatever a driver or a library raises is the finding
+        reason = str(error) if isinstance(error, TlmError) else f"{type(error).__name__}: {error}"
+        outcome = {"ok": False, "detail": reason.strip()[:2000]}
+    findings["checks"][name] = outcome | {"seconds": round(time.monotonic() - start, 1)}
+    return outcome["ok"]
+
+
+@contextlib.contextmanager
+def _scratch(workdir: str) -> Iterator[str]:
+    """A new folder that is removed at the end. Several hosts need one that they share."""
+    parent = workdir or (tempfile.gettempdir() if jax.process_count() == 1 else ".")
+    folder = f"{storage.resolve(parent)}/tlm-check-{hosts.gather(uuid.uuid4().hex[:8])[0]}"
+    try:
+        yield folder
+    finally:
+        with contextlib.suppress(TlmError, OSError):  # a check has told of a store that fails
+            hosts.on_leader(lambda: storage.remove(folder))
+
+
+def _settings_and_mesh() -> tuple[Settings, Mesh]:
+    found = devices.find(Device())
+    settings = speed.settings_for(found[0].platform, len(found))
+    return settings, meshes.build(settings, found)
+
+
+def _check_devices(findings: Findings, join_hosts: Callable[[], None]) -> Findings:
+    devices.prepare()
+    join_hosts()
+    devices.split_cpu(Settings())
+    _, mesh = _settings_and_mesh()
+    findings |= machine.hardware(mesh)
+    machine.check_no_accelerator_is_idle(mesh)
+    kinds = ", ".join(f"{count} × {kind}" for kind, count in findings["devices"].items())
+    axes = " × ".join(f"{axis} {size}" for axis, size in mesh.shape.items())
+    return {"detail": f"{kinds} in {findings['hosts']} process(es), mesh {axes}"}
+
+
+def _check_training(findings: Findings, workdir: str) -> None:
+    settings, mesh = _settings_and_mesh()
+    platform = findings["platform"]
+    for kernel in kernels.BY_PLATFORM[platform]:
+        _attempt(findings, f"{kernel} attention", functools.partial(kernels.check, kernel, mesh))
+    with _scratch(workdir) as folder:
+        if _attempt(findings, "train, save, restore", lambda: trial.train(folder)):
+            _attempt(findings, "predict", lambda: trial.predict(folder, platform))
+    if _attempt(findings, "speed", lambda: speed.measure(settings, mesh)):
+        findings |= {key: findings["checks"]["speed"][key] for key in _SPEED_KEYS}
+
+
+def run(workdir: str, join_hosts: Callable[[], None]) -> Findings:
+    """`workdir` is where the trial run is saved, or empty for a temporary folder."""
+    findings = machine.software() | {"checks": {}}
+    if _attempt(findings, "devices", lambda: _check_devices(findings, join_hosts)):
+        _check_training(findings, workdir)
+    return {"ok": all(check["ok"] for check in findings["checks"].values()), **findings}
+
+
+def as_text(findings: Findings) -> str:
+    lines = [
+        findings["system"],
+        ", ".join(f"{name} {version}" for name, version in findings["versions"].items()),
+    ]
+    lines += [f"{name}={value}" for name, value in findings["environment"].items()]
+    lines += ["", "This machine is ready." if findings["ok"] else "This machine is NOT ready."]
+    for name, check in findings["checks"].items():
+        mark = "ok" if check["ok"] else "FAILED"
+        lines.append(f"{mark:<8}{name:<22}{check['seconds']:>5.0f} s  {check['detail']}")
+    return "\n".join(lines)
