@@ -81,14 +81,17 @@ def test_batches_are_those_of_the_plain_reference(kind, packed, data):
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(streams, "_TOKENS_AT_ONCE", 3 * len(own) * layout.length),
+        mock.patch.object(store, "_RECORDS_AT_ONCE", 5),
         in_bulk_only(),
     ):
         sources = stored(folder, list(map(features, records))), InMemory(records)
-        both = [streams.stream(examples, layout, (5, 1)) for examples in sources]
+        every = [streams.stream(examples, layout, (5, 1)) for examples in sources]
+        with mock.patch.object(streams, "_PRELOADED_TOKENS", 0):
+            every.append(streams.stream(sources[0], layout, (5, 1)))
         for step in steps:
             rows = [8 * step + row for row in own]
             wanted = plain_batches.batch(records, layout, (5, 1), rows)
-            for stream in both:
+            for stream in every:
                 assert_same(stream.batch(rows), wanted)
 
 
@@ -134,6 +137,19 @@ def test_a_host_with_no_example_in_its_rows_gets_a_blank_batch(tmp_path):
     batch = layout.batch(examples, np.full((3, 2), -1, np.int32))
     assert (batch.rows.tokens == PAD).all() and (batch.examples == -1).all()
     assert not batch.rows.segments.any() and not batch.targets.any()
+
+
+@pytest.mark.parametrize(("limit", "reads"), [(40, 1), (39, 3)])
+def test_only_a_small_task_is_kept_in_memory(tmp_path, monkeypatch, limit, reads):
+    monkeypatch.setattr(streams, "_PRELOADED_TOKENS", limit)
+    examples = stored(tmp_path, [{"input_ids": [CLS, 7, 8, SEP], "label": [1]}] * 10)
+    layout = Layout(8, False, PAD, SEP, Scheme("classification", CLASSES))
+    with mock.patch.object(examples, "read", wraps=examples.read) as read:
+        stream = streams.stream(examples, layout, (0,))
+        assert not read.called
+        for row in 5, 3, 1:
+            stream.batch([row])
+    assert read.call_count == reads
 
 
 THREE = [{"input_ids": [CLS, 300 + number, SEP], "label": [number]} for number in range(3)]

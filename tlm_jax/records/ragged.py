@@ -18,6 +18,11 @@ class Ragged(NamedTuple):
         lengths = np.fromiter(map(len, lists), np.int64, len(lists))
         return cls(np.fromiter(itertools.chain.from_iterable(lists), dtype), lengths)
 
+    @classmethod
+    def joined(cls, many: Sequence["Ragged"]) -> "Ragged":
+        values = np.concatenate([one.values for one in many])
+        return cls(values, np.concatenate([one.lengths for one in many]))
+
     @property
     def starts(self) -> np.ndarray:
         """Where each list begins in `values`."""
@@ -29,6 +34,14 @@ def places(lengths: np.ndarray) -> np.ndarray:
     starts = (lengths.cumsum() - lengths).astype(np.int32)
     own_start = starts.repeat(lengths)
     return np.subtract(np.arange(len(own_start), dtype=np.int32), own_start, out=own_start)
+
+
+def gather(values: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Ragged:
+    """The spans of `values` with these starts and lengths, in any order."""
+    shifts = starts - (lengths.cumsum() - lengths)
+    sources = shifts.repeat(lengths)
+    sources += np.arange(len(sources))
+    return Ragged(values.take(sources), lengths)
 
 
 def within(size: int, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:

@@ -11,12 +11,13 @@ import numpy as np
 from tlm_jax import artifacts, runners, storage
 from tlm_jax.data.labels import Scheme
 from tlm_jax.errors import TlmError
-from tlm_jax.records import bulk_decoding, tfrecord, vocabulary
+from tlm_jax.records import bulk_decoding, ragged, tfrecord, vocabulary
 from tlm_jax.records.mapped_files import MappedFiles
 from tlm_jax.records.ragged import Ragged
 
 FORMAT = artifacts.Format("records", 1, ("external", "tasks", vocabulary.FILE))
 INDEX_ENTRY = np.dtype([("offset", "<u8"), ("size", "<u4"), ("tokens", "<u4")])
+_RECORDS_AT_ONCE = 2048
 _REMEDY = "Copy the records again, or write them anew with write_records --overwrite."
 
 
@@ -65,6 +66,33 @@ class InMemory:
 
     def read(self, numbers: np.ndarray, *, labelled: bool) -> tuple[Ragged, Ragged | None]:
         return _read_singly(self, numbers, labelled)
+
+
+class Preloaded:
+    """Labelled examples that are all decoded at the first `read`, and then kept in memory."""
+
+    def __init__(self, examples: Examples) -> None:
+        self._examples = examples
+        self.lengths = examples.lengths
+
+    def __getitem__(self, number: int) -> Record:
+        return self._examples[number]
+
+    @functools.cached_property
+    def _columns(self) -> list[tuple[Ragged, np.ndarray]]:
+        """The tokens and the labels, each with its starts."""
+        count = len(self.lengths)
+        runs = np.split(np.arange(count), range(_RECORDS_AT_ONCE, count, _RECORDS_AT_ONCE))
+        decoded = [self._examples.read(run, labelled=True) for run in runs]
+        columns = [Ragged.joined(column) for column in zip(*decoded, strict=True)]
+        return [(column, column.starts) for column in columns]
+
+    def read(self, numbers: np.ndarray, *, labelled: bool) -> tuple[Ragged, Ragged | None]:
+        tokens, labels = (
+            ragged.gather(column.values, starts[numbers], column.lengths[numbers])
+            for column, starts in self._columns
+        )
+        return tokens, labels if labelled else None
 
 
 def _fetch(path: str, facts: dict[str, Any]) -> tuple[str, np.ndarray]:
