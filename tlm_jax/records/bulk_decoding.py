@@ -13,7 +13,6 @@ from tlm_jax.records.ragged import Ragged
 
 # The tags of protobuf's fields 1, 2 and 3, where a length and that many bytes follow.
 _FIELD_1, _FIELD_2, _FIELD_3 = 0x0A, 0x12, 0x1A
-_LONGEST_VARINT = 4  # bytes, of 7 bits each, so that a value fits int32
 _WIDER_VARINTS = np.array([1 << 7, 1 << 14, 1 << 21], np.int32)  # the least of 2, 3 and 4 bytes
 
 # After any bytes, the four of their CRC-32C XOR this put the CRC back to that of no bytes, 0.
@@ -55,18 +54,24 @@ def _checked_payloads(data: np.ndarray, sizes: np.ndarray) -> _Spans:
     return payloads
 
 
+def _two_bytes(data: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first 14 bits of each varint, and the places of the varints that have more."""
+    first = data.take(starts, mode="clip")
+    second = data[1:].take(starts, mode="clip")
+    second *= first >= 0x80  # several times quicker than np.where
+    bits = (second & 0x7F).astype(np.uint16)
+    bits <<= 7
+    bits |= first & 0x7F
+    return bits.astype(np.int32), np.flatnonzero(second >= 0x80)
+
+
 def _varints(data: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """The numbers that begin at `starts`: 7 bits a byte, with the top bit set if more follow."""
-    byte = data.take(starts, mode="clip")
-    values = (byte & 0x7F).astype(np.int32)
-    for place in range(1, _LONGEST_VARINT):
-        goes_on = byte >= 0x80
-        if not goes_on.any():
-            return values
-        byte = data[place:].take(starts, mode="clip")
-        byte *= goes_on  # several times quicker than np.where
-        values |= np.left_shift(byte & 0x7F, 7 * place, dtype=np.int32)
-    _expect(byte < 0x80)
+    values, longer = _two_bytes(data, starts)
+    if len(longer):
+        high_bits, too_long = _two_bytes(data, starts[longer] + 2)
+        _expect(not len(too_long))  # five bytes may not fit int32
+        values[longer] |= high_bits << 14
     return values
 
 

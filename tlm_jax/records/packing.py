@@ -141,31 +141,36 @@ class Layout:
         return best_fit(lengths, longest_first, self.length, self.slots)
 
     def fill(self, texts: Ragged, counts: np.ndarray) -> Rows:
-        """Rows that take `counts` of the texts in turn, end to end, and then padding."""
-        tokens_before = np.concatenate([[0], texts.lengths.cumsum()])
-        texts_before = np.concatenate([[0], counts.cumsum()])
-        filled = np.diff(tokens_before[texts_before])
+        """Rows that take `counts` of the int32 texts in turn, end to end, and then padding."""
         shape = (len(counts), self.length)
-        row_starts = np.arange(len(counts)) * self.length
-        used = ragged.within(len(counts) * self.length, row_starts, row_starts + filled)
+        # Each row's padding counts as one more span, after those of its texts.
+        is_text = np.ones(len(texts.lengths) + len(counts), bool)
+        paddings = (counts + 1).cumsum() - 1
+        is_text[paddings] = False
+        sizes = np.zeros(len(is_text), np.int64)
+        sizes[is_text] = texts.lengths
+        sizes[paddings] = self.length - np.diff(sizes.cumsum()[paddings], prepend=0)
 
-        def padded(values: np.ndarray, padding: int) -> np.ndarray:
-            if len(values) == len(used):
-                return values.astype(np.int32, copy=False).reshape(shape)
-            array = np.full(len(used), padding, np.int32)
-            array[used] = values
-            return array.reshape(shape)
+        def spread(of_texts: np.ndarray) -> np.ndarray:
+            """Each text's value at all of its tokens, and 0 in the padding."""
+            of_spans = np.zeros(len(sizes), np.int32)
+            of_spans[is_text] = of_texts
+            return of_spans.repeat(sizes).reshape(shape)
 
-        segments = (ragged.places(counts) + 1).repeat(texts.lengths)
-        positions = ragged.places(texts.lengths)
+        segments = spread(ragged.places(counts) + 1)
+        positions = ragged.places(sizes).reshape(shape)
+        if len(texts.values) == segments.size:
+            tokens = texts.values.reshape(shape)
+        else:
+            used = segments > 0
+            tokens = np.full(shape, self.pad, np.int32)
+            tokens[used] = texts.values
+            np.copyto(positions, 0, where=~used)
         if self._paired:
-            middles = _first_separators(texts, self.sep).astype(np.int32)
-            types = padded((positions > middles.repeat(texts.lengths)).astype(np.int32), 0)
+            types = (positions > spread(_first_separators(texts, self.sep))).astype(np.int32)
         else:
             types = np.zeros(shape, np.int32)
-        return Rows(
-            padded(texts.values, self.pad), padded(segments, 0), padded(positions, 0), types
-        )
+        return Rows(tokens, segments, positions, types)
 
     def rows(self, texts: Sequence[Sequence[list[int]]]) -> Rows:
         """Each row's texts end to end, then padding."""
