@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 from tlm_jax import TlmError
 from tlm_jax.data import files, tables
 from tlm_jax.data.columns import Columns
+from tlm_jax.data.decoding import BLOCK_SIZE
 from tlm_jax.data.files import File, zstd
 
 
@@ -168,7 +169,6 @@ def test_plain_text_keeps_every_line_whatever_it_holds(tmp_path):
             "text,verdict\nfine,a\n",
             "no label column among 'text', 'verdict'.*--label_column",
         ),
-        ("a.csv", "text,label\nПривет,a\n".encode("cp1251"), "line 2: .*--encoding"),
         ("a.csv", "text,label\né,a\n".encode() + b"\xe9,b\n", "line 3: .*--encoding"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b', "line 2: truncated or invalid"),
         ("a.json", '[{"text": "a", "label": 1},\n{"text": "b", "label": 1}', "not closed"),
@@ -180,6 +180,7 @@ def test_plain_text_keeps_every_line_whatever_it_holds(tmp_path):
         ("a.parquet", parquet(CLEAN)[:-20], "truncated or is not Parquet"),
         ("a.xlsx", workbook(CLEAN)[:-200], "damaged or is not a workbook"),
         ("a.csv", b"\xd0\xcf\x11\xe0\0\0\0\0", "binary"),
+        ("a.txt", bytes(1000), "binary"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
 )
@@ -238,6 +239,56 @@ def test_a_byte_order_mark_outranks_a_named_encoding(tmp_path):
     path = save(tmp_path, "a.csv", "\ufeffa;café, “fine”\nb;007\n")
     for encoding in ("utf-8", "cp1251"):
         assert read(path, text="1", label="0", encoding=encoding) == CLEAN
+
+
+FILLER = [("plain words " * 8 + "end", "a")] * 3000  # several blocks of ASCII
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "windows-1252", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("suffix", ["", ".gz"])
+def test_a_lone_accent_far_from_the_start(tmp_path, caplog, encoding, suffix):
+    rows = [('<meta charset="windows-1252">', "a"), *FILLER, ("café", "b")]
+    content = COMPRESSORS[suffix](delimited(rows, ",").encode(encoding))
+    assert read(save(tmp_path, "a.csv" + suffix, content)) == rows
+    if encoding == "utf-8":
+        assert not caplog.messages
+    else:
+        [notice] = caplog.messages
+        assert f"is read as {encoding}. --encoding" in notice
+
+
+@pytest.mark.parametrize("offset", range(-4, 1))
+@pytest.mark.parametrize("piece", ["🙂", "\r\n"])
+def test_a_character_or_line_end_that_two_blocks_share(tmp_path, offset, piece):
+    content = "x" * (BLOCK_SIZE + offset) + piece + "end"
+    found = read(save(tmp_path, "a.txt", content), labels="ignored")
+    assert [text for text, _ in found] == content.splitlines()
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("first", "gap", "second", "line"),
+    [
+        (b"caf\xc3\xa9", 3000, b"caf\xc3", 3002),
+        (b"caf\xc3", 3000, b"caf\xc3\xa9", 3002),
+        (b"caf\xc3", 1, b"caf\xc3\xa9", 1),
+    ],
+)
+def test_utf8_with_a_damaged_byte_is_refused(tmp_path, end, first, gap, second, line):
+    content = end.encode().join([first, *[b"plain words " * 8] * gap, second, b"last"])
+    with pytest.raises(TlmError, match=f"line {line}: the text is damaged.*--encoding"):
+        read(save(tmp_path, "a.txt", content), labels="ignored")
+
+
+def test_another_code_page_gets_a_warning_until_it_is_named(tmp_path, caplog):
+    path = save(tmp_path, "a.csv", "text,label\nПривет,a\n".encode("cp1251"))
+    assert read(path, encoding="cp1251") == [("Привет", "a")]
+    assert not caplog.messages
+    read(path)
+    assert [record.levelname for record in caplog.records] == ["WARNING"]
+    assert "is read as windows-1252. --encoding" in caplog.text
+    with pytest.raises(TlmError, match="no encoding called 'cp12511'"):
+        read(path, encoding="cp12511")
 
 
 def test_bare_quotes_in_a_tsv_of_one_column(tmp_path):

@@ -1,9 +1,8 @@
 """Parquet files and Excel workbooks."""
 
 import contextlib
+import os
 import re
-import shutil
-import tempfile
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -12,51 +11,10 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tlm_jax import storage
-from tlm_jax.data import columns, files
-from tlm_jax.data.columns import Columns
+from tlm_jax.data import columns, files, headers
+from tlm_jax.data.columns import Cells, Columns, NumberedRows
 from tlm_jax.data.files import UnreadableFileError
-from tlm_jax.data.grids import Grid
 from tlm_jax.progress import log
-
-PARQUET_SIGNATURE, ZIP_SIGNATURE = b"PAR1", b"PK\x03\x04"
-
-
-@contextlib.contextmanager
-def seekable(path: str, content: IO[bytes], signature: bytes) -> Iterator[IO[bytes]]:
-    """The file itself, or a copy of its content if it is compressed or a pipe."""
-    if not files.is_pipe(path):
-        with storage.open_read(path) as file:
-            if file.read(len(signature)) == signature:
-                file.seek(0)
-                yield file
-                return
-    with tempfile.TemporaryFile() as copy:
-        shutil.copyfileobj(content, copy)
-        copy.seek(0)
-        yield copy
-
-
-def read_parquet(file: IO[bytes], wanted: Columns, path: str) -> tuple[dict[str, str], Grid]:
-    """The name chosen for each role, and rows that hold those columns, in that order."""
-
-    def rows(table: pq.ParquetFile, names: list[str]) -> Grid:
-        number = 0
-        with _parquet_errors(path):
-            for batch in table.iter_batches(256, columns=names, use_threads=False):
-                for cells in zip(*(batch.column(name).to_pylist() for name in names), strict=True):
-                    number += 1
-                    yield number, cells
-
-    with _parquet_errors(path):
-        table = pq.ParquetFile(
-            file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
-        )
-    groups = (table.metadata.row_group(i) for i in range(table.num_row_groups))
-    files.check_expansion(path, file.seek(0, 2), sum(group.total_byte_size for group in groups))
-    names = table.schema_arrow.names
-    chosen = {role: names[i] for role, i in columns.choose(names, wanted, path).items()}
-    return chosen, rows(table, list(chosen.values()))
 
 
 @contextlib.contextmanager
@@ -67,12 +25,28 @@ def _parquet_errors(path: str) -> Iterator[None]:
         raise UnreadableFileError(f"{path} is truncated or is not Parquet: {error}") from error
 
 
+def read_parquet(file: IO[bytes], wanted: Columns, path: str) -> Cells:
+    def rows(names: list[str]) -> Iterator[tuple[Any, ...]]:
+        with _parquet_errors(path):
+            for batch in table.iter_batches(256, columns=names, use_threads=False):
+                yield from zip(*(batch[name].to_pylist() for name in names), strict=True)
+
+    with _parquet_errors(path):
+        table = pq.ParquetFile(
+            file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+        )
+    unpacked = sum(table.metadata.row_group(i).total_byte_size for i in range(table.num_row_groups))
+    files.check_expansion(path, file.seek(0, os.SEEK_END), unpacked)
+    chosen = columns.choose_names(table.schema_arrow.names, wanted, path)
+    return Cells(chosen, enumerate(rows(list(chosen.values())), 1))
+
+
 def _unescaped(cell: Any) -> Any:
     """Excel stores a carriage return as `_x000D_`, and openpyxl leaves it so."""
     return re.sub("_x000D_\n?", "\n", cell) if isinstance(cell, str) else cell
 
 
-def read_workbook(file: IO[bytes], path: str) -> Grid:
+def _sheet_rows(file: IO[bytes], path: str) -> NumberedRows:
     """The rows of the first visible sheet that has any."""
     import openpyxl  # slow to import, and rarely needed
 
@@ -84,7 +58,7 @@ def read_workbook(file: IO[bytes], path: str) -> Grid:
                 "spreadsheet, save it as xlsx or CSV."
             )
         unpacked = sum(member.file_size for member in archive.infolist())
-        files.check_expansion(path, file.seek(0, 2), unpacked)
+        files.check_expansion(path, file.seek(0, os.SEEK_END), unpacked)
         with warnings.catch_warnings(action="ignore"):  # about styles
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
@@ -98,3 +72,7 @@ def read_workbook(file: IO[bytes], path: str) -> Grid:
                 return
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, OSError) as error:
         raise UnreadableFileError(f"{path} is damaged or is not a workbook: {error}.") from error
+
+
+def read_workbook(file: IO[bytes], wanted: Columns, path: str) -> Cells:
+    return headers.below_header(_sheet_rows(file, path), wanted, path, delimited=False)

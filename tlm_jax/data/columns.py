@@ -3,22 +3,26 @@
 import dataclasses
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 from tlm_jax.errors import TlmError
+
+NumberedRows = Iterator[tuple[int, Sequence[Any]]]  # each row's first line, and its cells
+
+HEAD_ROWS = 50  # columns are looked for among these
 
 # Each tier outranks the next. Two names of one tier in a table are ambiguous.
 _TEXT = (
     ("text",),
     ("sentence1", "text1", "texta", "sentencea", "question1", "1string", "premise"),
     (
-        *("texts", "sentence", "review", "reviewtext", "content", "contents", "body", "document"),
-        *("tweet", "tweettext", "comment", "commenttext", "message", "passage", "abstract"),
-        *("article", "utterance", "feedback", "phrase", "paragraph"),
+        "texts", "sentence", "review", "reviewtext", "content", "contents", "body", "document",
+        "tweet", "tweettext", "comment", "commenttext", "message", "passage", "abstract",
+        "article", "utterance", "feedback", "phrase", "paragraph",
     ),
     ("description", "question", "input", "query", "headline"),
-)
+)  # fmt: skip
 _LABEL = (
     ("label", "labels", "goldlabel"),
     ("category", "target", "class", "sentiment", "intent", "topic", "polarity", "isduplicate"),
@@ -58,6 +62,13 @@ class Columns:
 
     def flag(self, role: str) -> str:
         return f"--{role}_column ({self.section}.{role}_column in a config)"
+
+
+class Cells(NamedTuple):
+    """What a format's reader returns. A row holds the chosen columns, in the order of `names`."""
+
+    names: dict[str, str]  # the name of the column that was chosen for each role
+    rows: NumberedRows
 
 
 def plain(name: Any) -> str:
@@ -105,8 +116,8 @@ def choose(names: Sequence[str], wanted: Columns, where: str) -> dict[str, int]:
 
     may_pair = wanted.section == "task" and wanted.pair.lower() != "none"
     # In GLUE's QNLI, `sentence` is the second text.
-    is_qnli = may_pair and {"question", "sentence"} <= set(map(plain, names))
-    is_qnli &= plain(wanted.pair) != "question"
+    has_both = {"question", "sentence"} <= set(map(plain, names))
+    is_qnli = may_pair and has_both and plain(wanted.pair) != "question"
     text_tiers = (*_TEXT[:2], ("question",)) if is_qnli else _TEXT
     pick("text", wanted.text, text_tiers, required=True)
     if may_pair:
@@ -115,3 +126,7 @@ def choose(names: Sequence[str], wanted: Columns, where: str) -> dict[str, int]:
     if wanted.labels != "ignored":
         pick("label", wanted.label, _LABEL, required=wanted.labels == "required")
     return chosen
+
+
+def choose_names(names: Sequence[str], wanted: Columns, where: str) -> dict[str, str]:
+    return {role: names[i] for role, i in choose(names, wanted, where).items()}

@@ -1,4 +1,4 @@
-"""One input file: its name, its format, and its bytes with any compression taken off."""
+"""One input file: its name, its limits, and its bytes with any compression taken off."""
 
 import bz2
 import contextlib
@@ -7,10 +7,12 @@ import gzip
 import io
 import lzma
 import os
-import stat
+import shutil
 import sys
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import IO, Any
 
 from tlm_jax import storage
@@ -26,20 +28,6 @@ MAX_ROW_CHARS = 32 << 20
 MAX_EXPANSION = 200  # text shrinks 3 to 10 times
 FREE_EXPANSION_BYTES = 64 << 20
 
-FORMATS = {
-    ".jsonl": "json",
-    ".ndjson": "json",
-    ".json": "json",
-    ".csv": "delimited",
-    ".tsv": "delimited",
-    ".tab": "delimited",
-    ".parquet": "parquet",
-    ".pq": "parquet",
-    ".xlsx": "xlsx",
-    ".txt": "text",
-    ".text": "text",
-    ".md": "text",
-}
 _COMPRESSED_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -74,10 +62,7 @@ def split_suffix(name: str) -> tuple[str, str]:
 
 def is_pipe(path: str) -> bool:
     """Whether the file can be read only once, like standard input or a shell's `<(…)`."""
-    try:
-        return path == STDIN or stat.S_ISFIFO(os.stat(path).st_mode)
-    except OSError:
-        return False
+    return path == STDIN or (os.path.exists(path) and Path(path).is_fifo())
 
 
 def check_expansion(path: str, packed: int, unpacked: int) -> None:
@@ -95,44 +80,60 @@ def row_too_long(path: str, line: int) -> UnreadableFileError:
 
 
 class _Metered(io.RawIOBase):
-    """Counts the bytes that are read through it."""
+    """Counts the bytes that are read through it, and limits how far they outgrow `packed`."""
 
-    def __init__(self, source: Any, check: Callable[[int], None] = lambda count: None) -> None:
-        self.source, self.check, self.count = source, check, 0
+    def __init__(self, source: Any, path: str, packed: "_Metered | None" = None) -> None:
+        self.source = source
+        self.path = path
+        self.packed = packed
+        self.count = 0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
+        # `read1` does not wait for a pipe to fill the buffer. Remote files lack it.
         data = getattr(self.source, "read1", self.source.read)(len(buffer))
         buffer[: len(data)] = data
         self.count += len(data)
-        self.check(self.count)
+        if self.packed:
+            check_expansion(self.path, self.packed.count, self.count)
         return len(data)
-
-
-def _open(path: str) -> contextlib.AbstractContextManager[IO[bytes]]:
-    return contextlib.nullcontext(sys.stdin.buffer) if path == STDIN else storage.open_read(path)
 
 
 @contextlib.contextmanager
 def open_bytes(path: str) -> Iterator[io.BufferedReader]:
     """The file's content. Compression is known by its signature, whatever the name says."""
     try:
-        with _open(path) as source:
-            packed = _Metered(source)
+        opened = (
+            contextlib.nullcontext(sys.stdin.buffer) if path == STDIN else storage.open_read(path)
+        )
+        with opened as source:
+            packed = _Metered(source, path)
             stream: io.BufferedReader = io.BufferedReader(packed, 1 << 16)
             head = stream.peek(8)
             if not head and path.lower().endswith(_COMPRESSED_SUFFIXES):
                 raise EOFError("it has no bytes")
             for signature, decompress in _DECOMPRESSORS.items():
                 if head.startswith(signature):
-                    unpacked = _Metered(
-                        decompress(stream), lambda n: check_expansion(path, packed.count, n)
-                    )
-                    stream = io.BufferedReader(unpacked, 1 << 20)
+                    stream = io.BufferedReader(_Metered(decompress(stream), path, packed), 1 << 20)
             yield stream
     except EOFError as error:
         raise UnreadableFileError(f"{path} is truncated: {error}.") from error
     except (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
         raise UnreadableFileError(f"{path} cannot be read: {error}.") from error
+
+
+@contextlib.contextmanager
+def seekable(path: str, content: IO[bytes], signature: bytes) -> Iterator[IO[bytes]]:
+    """The file itself, or a copy of its content if it is compressed or a pipe."""
+    if not is_pipe(path):
+        with storage.open_read(path) as file:
+            if file.read(len(signature)) == signature:
+                file.seek(0)
+                yield file
+                return
+    with tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(content, copy)
+        copy.seek(0)
+        yield copy

@@ -1,6 +1,5 @@
 """Reads selected text: a SELECTION, or plain files such as the `text,id,rank` CSVs of the paper."""
 
-import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -39,10 +38,9 @@ class Selected:
     summaries: tuple[dict[str, Any], ...] = ()  # of those paths that are SELECTION folders
 
     def _rows(self, file: File) -> Iterator[tuple[str, int | None]]:
-        with tables.open_table(
-            file, Columns(label="rank", labels="optional", section="corpus")
-        ) as t:
-            for line, text, _, rank in t.rows:
+        wanted = Columns(label="rank", labels="optional", section="corpus")
+        with tables.open_table(file, wanted) as table:
+            for line, text, _, rank in table.rows:
                 try:
                     yield text, None if rank in (None, "") else int(float(rank))
                 except (TypeError, ValueError, OverflowError):
@@ -58,10 +56,8 @@ class Selected:
 def files_of(folder: artifacts.Folder) -> list[File]:
     found = []
     for name, size in folder.counts["files"].items():
-        path, actual = f"{folder.path}/{name}", None
-        with contextlib.suppress(FileNotFoundError):
-            actual = storage.size(path)
-        if actual != size:
+        path = f"{folder.path}/{name}"
+        if not storage.exists(path) or storage.size(path) != size:
             raise TlmError(f"{path} is missing or truncated. Copy the selection again.")
         found.append(File(path, name, size))
     return found
@@ -78,7 +74,10 @@ def read_part(file: File) -> pa.Table:
 def open_selected(paths: Sequence[str], top_k: int | None) -> Selected:
     """Opens selections. A `top_k` below a selection's own keeps only its better ranks."""
     identities: list[object] = []
-    found, summaries, whole, passages = [], [], True, 0
+    found = []
+    summaries = []
+    passages = 0
+    whole = True  # whether every passage counts, so that their number is known
     for path in paths:
         if artifacts.kind_of(storage.resolve(path)) is None:
             its_files = sources.find(path, corpus=True)
@@ -86,15 +85,21 @@ def open_selected(paths: Sequence[str], top_k: int | None) -> Selected:
             whole = False
         else:
             folder = artifacts.load(path, FORMAT)
-            its_files, stored = files_of(folder), folder.settings["top_k"]
+            its_files = files_of(folder)
+            stored = folder.settings["top_k"]
             if top_k is not None and top_k > stored:
                 log.warning("selection.top_k is %d, but %s holds the top %d.", top_k, path, stored)
             elif top_k is not None and top_k < stored:
                 log.info("Taking the top %d of the %d in %s.", top_k, stored, path)
+                whole = False
             identities.append(folder.fingerprint)
-            whole &= top_k is None or top_k >= stored
             passages += folder.counts["passages"]
             summaries.append({key: (folder.settings | folder.counts)[key] for key in _SUMMARY})
         found += its_files
-    cut, count = (None, passages) if whole else (top_k, None)
-    return Selected(tuple(found), storage.digest(identities), cut, count, tuple(summaries))
+    return Selected(
+        files=tuple(found),
+        fingerprint=storage.digest(identities),
+        top_k=None if whole else top_k,
+        passages=passages if whole else None,
+        summaries=tuple(summaries),
+    )

@@ -1,13 +1,14 @@
 """From what a user typed (files, folders, globs, URLs, named data sets) to a list of files."""
 
 import contextlib
+import dataclasses
 import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from tlm_jax import artifacts, storage
-from tlm_jax.data import demo, files, tfds, wikipedia
+from tlm_jax.data import demo, files, tables, tfds, wikipedia
 from tlm_jax.data.files import File
 from tlm_jax.errors import TlmError
 from tlm_jax.progress import log
@@ -29,25 +30,25 @@ def _reaching(source: str) -> Iterator[None]:
 def _listing(root: str, pattern: str = "") -> list[File]:
     """The files below `root`; with a pattern, those that match it or are in a folder that does."""
     system = storage.filesystem(root)
-    entries = system.glob(f"{root}/{pattern}", detail=True) if pattern else {}
-    for folder in (
-        [p for p, e in entries.items() if e["type"] == "directory"] if pattern else [root]
-    ):
+    entries = {}
+    folders = [root]
+    if pattern:
+        entries = system.glob(f"{root}/{pattern}", detail=True)
+        folders = [path for path, entry in entries.items() if entry["type"] == "directory"]
+    for folder in folders:
         entries |= system.find(folder, detail=True)
-    found, skip = [], len(root.split("://")[-1].rstrip("/")) + 1
+    prefix = root.split("://")[-1].rstrip("/") + "/"
+    local = not storage.is_remote(root)
+    found = []
     for path, entry in sorted(entries.items()):
-        name = path[skip:]
+        name = path[len(prefix) :]
         if entry["type"] == "directory" or path.endswith("/") or _HIDDEN.search(name):
             continue
-        if not storage.is_remote(root) and os.path.isdir(path):  # a link to a folder
+        if local and os.path.isdir(path):  # a link to a folder, which fsspec does not follow
             found += [File(f.path, f"{name}/{f.name}", f.size) for f in _listing(f"{path}/")]
         else:
             # Reading a broken link will name it, or skip it on request.
-            size = (
-                os.path.getsize(path)
-                if not storage.is_remote(root) and os.path.exists(path)
-                else entry["size"]
-            )
+            size = os.path.getsize(path) if local and os.path.exists(path) else entry["size"]
             found.append(File(f"{root.rstrip('/')}/{name}", name, size))
     return found
 
@@ -67,7 +68,7 @@ def _without_outputs(listed: list[File]) -> list[File]:
 
 def _is_data(file: File) -> bool:
     stem, suffix = files.split_suffix(file.name)
-    return (suffix in files.FORMATS or not suffix) and not _NOT_DATA.fullmatch(stem)
+    return (suffix in tables.SUFFIXES or not suffix) and not _NOT_DATA.fullmatch(stem)
 
 
 def _find_paths(source: str) -> list[File]:
@@ -88,7 +89,7 @@ def _find_paths(source: str) -> list[File]:
     listed = _without_outputs(listed)
     data = [file for file in listed if _is_data(file)] or (listed if is_pattern else [])
     if not data:
-        raise TlmError(f"{source} holds no data files ({', '.join(files.FORMATS)}).")
+        raise TlmError(f"{source} holds no data files ({', '.join(tables.SUFFIXES)}).")
     if others := sorted({file.name for file in listed} - {file.name for file in data}):
         log.info(
             "%s: not data, by their names: %s (%d).", source, ", ".join(others[:3]), len(others)
@@ -131,12 +132,13 @@ def find_corpus(sources: Sequence[str]) -> list[File]:
 def renamed(file: File, taken: set[str]) -> File:
     """The file under a name that is not in `taken`, to which the name is added."""
     own = os.fsencode(file.name).decode(errors="backslashreplace")  # a manifest is UTF-8
-    name, copy = own, 1
+    name = own
+    copy = 1
     while name in taken:
         copy += 1
         name = f"{own} ({copy})"
     taken.add(name)
-    return File(file.path, name, file.size, file.max_rows)
+    return dataclasses.replace(file, name=name)
 
 
 def group(found: Iterable[File], target_bytes: int) -> list[list[File]]:

@@ -47,16 +47,14 @@ def find(source: str, *, corpus: bool) -> list[File]:
         raise TlmError(f"{source}: the splits are {', '.join(info.splits)}.")
     held_out = ("test", "val", "dev") if corpus else ()
     splits = [split] if split else [s for s in sorted(info.splits) if not s.startswith(held_out)]
-    return [
-        File(
-            f"{SCHEME}{name}#{split}#{start}",
-            f"{info.name}/{split}-{start // _ROWS_A_FILE:05d}",
-            info.splits[split].num_bytes * min(_ROWS_A_FILE, total - start) // total,
-        )
-        for split in splits
-        for total in [info.splits[split].num_examples]
-        for start in range(0, total, _ROWS_A_FILE)
-    ]
+    found = []
+    for split in splits:
+        total = info.splits[split].num_examples
+        for number, start in enumerate(range(0, total, _ROWS_A_FILE)):
+            size = info.splits[split].num_bytes * min(_ROWS_A_FILE, total - start) // total
+            path = f"{SCHEME}{name}#{split}#{start}"
+            found.append(File(path, f"{info.name}/{split}-{number:05d}", size))
+    return found
 
 
 def version(path: str) -> str:

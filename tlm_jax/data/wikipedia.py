@@ -18,15 +18,19 @@ def find(source: str) -> list[File]:
     match = re.fullmatch(rf"{SCHEME}(\d*\.?\d+)(?:GB)?(?::([\w-]+))?", source, re.IGNORECASE)
     if not match or not float(match[1]):
         raise TlmError(f"{source}: give gigabytes, as in wikipedia:2 or wikipedia:0.5:de.")
-    wanted, language = float(match[1]) * 1e9, match[2] or "en"
+    wanted = float(match[1]) * 1e9
+    language = match[2] or "en"
     folder = f"{_DUMP}.{language}"
-    found, total = [], 0
+    found = []
+    total = 0
     for name in storage.names(folder):
         if total >= wanted or not name.endswith(".parquet"):
             continue
         with storage.open_read(f"{folder}/{name}") as file:
             metadata = pq.read_metadata(file)
-        text, rows, size = metadata.schema.names.index("text"), 0, 0
+        text = metadata.schema.names.index("text")
+        rows = 0
+        size = 0
         for group in map(metadata.row_group, range(metadata.num_row_groups)):
             if total < wanted:
                 rows += group.num_rows
