@@ -82,7 +82,7 @@ def _check_training(findings: Findings, workdir: str) -> None:
 
 def run(workdir: str, join_hosts: Callable[[], None]) -> Findings:
     """`workdir` is where the trial run is saved, or empty for a temporary folder."""
-    findings = machine.software() | {"checks": {}}
+    findings: Findings = machine.software() | {"checks": {}}
     if _attempt(findings, "devices", lambda: _check_devices(findings, join_hosts)):
         _check_training(findings, workdir)
     return {"ok": all(check["ok"] for check in findings["checks"].values()), **findings}
