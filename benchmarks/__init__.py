@@ -6,7 +6,7 @@ import os
 os.environ.setdefault("NO_GCE_CHECK", "true")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
-from tlm_jax import allocator
+from tlm_jax.runtime import allocator
 
 if not allocator.has_tpu():
     os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")

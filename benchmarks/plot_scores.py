@@ -3,8 +3,9 @@
 import itertools
 from pathlib import Path
 
-from tlm_jax import storage
-from tlm_jax.analysis import baselines, plots
+from tlm_jax.io import storage
+from tlm_jax.linear import baselines
+from tlm_jax.report import plots
 
 DOCS = Path(__file__).parents[1] / "docs"
 TEST_COLUMNS = {"SciERC, test macro-F1": 3, "ChemProt, test micro-F1": 5}

@@ -4,7 +4,7 @@ Both are timed from texts to labels with the model loaded and warm. The pipeline
 the texts sorted by length, which spares it padding.
 """
 
-from tlm_jax import allocator
+from tlm_jax.runtime import allocator
 
 allocator.keep_freed_memory()  # as tools/predict.py does
 
@@ -17,7 +17,7 @@ import transformers
 import tlm_jax
 from benchmarks import timing
 from tlm_jax.config import schema
-from tlm_jax.data import tasks
+from tlm_jax.tasks import reading
 
 
 def main() -> None:
@@ -26,7 +26,9 @@ def main() -> None:
     parser.add_argument("--task", required=True, help="its training texts are classified")
     parser.add_argument("--rounds", type=int, default=3)
     flags = parser.parse_args()
-    texts = [example.text for example in tasks.read_task(flags.task, schema.Task()).splits["train"]]
+    texts = [
+        example.text for example in reading.read_task(flags.task, schema.Task()).splits["train"]
+    ]
     with tempfile.TemporaryDirectory() as folder:
         tlm_jax.export_hf(flags.run, folder)
         ours = tlm_jax.load(folder)

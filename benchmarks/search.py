@@ -14,10 +14,10 @@ import numpy as np
 
 from benchmarks import timing
 from tlm_jax.config import schema
-from tlm_jax.data import tasks
 from tlm_jax.retrieval import search
 from tlm_jax.retrieval.index import Index
 from tlm_jax.retrieval.reference import Reference
+from tlm_jax.tasks import reading
 
 # Takes queries and K, and returns a function that searches. That returns the hits' scores.
 Engine = Callable[[Sequence[str], int], Callable[[], np.ndarray]]
@@ -87,7 +87,7 @@ PEERS = {
 
 def compare(index: Index, peer: str, engine: Engine, case: str, flags: argparse.Namespace) -> None:
     path, k_text, *limit = case.split(",")
-    task, k = tasks.read_task(path, schema.Task()), int(k_text)
+    task, k = reading.read_task(path, schema.Task()), int(k_text)
     texts = [example.text for example in task.splits["train"]][: int(limit[0]) if limit else None]
     _, scoring, tolerance = PEERS[peer]
     engine(texts[:2], k)()  # both compile on first use

@@ -5,7 +5,7 @@ It runs on whatever devices JAX finds, and takes --config.KEY=VALUE flags. PyTor
 ready batch, and shares this process's allocator settings, both of which favour it.
 """
 
-from tlm_jax import allocator
+from tlm_jax.runtime import allocator
 
 allocator.keep_freed_memory()  # as the main job does
 
@@ -18,17 +18,17 @@ import jax
 import numpy as np
 
 from benchmarks import timing
-from tlm_jax import runners
 from tlm_jax.config import checking, loading
 from tlm_jax.config.schema import Settings
+from tlm_jax.io import runners
 from tlm_jax.model import flops
 from tlm_jax.model.network import Network
 from tlm_jax.model.spec import Spec
 from tlm_jax.records import streams
 from tlm_jax.records.packing import Layout, Rows
 from tlm_jax.records.store import Records
-from tlm_jax.training import devices, hardware
-from tlm_jax.training import mesh as meshes
+from tlm_jax.runtime import devices, hardware
+from tlm_jax.runtime import mesh as meshes
 from tlm_jax.training.masking import Masking
 from tlm_jax.training.objective import Objective
 from tlm_jax.training.step import Stepper
@@ -62,7 +62,7 @@ def torch_steps(
     import torch
     import transformers
 
-    from tlm_jax.interop import hf_config
+    from tlm_jax.huggingface import hf_config
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     config = transformers.BertConfig(**hf_config.write(spec, records.vocabulary, None))

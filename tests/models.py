@@ -5,11 +5,11 @@ import dataclasses
 import jax
 import numpy as np
 
-from tlm_jax.data.labels import Scheme
 from tlm_jax.model.network import Network
 from tlm_jax.model.spec import Execution, Spec
 from tlm_jax.records.packing import Layout
 from tlm_jax.records.store import InMemory, Record
+from tlm_jax.tasks.labels import Scheme
 from tlm_jax.training.masking import Masking
 
 VOCABULARY, CLS, SEP = 50, 2, 3

@@ -106,19 +106,19 @@ def train(workdir, overrides=None, devices=1, name="cpu", report=False, **option
     import jax
 
     with (
-        mock.patch("tlm_jax.training.devices.find", lambda _: jax.devices()[:devices]),
-        contextlib.nullcontext() if report else mock.patch("tlm_jax.analysis.report.complete"),
+        mock.patch("tlm_jax.runtime.devices.find", lambda _: jax.devices()[:devices]),
+        contextlib.nullcontext() if report else mock.patch("tlm_jax.report.page.complete"),
     ):
         return tlm_jax.train(config(overrides, name), workdir, **options)
 
 
 def weights(run, stage="finetune"):
-    from tlm_jax.interop import weight_names
-    from tlm_jax.training import checkpoints, runs
+    from tlm_jax.huggingface import weight_names
+    from tlm_jax.training import checkpoints, trained
 
     step = checkpoints.saved_steps(str(run), stage)[-1]
     source = f"{run}/checkpoints/{stage}/{step}"
-    return weight_names.flatten(runs.open_trained(source, stage).weights())
+    return weight_names.flatten(trained.open_trained(source, stage).weights())
 
 
 def flags(overrides=None):

@@ -6,15 +6,15 @@ The names in `__all__` are the public API. Every module is private, and may chan
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tlm_jax import allocator
 from tlm_jax.errors import TlmError
+from tlm_jax.runtime import allocator
 
 if TYPE_CHECKING:
     from tlm_jax.config.loading import default_config, load_config
-    from tlm_jax.interop.classifier import Classifier, load
-    from tlm_jax.interop.exporting import export_hf
-    from tlm_jax.pipeline import train
-    from tlm_jax.preparation import build_index, select_data, write_records
+    from tlm_jax.huggingface.exporting import export_hf
+    from tlm_jax.inference.classifier import Classifier, load
+    from tlm_jax.pipeline.job import train
+    from tlm_jax.pipeline.preparation import build_index, select_data, write_records
 
 __all__ = [
     "Classifier",
@@ -33,13 +33,13 @@ __all__ = [
 _HOMES = {
     "default_config": "config.loading",
     "load_config": "config.loading",
-    "build_index": "preparation",
-    "select_data": "preparation",
-    "write_records": "preparation",
-    "train": "pipeline",
-    "Classifier": "interop.classifier",
-    "load": "interop.classifier",
-    "export_hf": "interop.exporting",
+    "build_index": "pipeline.preparation",
+    "select_data": "pipeline.preparation",
+    "write_records": "pipeline.preparation",
+    "train": "pipeline.job",
+    "Classifier": "inference.classifier",
+    "load": "inference.classifier",
+    "export_hf": "huggingface.exporting",
 }
 
 

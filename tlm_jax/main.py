@@ -10,8 +10,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from tlm_jax import allocator, cli
+from tlm_jax.commands import cli
 from tlm_jax.config import loading
+from tlm_jax.runtime import allocator
 
 
 def _score(value: float | None) -> str:
@@ -54,12 +55,14 @@ def main() -> None:
     )
 
     allocator.keep_freed_memory()
-    from tlm_jax import pipeline  # JAX takes seconds to import, and a wrong flag should not wait
-    from tlm_jax.training import devices, hosts
+    from tlm_jax.pipeline import (
+        job,  # JAX takes seconds to import, and a wrong flag should not wait
+    )
+    from tlm_jax.runtime import devices, hosts
 
     devices.prepare()
     hosts.start(flags.coordinator, flags.num_processes, flags.process_id)
-    results = pipeline.train(config, workdir, overwrite=flags.overwrite)
+    results = job.train(config, workdir, overwrite=flags.overwrite)
     if hosts.is_leader():
         cli.show(f"{results_table(results)}\nThe run is in {workdir}. Open report.html there.")
 

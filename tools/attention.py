@@ -6,20 +6,21 @@ A head is positional if at least 90% of its rows peak on an adjacent token. It i
 
 import _checkout  # noqa: F401
 
-from tlm_jax import cli, progress, storage
-from tlm_jax.analysis import heads, plots
+from tlm_jax.commands import cli
 from tlm_jax.config.schema import Task
-from tlm_jax.data import splits, tasks
 from tlm_jax.errors import TlmError
-from tlm_jax.interop import opening
-from tlm_jax.training import devices
+from tlm_jax.inference import model_loading
+from tlm_jax.io import progress, storage
+from tlm_jax.report import attention_heads, plots
+from tlm_jax.runtime import devices
+from tlm_jax.tasks import reading, splits
 
 
 def main() -> None:
     parser = cli.Parser(__doc__)
     cli.add_model_flags(parser)
     parser.flag("out", "A .png file for the grid of layers and heads.", default="")
-    parser.flag("sentence", "The text of the grid.", default=heads.PAPER_SENTENCE)
+    parser.flag("sentence", "The text of the grid.", default=attention_heads.PAPER_SENTENCE)
     parser.switch("overwrite", "Replace --out.")
     parser.flag("task", "Count the kinds of head over this task.")
     parser.flag("split", "The split to count over.", choices=splits.SPLITS, default="dev")
@@ -29,20 +30,20 @@ def main() -> None:
         raise TlmError("Give --out FILE.png, --task, or both.")
     if flags.out and storage.exists(storage.resolve(flags.out)) and not flags.overwrite:
         raise TlmError(f"{flags.out} exists. Pass --overwrite to replace it.")
-    task = flags.task and tasks.read_task(flags.task, Task(**cli.task_options(flags)))
+    task = flags.task and reading.read_task(flags.task, Task(**cli.task_options(flags)))
     if task and flags.split not in task.splits:
         raise TlmError(f"{flags.task} has no {flags.split} split.")
 
     devices.prepare()
-    model = opening.open_with_vocabulary(flags.run, "finetune", flags.vocabulary)
-    inspector = heads.Inspector(model, model.weights())
+    model = model_loading.open_with_vocabulary(flags.run, "finetune", flags.vocabulary)
+    inspector = attention_heads.Inspector(model, model.weights())
     if flags.out:
         tokens, maps = inspector.maps(flags.sentence)
         picture = plots.attention_grid(maps, progress.excerpt(" ".join(tokens), 100))
         storage.write_bytes(storage.resolve(flags.out), picture)
     if task:
         texts = [example.whole_text for example in task.splits[flags.split]]
-        cli.show(heads.as_text(inspector.shares(texts)))
+        cli.show(attention_heads.as_text(inspector.shares(texts)))
 
 
 if __name__ == "__main__":

@@ -5,8 +5,9 @@ Run it again to continue a build that was stopped.
 
 import _checkout  # noqa: F401
 
-from tlm_jax import cli, preparation
+from tlm_jax.commands import cli
 from tlm_jax.config.schema import Corpus
+from tlm_jax.pipeline import preparation
 
 
 def main() -> None:

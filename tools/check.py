@@ -8,7 +8,8 @@ import sys
 
 import _checkout  # noqa: F401
 
-from tlm_jax import allocator, cli
+from tlm_jax.commands import cli
+from tlm_jax.runtime import allocator
 
 
 def main() -> None:
@@ -22,7 +23,7 @@ def main() -> None:
 
     allocator.keep_freed_memory()
     from tlm_jax.readiness import checklist
-    from tlm_jax.training import hosts
+    from tlm_jax.runtime import hosts
 
     findings = checklist.run(
         flags.workdir or "",

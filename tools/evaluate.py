@@ -8,11 +8,11 @@ import json
 
 import _checkout  # noqa: F401
 
-from tlm_jax import cli
+from tlm_jax.commands import cli
 from tlm_jax.config.schema import Task
-from tlm_jax.data.splits import SPLITS
-from tlm_jax.interop import evaluating
-from tlm_jax.interop.predictor import Predictor
+from tlm_jax.inference import evaluating
+from tlm_jax.inference.predictor import Predictor
+from tlm_jax.tasks.splits import SPLITS
 
 
 def main() -> None:

@@ -2,8 +2,8 @@
 
 import _checkout  # noqa: F401
 
-from tlm_jax import cli
-from tlm_jax.interop import exporting
+from tlm_jax.commands import cli
+from tlm_jax.huggingface import exporting
 
 
 def main() -> None:

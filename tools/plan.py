@@ -10,8 +10,9 @@ import sys
 
 import _checkout  # noqa: F401
 
-from tlm_jax import cli, planning
+from tlm_jax.commands import cli
 from tlm_jax.config import checking, loading
+from tlm_jax.pipeline import planning
 
 
 def main() -> None:

@@ -2,8 +2,9 @@
 
 import _checkout  # noqa: F401
 
-from tlm_jax import allocator, cli
+from tlm_jax.commands import cli
 from tlm_jax.config.schema import Task
+from tlm_jax.runtime import allocator
 
 
 def main() -> None:
@@ -16,8 +17,8 @@ def main() -> None:
     flags = parser.parse_args()
 
     allocator.keep_freed_memory()
-    from tlm_jax.interop import predicting
-    from tlm_jax.interop.predictor import Predictor
+    from tlm_jax.inference import predicting
+    from tlm_jax.inference.predictor import Predictor
 
     found = predicting.find_inputs(flags.input, flags.out, flags.overwrite)
     model = Predictor(flags.run, flags.vocabulary)

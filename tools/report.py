@@ -2,7 +2,7 @@
 
 import _checkout  # noqa: F401
 
-from tlm_jax import cli
+from tlm_jax.commands import cli
 
 
 def main() -> None:
@@ -10,9 +10,9 @@ def main() -> None:
     parser.flag("run", "A finished RUN.", required=True)
     flags = parser.parse_args()
 
-    from tlm_jax.analysis import report
+    from tlm_jax.report import page
 
-    cli.show(report.write(flags.run))
+    cli.show(page.write(flags.run))
 
 
 if __name__ == "__main__":

@@ -5,10 +5,12 @@ With --selection in place of --index and --task, it takes a smaller K with no ne
 
 import _checkout  # noqa: F401
 
-from tlm_jax import artifacts, cli, preparation
+from tlm_jax.commands import cli
 from tlm_jax.config import checking
 from tlm_jax.config.schema import Selection
-from tlm_jax.data import selected
+from tlm_jax.io import artifacts
+from tlm_jax.pipeline import preparation
+from tlm_jax.readers import selected
 from tlm_jax.retrieval import scoring, selection
 
 _NO_EFFECT = {"engine": "tlm"}

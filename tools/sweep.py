@@ -12,9 +12,11 @@ from pathlib import Path
 
 import _checkout  # noqa: F401
 
-from tlm_jax import allocator, cli, storage
+from tlm_jax.commands import cli
 from tlm_jax.config import loading
 from tlm_jax.errors import TlmError
+from tlm_jax.io import storage
+from tlm_jax.runtime import allocator
 
 
 def main() -> None:
@@ -36,9 +38,9 @@ def main() -> None:
         raise TlmError("--seeds must be at least 1.")
 
     allocator.keep_freed_memory()
-    from tlm_jax import pipeline
-    from tlm_jax.analysis import studies, sweep_tables, sweeps
-    from tlm_jax.analysis.sweep_defaults import SweepDefaults
+    from tlm_jax.experiments import studies, sweep_tables, sweeps
+    from tlm_jax.experiments.sweep_defaults import SweepDefaults
+    from tlm_jax.pipeline import job
 
     workdir = storage.resolve(flags.workdir)
     defaults = SweepDefaults(workdir)
@@ -56,7 +58,7 @@ def main() -> None:
     name = flags.name or Path(flags.study).stem
     outcomes = []
     for outcome in sweeps.run(
-        cells, workdir, pipeline.train, seeds=flags.seeds, whole_seeds=flags.whole_seeds
+        cells, workdir, job.train, seeds=flags.seeds, whole_seeds=flags.whole_seeds
     ):
         outcomes.append(outcome)
         table = sweep_tables.write(outcomes, workdir, name or "results")

@@ -7,8 +7,10 @@ import sys
 
 import _checkout  # noqa: F401
 
-from tlm_jax import artifacts, cli, preparation
+from tlm_jax.commands import cli
 from tlm_jax.config import loading
+from tlm_jax.io import artifacts
+from tlm_jax.pipeline import preparation
 from tlm_jax.records import store, writing
 
 

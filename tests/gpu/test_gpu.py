@@ -9,7 +9,8 @@ import pytest
 
 from tests import models, support
 from tlm_jax.model.spec import Execution
-from tlm_jax.training import mesh, step
+from tlm_jax.runtime import mesh
+from tlm_jax.training import step
 from tlm_jax.training.objective import Objective
 
 OBJECTIVES = {

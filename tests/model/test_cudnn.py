@@ -10,7 +10,7 @@ from jax._src.cudnn import fused_attention_stablehlo
 from tests import models, support
 from tlm_jax.model import attention
 from tlm_jax.model.spec import Execution
-from tlm_jax.training import devices, mesh
+from tlm_jax.runtime import devices, mesh
 
 
 @pytest.fixture

@@ -10,7 +10,8 @@ from tlm_jax.config import checking
 from tlm_jax.config.schema import Finetune
 from tlm_jax.model import dropout, flops
 from tlm_jax.model.spec import Execution
-from tlm_jax.training import mesh, step
+from tlm_jax.runtime import mesh
+from tlm_jax.training import step
 from tlm_jax.training.objective import Objective
 
 SLIDING = {"sliding": (False, True), "window": 3, "sliding_rope_base": 50.0}

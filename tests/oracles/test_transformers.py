@@ -10,7 +10,7 @@ import transformers as hf
 import tlm_jax
 from tests import models, support
 from tlm_jax import TlmError
-from tlm_jax.interop import importing, weight_names
+from tlm_jax.huggingface import importing, weight_names
 from tlm_jax.model.network import Network
 from tlm_jax.records.packing import Layout
 from tlm_jax.records.vocabulary import SPECIAL_TOKENS

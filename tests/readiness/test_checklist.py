@@ -5,7 +5,7 @@ import pytest
 from tlm_jax import TlmError
 from tlm_jax.model import attention
 from tlm_jax.readiness import checklist, kernels, machine, speed, trial
-from tlm_jax.training import mesh
+from tlm_jax.runtime import mesh
 
 
 @pytest.fixture

@@ -13,11 +13,12 @@ from hypothesis import strategies as st
 
 from tests.records import plain_batches
 from tests.records.plain_batches import CLS, PAD, SEP
-from tlm_jax import TlmError, storage
-from tlm_jax.data.labels import Scheme
+from tlm_jax import TlmError
+from tlm_jax.io import storage
 from tlm_jax.records import mapped_files, store, streams, tfrecord
 from tlm_jax.records.packing import Layout
 from tlm_jax.records.store import InMemory, Record, RecordFiles, Records
+from tlm_jax.tasks.labels import Scheme
 
 # Ids on both sides of each step in the width of a varint.
 EDGES = [0, 127, 128, 2**14 - 1, 2**14, 2**21 - 1, 2**21, 2**28 - 1]

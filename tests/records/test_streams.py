@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tlm_jax.data.labels import Scheme
 from tlm_jax.records import packing, streams, vocabulary
 from tlm_jax.records.packing import Layout
 from tlm_jax.records.store import InMemory, Record
+from tlm_jax.tasks.labels import Scheme
 
 LENGTHS = st.lists(st.integers(2, 50), min_size=1, max_size=30)
 SCHEME = Scheme("classification", tuple("abc"))

@@ -6,8 +6,8 @@ import inspect
 import tlm_jax
 from tests.releases import jobs
 from tests.support import ROOT
-from tlm_jax.analysis import studies
 from tlm_jax.config import checking, history, loading
+from tlm_jax.experiments import studies
 
 
 def test_every_released_command_takes_every_released_flag(facts):

@@ -16,10 +16,10 @@ from tests.support import (
     write_task,
 )
 from tlm_jax import TlmError
-from tlm_jax.retrieval import batches, search, union
+from tlm_jax.io.runners import Resources
+from tlm_jax.retrieval import query_batches, search, union
 from tlm_jax.retrieval import selection as selecting
 from tlm_jax.retrieval.index import Index
-from tlm_jax.runners import Resources
 
 
 def test_a_selection_is_the_union_of_each_training_texts_top_k(corpus, index, task, selection):
@@ -42,7 +42,7 @@ def test_a_selection_is_the_union_of_each_training_texts_top_k(corpus, index, ta
 def test_shards_and_memory_do_not_change_it(corpus, task, selection, tmp_path, monkeypatch):
     tlm_jax.build_index(corpus, tmp_path / "index", shard_mb=0.01)
     monkeypatch.setattr(Resources, "spare_bytes", 12_000)
-    monkeypatch.setattr(batches, "_WINDOW_PASSAGES", 250)
+    monkeypatch.setattr(query_batches, "_WINDOW_PASSAGES", 250)
     tlm_jax.select_data(tmp_path / "index", task, tmp_path / "out", top_k=5)
     assert selected_rows(tmp_path / "out") == selected_rows(selection)
 
@@ -59,7 +59,7 @@ def test_an_interrupted_search_continues_from_its_shards(
             raise KeyboardInterrupt
         scan(self, shard)
 
-    monkeypatch.setattr(batches, "SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr(query_batches, "SAVE_EVERY_SECONDS", 0)
     monkeypatch.setattr(search.Search, "scan", scan_or_stop)
     with pytest.raises(KeyboardInterrupt):
         tlm_jax.select_data(index, task, tmp_path / "out", top_k=5)

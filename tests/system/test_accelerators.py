@@ -4,9 +4,9 @@ import jax
 import pytest
 
 import tlm_jax
-from tlm_jax import planning
 from tlm_jax.config import checking
-from tlm_jax.training import mesh
+from tlm_jax.pipeline import planning
+from tlm_jax.runtime import mesh
 
 
 @pytest.mark.parametrize("config", ["paper:sciie,small", "gpu"])

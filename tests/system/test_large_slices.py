@@ -3,7 +3,7 @@
 import pytest
 
 from tests.training.test_mesh import SHIPPED, assert_starts
-from tlm_jax.training import topologies
+from tlm_jax.runtime import topologies
 
 
 @pytest.mark.parametrize("generation", ["v4", "v5p"])

@@ -4,7 +4,9 @@ import json
 
 import pytest
 
-from tlm_jax import TlmError, hub, storage
+from tlm_jax import TlmError
+from tlm_jax.io import storage
+from tlm_jax.readers import model_files
 from tlm_jax.records import vocabulary
 from tlm_jax.records.store import Records
 
@@ -56,7 +58,7 @@ def test_a_models_file_is_fetched_once_for_each_content(folder, monkeypatch):
     monkeypatch.setattr(storage, "open_read", lambda path: opened.append(path) or open_read(path))
     for layers in 1, 1, 2, 1:
         storage.write_json(f"{folder}/config.json", {"layers": layers})
-        with open(hub.model_file(folder, "config.json")) as file:
+        with open(model_files.model_file(folder, "config.json")) as file:
             assert json.load(file) == {"layers": layers}
     assert len(opened) == 2
 

@@ -5,8 +5,8 @@ import collections
 import pytest
 
 from tests.support import settings
-from tlm_jax import planning
-from tlm_jax.training import mesh, topologies
+from tlm_jax.pipeline import planning
+from tlm_jax.runtime import mesh, topologies
 
 
 def place(device):

@@ -4,7 +4,8 @@ import pytest
 
 from tests import models
 from tlm_jax.config.schema import Stage
-from tlm_jax.training import adversary, optimizer, recipe, step
+from tlm_jax.pipeline import resolving
+from tlm_jax.training import adversary, optimizer, step
 from tlm_jax.training.objective import Mix, Objective
 
 
@@ -69,7 +70,7 @@ def test_rho2_weighs_mlm_against_the_task_and_no_masked_token_is_no_fault():
 def test_class_weights_make_the_loss_a_mean_over_classes():
     batch = models.batch_of(models.random_examples(4, 14), 16, False)  # the classes have 2, 1 and 1
     weighted = Objective(
-        0, None, class_weights=recipe.class_weights("classification", [2, 1, 1], 4)
+        0, None, class_weights=resolving.class_weights("classification", [2, 1, 1], 4)
     )
     alone = [Objective(0, None, class_weights=tuple(np.eye(3)[c])) for c in range(3)]
     wanted = np.mean([evaluate(objective, batch)[1]["loss"] for objective in alone])

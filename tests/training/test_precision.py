@@ -6,12 +6,12 @@ import jax
 import pytest
 
 from tests import support
-from tlm_jax import planning
-from tlm_jax.analysis.heads import Inspector
-from tlm_jax.interop import opening
-from tlm_jax.interop.predictor import Predictor
+from tlm_jax.inference import model_loading
+from tlm_jax.inference.predictor import Predictor
+from tlm_jax.pipeline import planning
 from tlm_jax.records.packing import Layout
-from tlm_jax.training import mesh
+from tlm_jax.report.attention_heads import Inspector
+from tlm_jax.runtime import mesh
 
 ROWS = Layout(32, True, 0, 3).blank(8).rows
 
@@ -28,7 +28,7 @@ def test_predicting_and_evaluating_multiply_in_full_float32(run):
 
 
 def test_attention_maps_do(run):
-    model = opening.open_with_vocabulary(run, "finetune", "")
+    model = model_loading.open_with_vocabulary(run, "finetune", "")
     inspector = Inspector(model, model.weights())
     assert precisions(inspector._maps, inspector._weights, ROWS) == {"highest"}
 

@@ -10,7 +10,8 @@ from tlm_jax import TlmError
 from tlm_jax.config import checking
 from tlm_jax.model.spec import Execution
 from tlm_jax.records.packing import Layout
-from tlm_jax.training import devices, mesh, optimizer
+from tlm_jax.runtime import devices, mesh
+from tlm_jax.training import optimizer
 from tlm_jax.training.objective import Objective
 from tlm_jax.training.step import Stepper, gradients
 

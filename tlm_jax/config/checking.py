@@ -11,9 +11,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from tlm_jax import storage
 from tlm_jax.config.schema import Paths, Settings
 from tlm_jax.errors import TlmError
+from tlm_jax.io import storage
 
 _BOUNDS = {
     "low": (operator.ge, "at least"),

@@ -10,11 +10,11 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from tlm_jax import storage
 from tlm_jax.config import checking, tracking
 from tlm_jax.config.request import Request
 from tlm_jax.config.schema import Paths, Settings
 from tlm_jax.errors import TlmError
+from tlm_jax.io import storage
 
 _PREFIX = "--config."
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tlm_jax.config import checking, history
 from tlm_jax.config.schema import Settings
-from tlm_jax.progress import log
+from tlm_jax.io.progress import log
 
 DEFAULT_RECIPE = "default"
 

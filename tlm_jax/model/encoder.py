@@ -13,7 +13,7 @@ from flax import nnx
 
 from tlm_jax.model import attention, priming
 from tlm_jax.model.dropout import Seed, branch, dropout
-from tlm_jax.model.parts import INIT_DEVIATION, Parts, gelu
+from tlm_jax.model.layers import INIT_DEVIATION, Parts, gelu
 from tlm_jax.model.spec import Execution, Spec
 from tlm_jax.records.packing import Rows
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from tlm_jax.model.dropout import Seed, dropout
-from tlm_jax.model.parts import Parts, gelu
+from tlm_jax.model.layers import Parts, gelu
 from tlm_jax.model.products import product
 from tlm_jax.records.packing import Rows
 

@@ -10,7 +10,7 @@ from flax import nnx
 
 from tlm_jax.model.encoder import Encoder
 from tlm_jax.model.heads import MlmHead, TaskHead
-from tlm_jax.model.parts import Parts
+from tlm_jax.model.layers import Parts
 from tlm_jax.model.spec import Execution, Spec
 
 Weights = dict[str, Any]  # nested, under `encoder`, `mlm` and `heads`; this is what is stored

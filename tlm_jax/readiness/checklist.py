@@ -11,13 +11,13 @@ from typing import Any
 import jax
 from jax.sharding import Mesh
 
-from tlm_jax import storage
 from tlm_jax.config.schema import Device, Settings
 from tlm_jax.errors import StoppedError, TlmError
-from tlm_jax.progress import log
+from tlm_jax.io import storage
+from tlm_jax.io.progress import log
 from tlm_jax.readiness import kernels, machine, speed, trial
-from tlm_jax.training import devices, hosts
-from tlm_jax.training import mesh as meshes
+from tlm_jax.runtime import devices, hosts
+from tlm_jax.runtime import mesh as meshes
 
 Findings = dict[str, Any]
 

@@ -12,8 +12,8 @@ from tlm_jax.config.schema import Device
 from tlm_jax.errors import TlmError
 from tlm_jax.model import attention
 from tlm_jax.model.spec import Execution, Spec
-from tlm_jax.training import devices
-from tlm_jax.training import mesh as meshes
+from tlm_jax.runtime import devices
+from tlm_jax.runtime import mesh as meshes
 
 # With no TPU, splash runs in an interpreter, which shows that this JAX can still build it.
 BY_PLATFORM = {"tpu": ("plain", "splash"), "gpu": ("plain", "cudnn"), "cpu": ("plain", "splash")}

@@ -11,9 +11,9 @@ from typing import Any
 import jax
 from jax.sharding import Mesh
 
-from tlm_jax import allocator
 from tlm_jax.errors import TlmError
-from tlm_jax.runners import Resources
+from tlm_jax.io.runners import Resources
+from tlm_jax.runtime import allocator
 
 _PACKAGES = re.compile(
     r"tlm.jax|jax|jaxlib|jax.cuda\d+.plugin|nvidia.(cudnn|nccl).*|libtpu|flax|optax"

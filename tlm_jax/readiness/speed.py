@@ -13,8 +13,8 @@ from tlm_jax.model import flops
 from tlm_jax.model.network import Network
 from tlm_jax.model.spec import Spec
 from tlm_jax.records.packing import Layout
-from tlm_jax.training import devices, hardware, hosts
-from tlm_jax.training import mesh as meshes
+from tlm_jax.runtime import devices, hardware, hosts
+from tlm_jax.runtime import mesh as meshes
 from tlm_jax.training.masking import Masking
 from tlm_jax.training.objective import Objective
 from tlm_jax.training.step import Stepper

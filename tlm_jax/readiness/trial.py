@@ -4,11 +4,13 @@ import json
 import random
 from typing import Any
 
-from tlm_jax import pipeline, storage
 from tlm_jax.config import loading
 from tlm_jax.errors import TlmError
-from tlm_jax.interop import classifier
-from tlm_jax.training import hosts, runs
+from tlm_jax.inference import classifier
+from tlm_jax.io import storage
+from tlm_jax.pipeline import job
+from tlm_jax.runtime import hosts
+from tlm_jax.training import trained
 
 _WORDS = {"warm": ("red", "orange", "amber", "gold"), "cool": ("blue", "green", "teal", "grey")}
 _FILLER = ("a", "door", "with", "one", "wall", "beside", "it")
@@ -49,7 +51,7 @@ def train(folder: str) -> dict[str, Any]:
     """Fine-tuning starts from the joint stage's checkpoint, and test is scored from the best."""
     hosts.on_leader(lambda: _write_task(f"{folder}/task"))
     config = loading.load_config("cpu", _KEYS | {"task.path": f"{folder}/task"})
-    accuracy = pipeline.train(config, f"{folder}/run")["test"]
+    accuracy = job.train(config, f"{folder}/run")["test"]
     if accuracy < _LEAST_ACCURACY:
         raise TlmError(f"The model did not learn an easy task: its accuracy is {accuracy:.0f}%.")
     return {"detail": f"a tiny model learns an easy task, to {accuracy:.0f}%"}
@@ -58,7 +60,7 @@ def train(folder: str) -> dict[str, Any]:
 def predict(folder: str, platform: str) -> dict[str, Any]:
     run = f"{folder}/run"
     found = classifier.load(run).predict([example["text"] for example in _examples("test")])
-    stored = storage.read_bytes(f"{run}/{runs.predictions_file('test')}").splitlines()
+    stored = storage.read_bytes(f"{run}/{trained.predictions_file('test')}").splitlines()
     gap = max(
         abs(row["probabilities"]["warm"] - json.loads(line)["probabilities"]["warm"])
         for row, line in zip(found, stored, strict=True)

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tlm_jax.data.labels import Scheme
 from tlm_jax.records import ragged
 from tlm_jax.records.ragged import Ragged
 from tlm_jax.records.store import Examples
+from tlm_jax.tasks.labels import Scheme
 
 Array = Any  # NumPy's as it is made here, and JAX's once it is on the devices
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tlm_jax import artifacts, runners, storage
-from tlm_jax.data.labels import Scheme
 from tlm_jax.errors import TlmError
+from tlm_jax.io import artifacts, runners, storage
 from tlm_jax.records import bulk_decoding, ragged, tfrecord, vocabulary
 from tlm_jax.records.mapped_files import MappedFiles
 from tlm_jax.records.ragged import Ragged
+from tlm_jax.tasks.labels import Scheme
 
 FORMAT = artifacts.Format("records", 1, ("external", "tasks", vocabulary.FILE))
 INDEX_ENTRY = np.dtype([("offset", "<u8"), ("size", "<u4"), ("tokens", "<u4")])

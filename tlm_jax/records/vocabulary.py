@@ -15,8 +15,9 @@ from tokenizers import (
     trainers,
 )
 
-from tlm_jax import hub, storage
 from tlm_jax.errors import TlmError
+from tlm_jax.io import storage
+from tlm_jax.readers import model_files
 
 FILE = "tokenizer.json"
 _OPTIONS_FILE = "tokenizer_config.json"  # says whether a vocab.txt is cased
@@ -155,10 +156,10 @@ def find(source: str) -> Vocabulary | None:
         pieces = storage.resolve(source)
         beside = f"{os.path.dirname(pieces)}/{_OPTIONS_FILE}"
         return from_file(pieces, beside if storage.exists(beside) else None)
-    if path := hub.model_file(source, FILE):
+    if path := model_files.model_file(source, FILE):
         return from_file(path)
-    if path := hub.model_file(source, "vocab.txt"):
-        return from_file(path, hub.model_file(source, _OPTIONS_FILE))
+    if path := model_files.model_file(source, "vocab.txt"):
+        return from_file(path, model_files.model_file(source, _OPTIONS_FILE))
     return None
 
 

@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tlm_jax import artifacts, progress, runners, storage
-from tlm_jax.data import labels, sources
-from tlm_jax.data.files import File
-from tlm_jax.data.selected import Selected
-from tlm_jax.data.tasks import Task, training_texts
 from tlm_jax.errors import TlmError
-from tlm_jax.progress import log
+from tlm_jax.io import artifacts, progress, runners, storage
+from tlm_jax.io.progress import log
+from tlm_jax.readers import sources
+from tlm_jax.readers.files import File
+from tlm_jax.readers.selected import Selected
 from tlm_jax.records import store, tfrecord, vocabulary
 from tlm_jax.records.vocabulary import Text, Vocabulary
 from tlm_jax.records.word_cache import WordCache
+from tlm_jax.tasks import labels
+from tlm_jax.tasks.reading import Task, training_texts
 
 FILE_CHARS = 32 << 20  # of text in one TFRecord file
 _PART_BYTES = 32 << 20  # of stored selection for one worker

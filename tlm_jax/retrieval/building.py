@@ -6,16 +6,16 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from tlm_jax import artifacts, progress, runners, storage
 from tlm_jax.config import schema
-from tlm_jax.data import sources, tables
-from tlm_jax.data.columns import Columns
-from tlm_jax.data.files import UnreadableFileError
 from tlm_jax.errors import TlmError
-from tlm_jax.progress import log
-from tlm_jax.retrieval import index, parts
+from tlm_jax.io import artifacts, progress, runners, storage
+from tlm_jax.io.progress import log
+from tlm_jax.readers import sources, tables
+from tlm_jax.readers.columns import Columns
+from tlm_jax.readers.files import UnreadableFileError
+from tlm_jax.retrieval import index, indexing
 from tlm_jax.retrieval.analyser import Analyser
-from tlm_jax.retrieval.parts import Indexer, Part
+from tlm_jax.retrieval.indexing import Indexer, Part
 
 DEFAULT_SHARD_MB = 32.0
 _MAX_PASSAGES = 2**32 - 1
@@ -54,7 +54,7 @@ def _index_parts(todo: Sequence[Part], indexer: Indexer, resources: runners.Reso
     passages = 0
     with progress.bar("index", sum(file.size for part in todo for file in part), "B") as bar:
         for result in indexer.record(runners.map_threads(write, items, workers)):
-            if isinstance(result, parts.PartRead):
+            if isinstance(result, indexing.PartRead):
                 bar.update(sum(file.size for file in result.part))
             else:
                 passages += result.passages

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from tlm_jax import artifacts, storage
 from tlm_jax.errors import TlmError
+from tlm_jax.io import artifacts, storage
 from tlm_jax.retrieval import shards
 from tlm_jax.retrieval.analyser import Analyser
 

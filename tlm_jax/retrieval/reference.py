@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from rank_bm25 import BM25Okapi
 
-from tlm_jax import progress
 from tlm_jax.errors import TlmError
+from tlm_jax.io import progress
 from tlm_jax.retrieval import search
 from tlm_jax.retrieval.index import Index
 

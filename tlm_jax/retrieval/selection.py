@@ -13,16 +13,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tlm_jax import artifacts, progress, runners, storage
 from tlm_jax.config import schema
-from tlm_jax.data import selected
-from tlm_jax.data.tasks import Task, training_texts
 from tlm_jax.errors import TlmError
-from tlm_jax.progress import log
-from tlm_jax.retrieval import batches, rake, search, union
+from tlm_jax.io import artifacts, progress, runners, storage
+from tlm_jax.io.progress import log
+from tlm_jax.readers import selected
+from tlm_jax.retrieval import query_batches, rake, search, union
 from tlm_jax.retrieval.index import Index
 from tlm_jax.retrieval.reference import Reference
 from tlm_jax.retrieval.union import Kept, Union
+from tlm_jax.tasks.reading import Task, training_texts
 
 ENGINES = ("tlm", "rank_bm25")
 _EXAMPLES = 3
@@ -101,7 +101,9 @@ def _write_parts(path: str, parts: Iterable[Kept], total: int) -> dict[str, Any]
     return {**counts, "sources": dict(sources.most_common(100)), "files": files}
 
 
-def _query_report(index: Index, searched: Sequence[batches.Batch], examples: int) -> dict[str, Any]:
+def _query_report(
+    index: Index, searched: Sequence[query_batches.Batch], examples: int
+) -> dict[str, Any]:
     texts = [text for batch in searched for text in batch.texts]
     copies = np.concatenate([batch.copies for batch in searched])
     best = np.concatenate([batch.best_hits() for batch in searched])
@@ -178,7 +180,7 @@ def select(
     else:
         if options.queries == "rake":
             texts = [rake.query(text) for text in texts]
-        searched = batches.search_all(index, texts, k, work, resources, scoring, reference)
+        searched = query_batches.search_all(index, texts, k, work, resources, scoring, reference)
         with tempfile.TemporaryDirectory() as scratch:
             files = [_local(f"{batch.path}.hits.npy", scratch) for batch in searched]
             hits = Union(

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tlm_jax import storage
 from tlm_jax.errors import TlmError
+from tlm_jax.io import storage
 from tlm_jax.retrieval import text_kernels
 from tlm_jax.retrieval.analyser import Analyser, buffers
 

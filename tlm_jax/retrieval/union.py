@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tlm_jax.data import selected
+from tlm_jax.readers import selected
 from tlm_jax.retrieval import search, shards, text_kernels
 from tlm_jax.retrieval.analyser import Analyser
 from tlm_jax.retrieval.index import Index

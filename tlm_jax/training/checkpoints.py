@@ -12,8 +12,8 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from tlm_jax import storage
 from tlm_jax.errors import TlmError
+from tlm_jax.io import storage
 from tlm_jax.model.network import Weights
 from tlm_jax.training.step import State
 

@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from tlm_jax.kinds import metrics
 from tlm_jax.model.network import Network, Weights, head_name
 from tlm_jax.records.packing import Layout, Rows
 from tlm_jax.records.store import Examples, TaskRecords
-from tlm_jax.training import mesh as meshes
-from tlm_jax.training import metrics
+from tlm_jax.runtime import mesh as meshes
 
 _BATCHES_IN_FLIGHT = 4
 

@@ -16,21 +16,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from tlm_jax import progress, runners
 from tlm_jax.config import schema
 from tlm_jax.errors import StoppedError, TlmError
+from tlm_jax.io import progress, runners
+from tlm_jax.io.progress import log
 from tlm_jax.model import flops
 from tlm_jax.model.network import Weights
-from tlm_jax.progress import log
 from tlm_jax.records.packing import Batch
 from tlm_jax.records.streams import Stream
-from tlm_jax.training import hosts, optimizer
-from tlm_jax.training import mesh as meshes
+from tlm_jax.runs.logs import Logs
+from tlm_jax.runtime import hosts
+from tlm_jax.runtime import mesh as meshes
+from tlm_jax.runtime.watchdog import Watchdog
+from tlm_jax.training import optimizer
 from tlm_jax.training.checkpoints import Checkpoints, Progress
-from tlm_jax.training.logs import Logs
 from tlm_jax.training.objective import Mix, Objective
 from tlm_jax.training.step import Metrics, State, Stepper
-from tlm_jax.training.watchdog import Watchdog
 
 _LAG = 3  # steps between starting one and reading its loss, so the devices never wait for the host
 _PREFETCH = 2

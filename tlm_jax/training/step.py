@@ -12,8 +12,8 @@ from tlm_jax.config.schema import Stage
 from tlm_jax.model.dropout import branch
 from tlm_jax.model.network import Network, Weights
 from tlm_jax.records.packing import Batch
+from tlm_jax.runtime import mesh as meshes
 from tlm_jax.training import adversary, optimizer
-from tlm_jax.training import mesh as meshes
 from tlm_jax.training.masking import Masked
 from tlm_jax.training.objective import Objective
 

@@ -7,28 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from tlm_jax import artifacts, storage
-from tlm_jax.config import checking, sizing
+from tlm_jax.config import checking
 from tlm_jax.config.schema import Settings, Stage
-from tlm_jax.data.tasks import metrics_for, resolve_metric
 from tlm_jax.errors import TlmError
+from tlm_jax.io import artifacts, storage
+from tlm_jax.io.progress import log
 from tlm_jax.model import flops
 from tlm_jax.model.network import Network, Weights, head_name
-from tlm_jax.progress import log
+from tlm_jax.pipeline import resolving, sizing
 from tlm_jax.records import streams
 from tlm_jax.records.packing import Layout
 from tlm_jax.records.store import Records, TaskRecords
-from tlm_jax.training import (
-    checkpoints,
-    devices,
-    hardware,
-    hosts,
-    loop,
-    recipe,
-    runs,
-    verdict,
-)
-from tlm_jax.training import mesh as meshes
+from tlm_jax.runtime import devices, hardware, hosts
+from tlm_jax.runtime import mesh as meshes
+from tlm_jax.tasks.reading import metrics_for, resolve_metric
+from tlm_jax.training import checkpoints, loop, scoring, trained
 from tlm_jax.training.checkpoints import Progress
 from tlm_jax.training.evaluation import Answers, Evaluator
 from tlm_jax.training.masking import Masking
@@ -59,28 +52,28 @@ class Trainer:
         self,
         settings: Settings,
         records: Records,
-        start: runs.Trained | None,
+        start: trained.Trained | None,
         session: loop.Session,
     ) -> None:
         self._records, self._start, self._session = records, start, session
         self._tasks = hosts.on_all(lambda: records.tasks)
         self._binding = checking.binding_values(settings)  # with ρ1 open, as a rerun has it
-        self._settings = sizing.with_rho1(settings, recipe.task_rows(settings, self._tasks))
+        self._settings = sizing.with_rho1(settings, resolving.task_rows(settings, self._tasks))
         asked = metrics_for(settings.task, len(self._tasks))
         self._metrics = [
             resolve_metric(m, t.scheme.kind) for m, t in zip(asked, self._tasks, strict=True)
         ]
-        self._spec = recipe.spec_for(
+        self._spec = resolving.spec_for(
             settings, records.vocabulary.size, start.spec if start else None
         )
         meshes.check_fits(self._spec, session.mesh)
         self._check_inputs()
-        self._keeps_heads = recipe.keeps_heads(settings, start, self._tasks)
+        self._keeps_heads = resolving.keeps_heads(settings, start, self._tasks)
         self._execution, self._why_kernel = devices.choose_execution(
             settings.device,
             self._spec,
             session.mesh,
-            recipe.lengths(settings),
+            resolving.lengths(settings),
             meshes.rows_a_pass(settings, session.mesh),
         )
 
@@ -98,11 +91,11 @@ class Trainer:
         if settings.finetune.steps:
             return
         if settings.joint.steps:
-            if recipe.joint_mix(settings, len(self._tasks)).task_steps(settings.joint.steps) < len(
-                self._tasks
-            ):
+            if resolving.joint_mix(settings, len(self._tasks)).task_steps(
+                settings.joint.steps
+            ) < len(self._tasks):
                 log.warning("finetune.steps=0 scores a head that so few joint.steps never train.")
-        elif not recipe.has_heads_for(start, self._tasks):
+        elif not resolving.has_heads_for(start, self._tasks):
             raise TlmError(
                 "With no steps at all, init_from must have a head with this task's labels. "
                 "Set finetune.steps to train one."
@@ -119,7 +112,7 @@ class Trainer:
         self, task: TaskRecords, head: int, masking: Masking | None, seed: tuple[int, int]
     ) -> tuple[Objective, streams.Stream]:
         train, kind = task.splits["train"], task.scheme.kind
-        weights = recipe.class_weights(kind, task.counts, len(train.lengths))
+        weights = resolving.class_weights(kind, task.counts, len(train.lengths))
         settings = self._settings
         rho2 = settings.joint.rho2 if masking else 0.0
         adversarial = 0.0 if masking else settings.finetune.adversarial
@@ -148,18 +141,18 @@ class Trainer:
             "tasks": numbers,
             "init_from": self._start and self._start.identity,
         }
-        folder = artifacts.start(path, runs.FORMAT, self._binding, inputs, overwrite=overwrite)
+        folder = artifacts.start(path, trained.FORMAT, self._binding, inputs, overwrite=overwrite)
         if not folder.finished:
-            storage.write_json(f"{path}/{runs.CONFIG_FILE}", dataclasses.asdict(settings))
+            storage.write_json(f"{path}/{trained.CONFIG_FILE}", dataclasses.asdict(settings))
             records.vocabulary.save(path)
             tasks = [(self._tasks[i], self._metrics[i]) for i in numbers]
-            runs.Description(
+            trained.Description(
                 self._spec,
                 tuple(task.scheme for task, _ in tasks),
                 settings.rows.task_length,
                 records.vocabulary.hash,
                 tuple(
-                    runs.Origin(task.fingerprint, task.columns, metric) for task, metric in tasks
+                    trained.Origin(task.fingerprint, task.columns, metric) for task, metric in tasks
                 ),
             ).save(path)
         return folder.counts
@@ -203,7 +196,7 @@ class Trainer:
             )
         stepper = Stepper(network, settings.joint, self._session.mesh)
         mix, first = (
-            recipe.joint_mix(settings, len(self._tasks)),
+            resolving.joint_mix(settings, len(self._tasks)),
             lambda: self._inherited("encoder", "mlm"),
         )
         done = loop.train(
@@ -241,7 +234,7 @@ class Trainer:
                 return {"encoder": weights["encoder"]} if weights else {}
             head = weights["heads"][head_name(number)]
             if self._start and not settings.joint.steps:
-                head = recipe.head_in_units(head, self._start.schemes[number], task.scheme)
+                head = resolving.head_in_units(head, self._start.schemes[number], task.scheme)
             return {"encoder": weights["encoder"], "heads": {head_name(0): head}}
 
         plan = loop.Plan(
@@ -255,7 +248,7 @@ class Trainer:
         done = loop.train(plan, self._session, path)
         assert done.best_step is not None
         best = checkpoints.read_weights(path, "finetune", done.best_step, stepper.shapes.weights)
-        return verdict.write(path, task, metric, functools.partial(outputs, best)) | {
+        return scoring.write(path, task, metric, functools.partial(outputs, best)) | {
             "best_step": done.best_step,
             "parameters": network.parameters,
             "stages": {"finetune": _cost(network, options, done)},
@@ -263,8 +256,8 @@ class Trainer:
 
     def _finish(self, path: str, results: Results) -> Results:
         def write() -> Results:
-            storage.write_json(f"{path}/{runs.RESULTS_FILE}", results)
-            return artifacts.load(path, runs.FORMAT, finished=False).finish(results).counts
+            storage.write_json(f"{path}/{trained.RESULTS_FILE}", results)
+            return artifacts.load(path, trained.FORMAT, finished=False).finish(results).counts
 
         return hosts.on_leader(write)
 

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from scipy import stats
+from sklearn import metrics as sk
+
+from tlm_jax.kinds import metrics
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+PAIRS = st.lists(st.tuples(st.integers(0, 4), st.integers(0, 3)), min_size=1, max_size=30)
+
+
+def shared(truth, guess):
+    return {
+        "macro_f1": 100 * sk.f1_score(truth, guess, average="macro", zero_division=0),
+        "micro_f1": 100 * sk.f1_score(truth, guess, average="micro", zero_division=0),
+        "accuracy": 100 * sk.accuracy_score(truth, guess),
+    }
+
+
+@given(PAIRS)
+def test_classification_equals_scikit_learn(pairs):
+    truth, guess = np.array(pairs).T
+    wanted = shared(truth, guess) | {"matthews": 100 * sk.matthews_corrcoef(truth, guess)}
+    assert metrics.scores("classification", truth, guess, 6) == pytest.approx(wanted)
+    ours = metrics.class_scores(metrics.class_counts(truth, guess, 6))
+    theirs = sk.precision_recall_fscore_support(truth, guess, labels=range(6), zero_division=0)
+    np.testing.assert_allclose(list(ours.values()), 100 * np.array(theirs[:3]))
+
+
+@given(PAIRS)
+def test_multilabel_equals_scikit_learn(pairs):
+    truth, guess = (np.array(pairs).T[..., None] >> np.arange(3) & 1).astype(bool)
+    assert metrics.scores("multilabel", truth, guess[:, :2], 3) == pytest.approx(
+        shared(truth, guess)
+    )
+
+
+@given(PAIRS)
+def test_correlations_equal_scipy(pairs):
+    truth, guess = np.array(pairs, float).T
+    assume(truth.std() and guess.std())
+    wanted = {
+        "pearson": 100 * stats.pearsonr(truth, guess)[0],
+        "spearman": 100 * stats.spearmanr(truth, guess)[0],
+    }
+    assert metrics.scores("regression", truth, guess, 1) == pytest.approx(wanted, abs=1e-9)

@@ -1,1 +1,0 @@
-"""What a run shows: baselines, attention heads, the report, and sweeps over many runs."""

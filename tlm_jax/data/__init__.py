@@ -1,1 +1,0 @@
-"""Readers for corpora, tasks and the inputs of prediction."""

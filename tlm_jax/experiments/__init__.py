@@ -1,0 +1,1 @@
+"""Sweeps over many runs, and the studies that name their rows."""

@@ -1,0 +1,54 @@
+"""`sweep.json`: the defaults that a sweep's workdir was begun with.
+
+Its folders are named after their settings, so under other defaults none would be found again.
+"""
+
+import re
+from typing import Any
+
+from tlm_jax.config import checking, history, loading
+from tlm_jax.config.request import DEFAULT_RECIPE, Request
+from tlm_jax.config.schema import Settings
+from tlm_jax.errors import TlmError
+from tlm_jax.io import storage
+
+FILE = "sweep.json"
+_VERSION = 1
+_OUR_FOLDER = re.compile(r"(\w+-)?[0-9a-f]{16}")
+
+
+def _has_work(workdir: str) -> bool:
+    names = storage.names(f"{workdir}/data") + storage.names(f"{workdir}/runs")
+    return any(_OUR_FOLDER.fullmatch(name) for name in names)
+
+
+def _stored(workdir: str) -> dict[str, dict[str, Any]]:
+    path = f"{workdir}/{FILE}"
+    if not storage.exists(path):
+        return dict(history.first_recipes()) if _has_work(workdir) else {}
+    content = storage.read_json(path)
+    if content["format_version"] > _VERSION:
+        raise TlmError(f"{path} has a newer format. Upgrade tlm-jax.")
+    return content["defaults"]
+
+
+def _todays(recipe: str) -> dict[str, Any]:
+    request = Request() if recipe == DEFAULT_RECIPE else loading.load_request(recipe)
+    return checking.values_of(request.settings)
+
+
+class SweepDefaults:
+    def __init__(self, workdir: str) -> None:
+        self._workdir = workdir
+        self._by_recipe = _stored(workdir)
+
+    def settle(self, request: Request) -> Settings:
+        """A recipe that this workdir has not seen before gets today's defaults."""
+        if request.recipe not in self._by_recipe:
+            self._by_recipe[request.recipe] = _todays(request.recipe)
+        defaults = history.added_keys() | self._by_recipe[request.recipe]
+        return request.with_defaults(defaults, self._workdir).settings
+
+    def save(self) -> None:
+        content = {"format_version": _VERSION, "defaults": self._by_recipe}
+        storage.write_json(f"{self._workdir}/{FILE}", content)

@@ -1,0 +1,121 @@
+"""A sweep's outcomes as `results.md`, `results.csv` and `results.png`."""
+
+import csv
+import dataclasses
+import io
+import statistics
+from collections.abc import Sequence
+
+from tlm_jax.experiments.sweeps import Outcome
+from tlm_jax.io import escaping, storage
+from tlm_jax.linear import baselines
+from tlm_jax.report import plots
+
+
+@dataclasses.dataclass(frozen=True)
+class Line:
+    """A row's result on one task. Scores are means over `seeds`."""
+
+    row: str
+    task: str
+    metric: str
+    dev: float
+    test: float | None
+    dev_deviation: float | None = None
+    test_deviation: float | None = None
+    seeds: int = 1
+    parameters: int | None = None
+    flops: float | None = None
+    selected_tokens: int | None = None
+    chosen: str = ""
+    run: str = ""
+
+
+def _line(outcome: Outcome, workdir: str) -> Line:
+    first, scores = outcome.results[0], {}
+    for split in ("dev", "test"):
+        values = [results[split] for results in outcome.results if results[split] is not None]
+        scores[split] = statistics.fmean(values) if values else None
+        scores[f"{split}_deviation"] = statistics.stdev(values) if values[1:] else None
+    return Line(
+        *(outcome.cell.row, outcome.cell.column or first["task"], first["metric"]),
+        **scores,  # type: ignore[arg-type]
+        seeds=len(outcome.results),
+        parameters=first["parameters"],
+        flops=first["flops"],
+        selected_tokens=outcome.findings["external"]["tokens"],
+        chosen=outcome.choice,
+        run=first["run"].removeprefix(f"{workdir}/"),
+    )
+
+
+def _with_baselines(outcomes: Sequence[Outcome], workdir: str) -> list[Line]:
+    lines: dict[tuple[str, str], Line] = {}
+    for outcome in outcomes:
+        line = _line(outcome, workdir)
+        for key, scores in outcome.findings["baselines"].items():
+            name = baselines.NAMES[key]
+            lines.setdefault((name, line.task), Line(name, line.task, line.metric, **scores))
+        lines[line.row, line.task] = line
+    return list(lines.values())
+
+
+def _score(mean: float | None, deviation: float | None) -> str:
+    return (
+        "" if mean is None else f"{mean:.1f}" + ("" if deviation is None else f" ± {deviation:.1f}")
+    )
+
+
+def _markdown(lines: Sequence[Line]) -> str:
+    """A row for each setting and two columns for each task. Sizes are means over the tasks."""
+    metric_of = {line.task: line.metric for line in lines}
+    header = ["", "parameters", "FLOPs", "selected tokens"]
+    header += [f"{task} {split} {m}" for task, m in metric_of.items() for split in ("dev", "test")]
+    table = [[*map(escaping.markdown, header)], ["---"] * len(header)]
+    for row in dict.fromkeys(line.row for line in lines):
+        its, cells = (
+            {line.task: line for line in lines if line.row == row},
+            [escaping.markdown(row)],
+        )
+        for field, form in (("parameters", ",.0f"), ("flops", ".2e"), ("selected_tokens", ",.0f")):
+            sizes = [getattr(line, field) for line in its.values()]
+            cells.append("" if None in sizes else format(statistics.fmean(sizes), form))
+        for line in map(its.get, metric_of):
+            cells.append(_score(line.dev, line.dev_deviation) if line else "")
+            cells.append(_score(line.test, line.test_deviation) if line else "")
+        table.append(cells)
+    notes = [
+        f"- {escaping.markdown(f'{line.row}, {line.task}: dev chose {line.chosen}')}\n"
+        for line in lines
+        if line.chosen
+    ]
+    return (
+        "".join(f"| {' | '.join(cells)} |\n" for cells in table)
+        + "\n" * bool(notes)
+        + "".join(notes)
+    )
+
+
+def _csv(lines: Sequence[Line]) -> str:
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerow(field.name for field in dataclasses.fields(Line))
+    for line in lines:
+        writer.writerow(
+            escaping.csv_cell(v) if isinstance(v, str) else v for v in dataclasses.astuple(line)
+        )
+    return text.getvalue()
+
+
+def write(outcomes: Sequence[Outcome], workdir: str, name: str) -> str:
+    """Writes `NAME.md`, `.csv` and `.png`, and returns the Markdown."""
+    lines = _with_baselines(outcomes, workdir)
+    panels: dict[str, dict[str, tuple[float, float, float]]] = {}
+    for line in lines:
+        split = "dev" if line.test is None else "test"
+        point = line.flops or 0.0, getattr(line, split), getattr(line, f"{split}_deviation") or 0.0
+        if line.row != baselines.NAMES["majority"]:  # it would flatten the rest
+            panels.setdefault(f"{line.task}: {split} {line.metric}", {})[line.row] = point
+    storage.write_bytes(f"{workdir}/{name}.csv", _csv(lines).encode())
+    storage.write_bytes(f"{workdir}/{name}.png", plots.score_against_flops(panels))
+    storage.write_bytes(f"{workdir}/{name}.md", (markdown := _markdown(lines)).encode())
+    return markdown

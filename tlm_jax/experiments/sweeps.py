@@ -1,0 +1,81 @@
+"""Runs the cells of a study, sharing all that their runs have in common.
+
+data/KIND-HASH           indexes, selections and records, named after their settings
+runs/JOINT/FINETUNE      ordinary runs. Those in one folder train their joint stage once.
+"""
+
+import dataclasses
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from tlm_jax.config import history
+from tlm_jax.config.schema import Settings
+from tlm_jax.experiments.studies import Cell
+from tlm_jax.io import artifacts, storage
+from tlm_jax.io.progress import log
+from tlm_jax.pipeline import preparation
+from tlm_jax.report import findings
+from tlm_jax.training import checkpoints, trained
+
+Results = dict[str, Any]
+Train = Callable[[ConfigDict, str], Results]
+
+_NOT_OF_THE_JOINT_STAGE = ("finetune", "mesh", "checkpoint", "memory_gb")
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """The choice that did best on dev, with its results for each seed and the first's findings."""
+
+    cell: Cell
+    choice: str
+    results: list[Results]
+    findings: findings.Findings
+
+
+def _donor(family: str, own: str) -> artifacts.Folder | None:
+    """A finished run with the same joint stage, unless this one has begun its own."""
+    started = artifacts.peek(own, trained.FORMAT)
+    if started and started.settings["joint.steps"]:
+        return None
+    folders = (artifacts.peek(f"{family}/{name}", trained.FORMAT) for name in storage.names(family))
+    return next((f for f in folders if f and "joint" in f.counts.get("stages", ())), None)
+
+
+def _run(settings: Settings, workdir: str, train: Train) -> Results:
+    """Its `flops` count the joint stage, whichever run trained that."""
+    keys = history.naming_values(settings)
+    joint_keys = {key: value for key, value in keys.items() if key not in _NOT_OF_THE_JOINT_STAGE}
+    family = f"{workdir}/runs/{storage.digest(joint_keys)}"
+    path = f"{family}/{storage.digest(keys['finetune'])}"
+    config, borrowed = ConfigDict(dataclasses.asdict(settings)), 0.0
+    config.records = preparation.shared_records(settings, f"{workdir}/data")
+    if donor := _donor(family, path):
+        config.init_from, config.joint.steps = checkpoints.folder_of(donor.path, "joint"), 0
+        borrowed = donor.counts["stages"]["joint"]["flops"]
+    results = train(config, path)
+    jax.clear_caches()  # or the compiled steps of every run would stay in memory
+    return results | {"run": path, "flops": results["flops"] + borrowed}
+
+
+def _seeded(settings: Settings, offset: int, whole: bool) -> Settings:
+    finetune = dataclasses.replace(settings.finetune, seed=settings.finetune_seed + offset)
+    return dataclasses.replace(settings, seed=settings.seed + offset * whole, finetune=finetune)
+
+
+def run(
+    cells: Sequence[Cell], workdir: str, train: Train, *, seeds: int, whole_seeds: bool
+) -> Iterator[Outcome]:
+    """Each cell's outcome as it arrives. Test scores play no part in a choice."""
+    for number, cell in enumerate(cells, 1):
+        log.info("\nCell %d of %d: %s %s", number, len(cells), cell.row, cell.column)
+        tried = {
+            choice: [_run(_seeded(settings, n, whole_seeds), workdir, train) for n in range(seeds)]
+            for choice, settings in cell.choices.items()
+        }
+        best, results = max(tried.items(), key=lambda t: statistics.fmean(r["dev"] for r in t[1]))
+        yield Outcome(cell, best, results, findings.read(results[0]["run"]))

@@ -1,0 +1,1 @@
+"""Opens any model, to predict with it, evaluate it or export it."""

@@ -1,0 +1,136 @@
+"""Scores a classifier on a task: every metric, each class's scores and the confusion matrix."""
+
+import contextlib
+import dataclasses
+import re
+from typing import Any
+
+import numpy as np
+
+from tlm_jax.config import schema
+from tlm_jax.errors import TlmError
+from tlm_jax.inference import predicting
+from tlm_jax.inference.predictor import Predictor
+from tlm_jax.io.progress import excerpt, log
+from tlm_jax.kinds import metrics
+from tlm_jax.readers import sources
+from tlm_jax.readers.files import File
+from tlm_jax.tasks import reading, splits
+from tlm_jax.tasks.reading import Example
+
+
+def _as_trained(model: Predictor, options: schema.Task) -> schema.Task:
+    """The run's own keys fill in for defaults: another `split_seed` would put train in test."""
+    default = schema.Task()
+    kept = {k: v for k, v in model.reading.items() if getattr(options, k) == getattr(default, k)}
+    options = predicting.reading_options(model, options)
+    return dataclasses.replace(options, kind=model.scheme.kind, **kept)
+
+
+def _read(
+    model: Predictor, found: list[File], options: schema.Task, *, need_labels: bool
+) -> list[Example]:
+    examples = []
+    for file in found:
+        hints = model.origin.columns
+        rows, _ = reading.read_examples(file, options, need_labels=need_labels, hints=hints)
+        reading.check_labels(file, rows, model.scheme.kind)
+        examples += [example for _, example in rows]
+    return examples
+
+
+def _split(
+    model: Predictor, source: str, groups: dict[str, list[File]], split: str, options: schema.Task
+) -> list[Example]:
+    """A split of its own files, or else cut as training cut it."""
+    if split in groups and {"dev", "test"} & set(groups) and (split != "train" or "dev" in groups):
+        return _read(model, groups[split], options, need_labels=split != "test")
+    parts = reading.read_task(source, options, hints=model.origin.columns).splits
+    if split not in parts:
+        raise TlmError(f"{source} has no {split} split.")
+    return parts[split]
+
+
+def _withheld(model: Predictor, examples: list[Example]) -> bool:
+    """Whether a test split has no labels, or the hub's -1 in their place."""
+    labels = {example.label for example in examples}
+    return labels == {None} or (labels == {"-1"} and "-1" not in model.scheme.labels)
+
+
+def _examples(
+    model: Predictor, source: str, split: str | None, options: schema.Task
+) -> tuple[str, list[Example]]:
+    """The rows to score, and their name. A lone file is taken whole, unless it is the run's own."""
+    found, options = sources.find(source), _as_trained(model, options)
+    if len(found) == 1 and split is None:
+        with contextlib.suppress(TlmError):  # it may be too small to split
+            task = reading.read_task(source, options, hints=model.origin.columns)
+            if task.fingerprint == model.origin.fingerprint:
+                return "test", task.splits["test"]
+        return "all", _read(model, found, options, need_labels=True)
+    if len(found) == 1 and split in ("dev", "test") and re.match(rf"{split}\b", found[0].name):
+        return split, _read(model, found, options, need_labels=True)
+    groups = splits.group_files(found, source, need_train=False)
+    name = split or ("dev" if "dev" in groups and "test" not in groups else "test")
+    examples = _split(model, source, groups, name, options)
+    if name != "test" or not _withheld(model, examples):
+        return name, examples
+    if split:
+        raise TlmError(
+            f"The test split of {source} has no labels. Name their column with --label_column, "
+            "or score --split dev."
+        )
+    log.warning("The test split of %s has no labels, so dev is scored.", source)
+    return "dev", _split(model, source, groups, "dev", options)
+
+
+def evaluate(
+    model: Predictor, source: str, split: str | None, options: schema.Task
+) -> dict[str, Any]:
+    split, examples = _examples(model, source, split, options)
+    kind, scheme = model.scheme.kind, model.scheme
+    targets, unseen = scheme.encode([example.label or () for example in examples])
+    names = (*scheme.labels, *unseen)
+    if unseen:
+        listed = excerpt(", ".join(unseen), 200)
+        if kind == "classification" and min(targets) >= len(scheme.labels):  # type: ignore[operator]
+            known = excerpt(", ".join(scheme.labels), 200)
+            raise TlmError(f"{source} has the labels {listed}, and the model only {known}.")
+        log.warning("The model lacks some labels, whose rows count as mistakes: %s.", listed)
+    truth = metrics.targets_of(
+        kind, [t if isinstance(t, tuple) else [t] for t in targets], len(names)
+    )
+    texts = (text if pair is None else (text, pair) for text, pair, _ in examples)
+    guess = metrics.decisions(
+        kind, np.concatenate([outputs for outputs, _ in model.outputs(texts)])
+    )
+    scores = metrics.scores(kind, truth, guess, len(names))
+    metric = model.origin.metric or schema.METRICS_BY_KIND[kind][0]
+    report = {"split": split, "examples": len(examples), "metric": metric, "scores": scores}
+    if kind == "classification" and len(set(guess)) == 1 < len(set(truth)):
+        log.warning("The model predicts one class only: %s.", names[guess[0]])
+    return report | metrics.breakdown(kind, truth, guess, names)
+
+
+def as_text(report: dict[str, Any]) -> str:
+    lines = [f"{report['examples']:,} examples ({report['split']})"]
+    for name, score in report["scores"].items():
+        lines.append(
+            f"{name:<10}{score:7.2f}" + "  (the model's metric)" * (name == report["metric"])
+        )
+    names = [f"{i:>2} {excerpt(name, 30)}" for i, name in enumerate(report.get("classes", ()))]
+    width = max(map(len, names), default=0)
+    if names:
+        lines += ["", f"{'':<{width}}  precision   recall       f1 examples"]
+        for name, row in zip(names, report["classes"].values(), strict=True):
+            scores = "".join(f"{row[key]:9.2f}" for key in ("precision", "recall", "f1"))
+            lines.append(f"{name:<{width}}  {scores}{row['examples']:9,}")
+    if "confusion" in report:
+        cell = len(str(report["examples"])) + 2
+        lines += [
+            "",
+            "Confusion matrix: a row for each true class, a column for each predicted one.",
+        ]
+        for name, row in [("", range(len(names))), *zip(names, report["confusion"], strict=True)]:
+            lines.append(f"{name:<{width}}" + "".join(f"{count:>{cell}}" for count in row))
+    return "\n".join(lines)

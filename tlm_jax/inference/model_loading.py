@@ -1,0 +1,51 @@
+"""Opens a model by whatever names it: a run, a checkpoint, a folder or a hub id."""
+
+import dataclasses
+
+from tlm_jax.errors import TlmError
+from tlm_jax.huggingface import importing
+from tlm_jax.io import artifacts, storage
+from tlm_jax.readers import model_files
+from tlm_jax.records import vocabulary
+from tlm_jax.tasks.labels import Scheme
+from tlm_jax.training import trained
+
+
+def open_model(source: str, prefer: str) -> trained.Trained:
+    """`prefer` is the stage of a run to take, if `source` names none."""
+    if not model_files.is_hub_id(source):
+        folder = model_files.locate(source).folder
+        if artifacts.kind_of(folder):
+            return trained.open_trained(source, prefer)
+        if {trained.MODEL_FILE, "checkpoints"} & set(storage.names(folder)):
+            raise TlmError(
+                f"The run {folder} has no {artifacts.MANIFEST}. Was it only partly copied?"
+            )
+    return importing.open_trained(source)
+
+
+def open_with_vocabulary(source: storage.PathLike, prefer: str, name: str) -> trained.Trained:
+    """A model that can read text. `name` is the vocabulary to use if it came without one."""
+    model = open_model(str(source), prefer)
+    tokens = model.vocabulary or vocabulary.choose("", name)
+    if tokens is None:
+        raise TlmError(
+            f"{source} has no tokenizer. Name the one it was trained with in --vocabulary."
+        )
+    if tokens.size > model.spec.vocabulary_size:
+        raise TlmError(
+            f"The vocabulary has {tokens.size:,} pieces, but {source} has embeddings for only "
+            f"{model.spec.vocabulary_size:,}. They do not belong together."
+        )
+    return dataclasses.replace(model, vocabulary=tokens)
+
+
+def only_scheme(model: trained.Trained, source: storage.PathLike) -> Scheme:
+    """What the model's one task head predicts."""
+    if not model.schemes:
+        raise TlmError(
+            f"{source} has no task head. Train one with --config finetune and init_from."
+        )
+    if model.schemes[1:]:
+        raise TlmError(f"{source} has a head for each of several tasks. Name one: RUN/tasks/NAME.")
+    return model.schemes[0]

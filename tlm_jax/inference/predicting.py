@@ -1,0 +1,100 @@
+"""Streams a file through a classifier, into JSON Lines or CSV."""
+
+import contextlib
+import csv
+import dataclasses
+import io
+import sys
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+import orjson
+
+from tlm_jax.config import schema
+from tlm_jax.errors import TlmError
+from tlm_jax.inference.predictor import Predictor
+from tlm_jax.io import escaping, progress, storage
+from tlm_jax.io.progress import log
+from tlm_jax.readers import files, sources, tables
+from tlm_jax.readers.files import File
+from tlm_jax.runs.predictions import Prediction
+from tlm_jax.tasks import reading
+
+
+def _csv_lines(rows: Iterable[Prediction], names: tuple[str, ...]) -> Iterator[bytes]:
+    def line(cells: list[object]) -> bytes:
+        csv.writer(text := io.StringIO(), lineterminator="\n").writerow(cells)
+        return text.getvalue().encode()
+
+    yield line(["label", *(f"probabilities.{name}" for name in names)])
+    for row in rows:
+        label = row["label"]
+        if isinstance(label, list):
+            label = orjson.dumps(label).decode()
+        cell = escaping.csv_cell(label) if isinstance(label, str) else label
+        yield line([cell, *map(row["probabilities"].get, names)])
+
+
+def reading_options(model: Predictor, options: schema.Task) -> schema.Task:
+    """A second text is read only for a model that was trained on pairs."""
+    if model.may_take_pairs or options.pair_column:
+        return options
+    return dataclasses.replace(options, pair_column="none")
+
+
+def _texts(
+    model: Predictor, found: list[File], options: schema.Task
+) -> Iterator[str | tuple[str, str]]:
+    wanted = reading.columns_of(reading_options(model, options), "ignored", model.origin.columns)
+    for file in found:
+        empty, first = 0, 0
+        with tables.open_table(file, wanted) as table:
+            if model.scheme.paired and table.columns and "pair" not in table.columns:
+                raise TlmError(
+                    f"{file.path} has no second text, which this model needs: use --pair_column."
+                )
+            log.info(
+                "%s: reading %s.", file.name, " and ".join(table.columns.values()) or "nothing"
+            )
+            for line, text, pair, _ in table.rows:
+                if not text or pair == "":
+                    empty, first = empty + 1, first or line
+                yield text if pair is None else (text, pair)
+        if empty:
+            log.warning(
+                "%s: %d rows have no text and get no label, first line %d.", file.name, empty, first
+            )
+
+
+def find_inputs(source: str, out: str, overwrite: bool) -> list[File]:
+    """Checks the paths, before a model is loaded."""
+    found = [File(files.STDIN, "standard input")] if source == files.STDIN else sources.find(source)
+    if out == files.STDIN:
+        return found
+    if not out.lower().endswith((".jsonl", ".csv")):
+        raise TlmError(f"--out must end in .jsonl or .csv, unlike {out}.")
+    if storage.resolve(out) in [file.path for file in found]:
+        raise TlmError("--out must differ from --input.")
+    if storage.exists(storage.resolve(out)) and not overwrite:
+        raise TlmError(f"{out} exists. Pass --overwrite to replace it.")
+    return found
+
+
+def predict_files(model: Predictor, found: list[File], out: str, options: schema.Task) -> None:
+    """Writes one row for each row of the files, in order. An `out` of `-` is standard output."""
+    with progress.bar("predict", None, "row") as bar:
+
+        def rows() -> Iterator[Prediction]:
+            for row in model.stream(_texts(model, found, options)):
+                bar.update()
+                yield row
+
+        lines: Iterable[bytes] = (orjson.dumps(row) + b"\n" for row in rows())
+        if out.lower().endswith(".csv"):
+            lines = _csv_lines(rows(), model.scheme.labels)
+        target: contextlib.AbstractContextManager[IO[bytes]] = contextlib.nullcontext(
+            sys.stdout.buffer
+        )
+        with target if out == files.STDIN else storage.writing(storage.resolve(out)) as file:
+            file.writelines(lines)
+            file.flush()

@@ -1,1 +1,0 @@
-"""Hugging Face models in and out, and prediction with any model."""

@@ -1,0 +1,1 @@
+"""Storage, output folders, locks, threads and the terminal."""

@@ -1,0 +1,103 @@
+"""Keeps a second run out of a workdir, without a killed one blocking its own restart."""
+
+import contextlib
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+
+import filelock
+
+from tlm_jax.errors import TlmError
+from tlm_jax.io import storage
+from tlm_jax.io.progress import log
+
+LEASE_SECONDS = 20.0
+_RENEWALS_A_LEASE = 8
+
+Check = Callable[[], None]  # raises if the workdir is no longer ours
+
+
+def _in_use(workdir: str) -> TlmError:
+    return TlmError(
+        f"The workdir {workdir} is in use by another run. Stop that, or choose another."
+    )
+
+
+@contextlib.contextmanager
+def _file_lock(workdir: str) -> Iterator[Check]:
+    """The kernel lets go of it when the process dies."""
+    try:
+        os.makedirs(workdir, exist_ok=True)
+        held = filelock.FileLock(f"{workdir}/.lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise _in_use(workdir) from None
+    except OSError as error:
+        raise TlmError(f"Cannot write to the workdir {workdir}: {error.strerror}.") from error
+    with held:
+        yield lambda: None
+
+
+class _Lease:
+    """An object that its holder keeps rewriting. One that stays unchanged for a term is dead.
+
+    Only durations on one machine are compared, so the hosts' clocks need not agree.
+    """
+
+    def __init__(self, workdir: str) -> None:
+        self._workdir, self._path = workdir, f"{workdir}/.lease"
+        self._owner, self._beat = uuid.uuid4().hex.encode(), LEASE_SECONDS / _RENEWALS_A_LEASE
+        self._released, self._lost = threading.Event(), False
+
+    def _read(self) -> bytes:
+        try:
+            return storage.read_bytes(self._path)
+        except FileNotFoundError:
+            return b""
+
+    def _write(self) -> None:
+        storage.write_bytes(self._path, b"%s %d" % (self._owner, time.monotonic_ns()))
+
+    def _renew(self) -> None:
+        while not self._released.wait(self._beat):
+            try:
+                if (holder := self._read()) and not holder.startswith(self._owner):
+                    self._lost = True
+                    return
+                self._write()
+            except Exception as error:  # a passing fault of the store must not end the renewals
+                log.warning("Could not renew the lease on %s: %s", self._workdir, error)
+
+    def _check(self) -> None:
+        if self._lost:
+            raise _in_use(self._workdir)
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[Check]:
+        if seen := self._read():
+            log.info("Waiting up to %d s to see if another run has the workdir.", LEASE_SECONDS)
+            deadline = time.monotonic() + LEASE_SECONDS
+            while (now := self._read()) and time.monotonic() < deadline:
+                if now != seen:
+                    break
+                time.sleep(self._beat / 2)
+            if now not in (seen, b""):
+                raise _in_use(self._workdir)
+        self._write()
+        time.sleep(self._beat)  # of two runs that start at once, the later write wins
+        if not self._read().startswith(self._owner):
+            raise _in_use(self._workdir)
+        renewer = threading.Thread(target=self._renew, daemon=True)
+        renewer.start()
+        try:
+            yield self._check
+        finally:
+            self._released.set()
+            renewer.join()
+            if not self._lost:
+                storage.remove(self._path)
+
+
+def exclusive(workdir: str) -> contextlib.AbstractContextManager[Check]:
+    return _Lease(workdir).held() if storage.is_remote(workdir) else _file_lock(workdir)

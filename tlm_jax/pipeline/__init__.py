@@ -1,0 +1,1 @@
+"""Which steps a config asks for, with what settings, and what they will cost."""

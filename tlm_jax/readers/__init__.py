@@ -1,0 +1,1 @@
+"""From a source that a user names to files, and from files to rows."""

@@ -1,0 +1,130 @@
+"""Finds the header among rows of cells, from delimited text or a spreadsheet."""
+
+import itertools
+import statistics
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tlm_jax.io.progress import log
+from tlm_jax.readers import columns
+from tlm_jax.readers.columns import Cells, ColumnError, Columns, NumberedRows
+from tlm_jax.readers.files import UnreadableFileError
+
+
+class Header(NamedTuple):
+    names: list[str]
+    chosen: dict[str, int]
+    rows_above_data: int
+
+
+def _is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def _filled_width(cells: Sequence[Any]) -> int:
+    width = len(cells)
+    while width and _is_blank(cells[width - 1]):
+        width -= 1
+    return width
+
+
+def _filled_count(cells: Sequence[Any]) -> int:
+    return sum(not _is_blank(cell) for cell in cells)
+
+
+def _names(cells: Sequence[Any]) -> list[str]:
+    return ["" if cell is None else str(cell).strip() for cell in cells]
+
+
+def _numbered_header(rows: Sequence[Sequence[Any]], wanted: Columns, path: str) -> Header:
+    names = [f"column {i}" for i in range(max(map(len, rows)))]
+    chosen = columns.choose(names, wanted, path)
+    # The usual width, so that a row with an unquoted delimiter stands out.
+    widths = [len(cells) for cells in rows if len(cells) > max(chosen.values())]
+    names = names[: min(statistics.multimode(widths))]
+    first = next(i for i, cells in enumerate(rows) if _filled_width(cells))
+    below_titles = next((i for i, cells in enumerate(rows) if _filled_count(cells) > 1), first)
+    for i in (below_titles, first):
+        cells = rows[i]
+        text = cells[chosen["text"]] if chosen["text"] < len(cells) else ""
+        if columns.is_usual_name(text) or cells == list(map(str, range(len(cells)))):
+            return Header(names, chosen, i + 1)
+    return Header(names, chosen, first)
+
+
+def _may_be_data(header: Header, rows: Sequence[Sequence[Any]]) -> bool:
+    """Whether a lone name such as `question` may be a class, in a table with other names."""
+    place = header.chosen["text"]
+    row = header.rows_above_data - 1
+    name = header.names[place]
+    if columns.plain(name) == "text" or sum(map(columns.is_usual_name, header.names)) > 1:
+        return False
+    if row and _filled_count(rows[row - 1]) >= _filled_count(header.names):
+        return True
+    others = (cells for cells in map(_names, rows) if cells != header.names)
+    return any(cells[place : place + 1] == [name] for cells in others)
+
+
+def find_header(head: Sequence[tuple[int, Sequence[Any]]], wanted: Columns, path: str) -> Header:
+    """The row that names the most columns. With column numbers, there need be none."""
+    rows = [cells for _, cells in head]
+    if not any(map(_filled_width, rows)):
+        raise UnreadableFileError(f"{path} is empty.")
+    if wanted.numbered:
+        return _numbered_header(rows, wanted, path)
+    headers = []
+    errors: dict[tuple[bool, bool], ColumnError] = {}  # by how much the row is like a header
+    for i, (line, cells) in enumerate(head):
+        if not _filled_width(cells):
+            continue
+        names = _names(cells)
+        where = f"{path}, line {line}"
+        try:
+            header = Header(names, columns.choose(names, wanted, where), i + 1)
+            if not wanted.text and len(header.chosen) == 1 and _may_be_data(header, rows):
+                raise ColumnError(
+                    f"{where}: {names[header.chosen['text']]!r} could be a column's name, or data. "
+                    f"Name the text column with {wanted.flag('text')}. With no header, give its "
+                    "number, from 0."
+                )
+            headers.append(header)
+        except ColumnError as error:
+            likeness = (any(map(columns.is_usual_name, names)), len(names) > 1)
+            errors.setdefault(likeness, error)
+    if not headers:
+        raise errors[max(errors)]
+    return max(headers, key=lambda header: len(header.chosen))
+
+
+def below_header(rows: NumberedRows, wanted: Columns, path: str, *, delimited: bool) -> Cells:
+    """The rows of data, without titles, empty rows and repeats of the header."""
+    head = list(itertools.islice(rows, columns.HEAD_ROWS))
+    header = find_header(head, wanted, path)
+    head = head[header.rows_above_data :]
+    width = _filled_width(header.names)
+    text = header.chosen["text"]
+    places = list(header.chosen.values())
+    # A spreadsheet pads every row of its export, so a cell in that padding is somebody's note.
+    padded = all(len(cells) == len(header.names) for _, cells in head if _filled_width(cells))
+
+    def data() -> NumberedRows:
+        warned = False
+        for line, cells in itertools.chain(head, rows):
+            filled = _filled_width(cells)
+            if filled > width and delimited and (not padded or len(cells) > len(header.names)):
+                raise UnreadableFileError(
+                    f"{path}, line {line}: {filled} cells, but the table has {width} columns. A "
+                    "text that holds the delimiter must be in double quotes."
+                )
+            if filled > width and not warned:
+                log.warning(
+                    "%s, line %d: cells beyond the table's columns are ignored.", path, line
+                )
+                warned = True
+            if not filled and not (width == 1 and cells == [""]):  # `""` alone is an empty text
+                continue
+            may_repeat = filled == width > 1 and str(cells[text]).strip() == header.names[text]
+            if not (may_repeat and _names(cells[:width]) == header.names[:width]):
+                yield line, [cells[i] if i < len(cells) else None for i in places]
+
+    return Cells({role: header.names[i] for role, i in header.chosen.items()}, data())

@@ -1,0 +1,112 @@
+"""The one reader of rows, for corpora, tasks and prediction, whatever the file's format."""
+
+import contextlib
+import itertools
+import unicodedata
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import IO, Any, NamedTuple
+
+from tlm_jax.readers import binary_tables, delimited, files, json_rows, tfds
+from tlm_jax.readers.columns import Cells, Columns
+from tlm_jax.readers.decoding import TextFile
+from tlm_jax.readers.files import File, UnreadableFileError
+
+EACH_LINE = delimited.EACH_LINE
+
+
+class TextFormat(NamedTuple):
+    suffixes: tuple[str, ...]
+    read: Callable[[TextFile, Columns], Cells]
+
+
+class BinaryFormat(NamedTuple):
+    suffixes: tuple[str, ...]
+    read: Callable[[IO[bytes], Columns, str], Cells]  # gets a file that can seek, and its path
+    signature: bytes  # the bytes that such a file starts with, whatever its name
+
+
+_PLAIN_TEXT = TextFormat((".txt", ".text", ".md"), partial(delimited.read, may_be_plain=True))
+
+# A new format is one entry here.
+FORMATS: tuple[TextFormat | BinaryFormat, ...] = (
+    TextFormat((".jsonl", ".ndjson", ".json"), json_rows.read),
+    TextFormat((".csv", ".tsv", ".tab"), delimited.read),
+    BinaryFormat((".parquet", ".pq"), binary_tables.read_parquet, b"PAR1"),
+    BinaryFormat((".xlsx",), binary_tables.read_workbook, b"PK\x03\x04"),
+    _PLAIN_TEXT,
+)
+SUFFIXES = {suffix: format for format in FORMATS for suffix in format.suffixes}
+
+
+class Row(NamedTuple):
+    """`line` counts from 1, and is the row's number in formats that have no lines."""
+
+    line: int
+    text: str
+    pair: str | None
+    label: Any
+
+
+class Table(NamedTuple):
+    columns: dict[str, str]  # the name of the column that was chosen for each role
+    rows: Iterator[Row]
+
+
+def clean_text(value: Any, path: str = "", line: int = 0) -> str:
+    """A cell as composed, stripped text. An empty cell gives an empty text."""
+    if not isinstance(value, str):
+        if isinstance(value, list | dict):
+            raise UnreadableFileError(
+                f"{path}, line {line}: the text is a {type(value).__name__}. Each row must hold "
+                "one text: from pandas, save JSON with orient='records'."
+            )
+        if isinstance(value, bytes):
+            value = value.decode(errors="replace")
+        value = "" if value is None or value != value else str(value)
+    if not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError:  # half of an emoji, cut by the program that wrote the file
+            value = value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        value = unicodedata.normalize("NFC", value)
+    if len(value) > files.MAX_ROW_CHARS:
+        raise files.row_too_long(path, line)
+    return value.strip().strip("\0").strip()
+
+
+def _rows(cells: Cells, path: str) -> Iterator[Row]:
+    has_pair = "pair" in cells.names
+    has_label = "label" in cells.names
+    for line, row in cells.rows:  # the text, then any second text, then any label
+        text = clean_text(row[0], path, line)
+        pair = clean_text(row[1], path, line) if has_pair else None
+        yield Row(line, text, pair, row[-1] if has_label else None)
+
+
+def _find_format(head: bytes, path: str) -> TextFormat | BinaryFormat:
+    for format in FORMATS:
+        if isinstance(format, BinaryFormat) and head.startswith(format.signature):
+            return format
+    return SUFFIXES.get(files.split_suffix(path)[1], _PLAIN_TEXT)
+
+
+@contextlib.contextmanager
+def _open_cells(path: str, wanted: Columns) -> Iterator[Cells]:
+    if path.startswith(tfds.SCHEME):
+        yield json_rows.from_objects(tfds.rows(path), wanted, path)
+        return
+    with files.open_bytes(path) as stream:
+        format = _find_format(stream.peek(), path)
+        if isinstance(format, TextFormat):
+            yield format.read(TextFile(stream, path, wanted.encoding), wanted)
+        else:
+            with files.seekable(path, stream, format.signature) as file:
+                yield format.read(file, wanted, path)
+
+
+@contextlib.contextmanager
+def open_table(file: File, wanted: Columns) -> Iterator[Table]:
+    """Streams a file's rows. One with no text is kept, with an empty text."""
+    with _open_cells(file.path, wanted) as cells:
+        yield Table(cells.names, itertools.islice(_rows(cells, file.path), file.max_rows))

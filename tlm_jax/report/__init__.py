@@ -1,0 +1,1 @@
+"""What a finished run shows: its findings, plots, attention heads, and the page."""

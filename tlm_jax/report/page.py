@@ -1,0 +1,111 @@
+"""`report.html`: one file that says how a run went, and what to change."""
+
+import base64
+from collections.abc import Iterator
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from tlm_jax.io import artifacts, progress, storage
+from tlm_jax.io.progress import log
+from tlm_jax.linear import baselines
+from tlm_jax.model import flops
+from tlm_jax.records.store import Records
+from tlm_jax.report import findings, plots
+from tlm_jax.report.findings import Findings
+from tlm_jax.runs import logs
+from tlm_jax.runtime import hosts
+from tlm_jax.training import trained
+
+_MANY_PASSES, _MANY_CUT = 8, 0.25
+
+
+def advice(results: dict[str, Any], found: Findings, config: dict[str, Any]) -> Iterator[str]:
+    """What to change when TF-IDF wins, most promising first."""
+    joint, rows, tokens = config["joint"], config["rows"], found["external"]["tokens"]
+    if found["cut_short"] > _MANY_CUT:
+        yield (
+            f"{found['cut_short']:.0%} of the texts are cut short, and TF-IDF reads them whole. "
+            f"Raise rows.task_length from {rows['task_length']}."
+        )
+    if not joint["steps"]:
+        yield "Add a joint stage on text like the task's: set joint.steps and corpus.path."
+    elif not tokens:
+        yield "The model saw only the task's text. Give it a corpus, with corpus.path."
+    else:
+        passes = joint["steps"] * joint["batch_size"] * rows["external_length"] / tokens
+        if passes > _MANY_PASSES:
+            yield f"The selection was read about {passes:.0f} times. Raise selection.top_k."
+        yield f"Train for longer: raise joint.steps from {joint['steps']:,}."
+        yield "If the selected passages are unlike the task, add text of its kind to the corpus."
+    if results["best_step"] == config["finetune"]["steps"]:
+        yield "Dev was best at the last step. Raise finetune.steps or finetune.learning_rate."
+    if any(row["examples"] and not row["recall"] for row in found.get("classes", {}).values()):
+        yield "Some classes are never found. Set task.class_weights=true."
+    if not config["init_from"]:
+        yield "Start from a pretrained encoder, with init_from."
+
+
+def _embedded(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+
+
+def _section(run: str, results: dict[str, Any], shared_logs: list[Any]) -> dict[str, Any]:
+    found, config = findings.read(run), storage.read_json(f"{run}/{trained.CONFIG_FILE}")
+    split, tfidf = found["split"], found["baselines"].get("tfidf")
+    scores = {baselines.NAMES[name]: score for name, score in found["baselines"].items()}
+    return {
+        "results": results,
+        "found": found,
+        "scores": {"this model": results, **dict(reversed(scores.items()))},
+        "lead": tfidf and results[split] - tfidf[split],
+        "advice": list(advice(results, found, config)),
+        "curves": _embedded(plots.curves(shared_logs + logs.read(run), results["metric"])),
+        "grid": _embedded(plots.attention_grid(np.array(found["attention"]["percent"]) / 100)),
+    }
+
+
+def _task_runs(run: str, results: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    return {f"{run}/tasks/{name}": its for name, its in results.get("tasks", {}).items()}
+
+
+def write(run: storage.PathLike) -> str:
+    """Draws the report of a finished run from the RUN alone, and returns its path."""
+    folder = artifacts.load(run, trained.FORMAT)
+    run, results = folder.path, folder.counts
+    sections = [
+        _section(path, its, logs.read(run)) for path, its in _task_runs(run, results).items()
+    ] or [_section(run, results, [])]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tlm_jax.report", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: progress.printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["as"] = lambda value, form: "–" if value is None else format(value, form)
+    page = environment.get_template("report.html.jinja").render(
+        sections=sections,
+        results=results,
+        config=storage.read_json(f"{run}/{trained.CONFIG_FILE}"),
+        spec=trained.Description.load(run).spec,
+        bert_flops=flops.PRETRAINING_FLOPS["BERT-Base"],
+    )
+    storage.write_bytes(path := f"{run}/{trained.REPORT_FILE}", page.encode())
+    return path
+
+
+def complete(run: str, results: dict[str, Any], records: Records) -> None:
+    """Gives a finished run, and each of its tasks, whatever of its report is missing."""
+    if hosts.on_leader(lambda: storage.exists(f"{run}/{trained.REPORT_FILE}")) and (
+        "tasks" in results or hosts.on_leader(lambda: findings.exist(run))
+    ):
+        return
+    for path, its_results in _task_runs(run, results).items():
+        complete(path, its_results, records)
+    if "tasks" not in results:
+        log.info("Scoring the baselines of %s, for the report.", results["task"])
+        findings.write(run, records)
+    hosts.on_leader(lambda: write(run))

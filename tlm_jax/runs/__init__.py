@@ -1,0 +1,1 @@
+"""What a RUN holds beside its checkpoints: settings, logs, predictions and results."""

@@ -1,0 +1,1 @@
+"""What a job runs on: devices, the mesh, hosts, signals and the watchdog."""
