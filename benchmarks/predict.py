@@ -27,7 +27,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     flags = parser.parse_args()
     texts = [
-        example.text for example in reading.read_task(flags.task, schema.Task()).splits["train"]
+        example.text
+        for example in reading.read_task(flags.task, schema.TaskOptions()).splits["train"]
     ]
     with tempfile.TemporaryDirectory() as folder:
         tlm_jax.export_hf(flags.run, folder)

@@ -87,7 +87,7 @@ PEERS = {
 
 def compare(index: Index, peer: str, engine: Engine, case: str, flags: argparse.Namespace) -> None:
     path, k_text, *limit = case.split(",")
-    task, k = reading.read_task(path, schema.Task()), int(k_text)
+    task, k = reading.read_task(path, schema.TaskOptions()), int(k_text)
     texts = [example.text for example in task.splits["train"]][: int(limit[0]) if limit else None]
     _, scoring, tolerance = PEERS[peer]
     engine(texts[:2], k)()  # both compile on first use

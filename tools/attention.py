@@ -7,7 +7,7 @@ A head is positional if at least 90% of its rows peak on an adjacent token. It i
 import _checkout  # noqa: F401
 
 from tlm_jax.commands import cli
-from tlm_jax.config.schema import Task
+from tlm_jax.config.schema import TaskOptions
 from tlm_jax.errors import TlmError
 from tlm_jax.inference import model_loading
 from tlm_jax.io import progress, storage
@@ -30,7 +30,7 @@ def main() -> None:
         raise TlmError("Give --out FILE.png, --task, or both.")
     if flags.out and storage.exists(storage.resolve(flags.out)) and not flags.overwrite:
         raise TlmError(f"{flags.out} exists. Pass --overwrite to replace it.")
-    task = flags.task and reading.read_task(flags.task, Task(**cli.task_options(flags)))
+    task = flags.task and reading.read_task(flags.task, TaskOptions(**cli.task_options(flags)))
     if task and flags.split not in task.splits:
         raise TlmError(f"{flags.task} has no {flags.split} split.")
 

@@ -6,7 +6,7 @@ Run it again to continue a build that was stopped.
 import _checkout  # noqa: F401
 
 from tlm_jax.commands import cli
-from tlm_jax.config.schema import Corpus
+from tlm_jax.config.schema import CorpusOptions
 from tlm_jax.pipeline import preparation
 
 
@@ -15,7 +15,7 @@ def main() -> None:
     parser.paths("corpus", "Files, folders, globs, URLs, tfds:NAME or wikipedia:GB.", required=True)
     parser.flag("out", "The INDEX folder.", required=True)
     parser.flag(
-        "max_words", f"Longest passage, {Corpus.max_words} if not given; 0 keeps rows whole."
+        "max_words", f"Longest passage, {CorpusOptions.max_words} if not given; 0 keeps rows whole."
     )
     parser.flag("text_column", "A name, or a number from 0. Found by name if not given.")
     parser.flag("encoding", "The files' encoding. Detected if not given.")

@@ -9,7 +9,7 @@ import json
 import _checkout  # noqa: F401
 
 from tlm_jax.commands import cli
-from tlm_jax.config.schema import Task
+from tlm_jax.config.schema import TaskOptions
 from tlm_jax.inference import evaluating
 from tlm_jax.inference.predictor import Predictor
 from tlm_jax.tasks.splits import SPLITS
@@ -24,7 +24,9 @@ def main() -> None:
     cli.add_task_flags(parser, [name for name in cli.TASK_FLAGS if name != "kind"])
     flags = parser.parse_args()
     model = Predictor(flags.run, flags.vocabulary)
-    report = evaluating.evaluate(model, flags.task, flags.split, Task(**cli.task_options(flags)))
+    report = evaluating.evaluate(
+        model, flags.task, flags.split, TaskOptions(**cli.task_options(flags))
+    )
     cli.show(json.dumps(report, indent=2) if flags.json else evaluating.as_text(report))
 
 

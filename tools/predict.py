@@ -3,7 +3,7 @@
 import _checkout  # noqa: F401
 
 from tlm_jax.commands import cli
-from tlm_jax.config.schema import Task
+from tlm_jax.config.schema import TaskOptions
 from tlm_jax.runtime import allocator
 
 
@@ -22,7 +22,7 @@ def main() -> None:
 
     found = predicting.find_inputs(flags.input, flags.out, flags.overwrite)
     model = Predictor(flags.run, flags.vocabulary)
-    predicting.predict_files(model, found, flags.out, Task(**cli.task_options(flags)))
+    predicting.predict_files(model, found, flags.out, TaskOptions(**cli.task_options(flags)))
 
 
 if __name__ == "__main__":

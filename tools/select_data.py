@@ -7,7 +7,7 @@ import _checkout  # noqa: F401
 
 from tlm_jax.commands import cli
 from tlm_jax.config import checking
-from tlm_jax.config.schema import Selection
+from tlm_jax.config.schema import SelectionOptions
 from tlm_jax.io import artifacts
 from tlm_jax.pipeline import preparation
 from tlm_jax.readers import selected
@@ -27,7 +27,7 @@ def main() -> None:
     parser.flag("queries", "Whole texts, or their top 20 RAKE phrases.", choices=("text", "rake"))
     parser.flag(
         "overlap_words",
-        f"Leave out passages that share so long a run with dev or test; {Selection.overlap_words} "
+        f"Leave out passages that share so long a run with dev or test; {SelectionOptions.overlap_words} "
         "if not given, and 0 keeps them.",
     )
     parser.flag("seed", "Seeds a random selection.")

@@ -10,7 +10,7 @@ import tlm_jax
 from tests import support
 from tests.support import read_jsonl
 from tlm_jax import TlmError
-from tlm_jax.config.schema import Task
+from tlm_jax.config.schema import TaskOptions
 from tlm_jax.inference import evaluating, predicting, predictor
 from tlm_jax.io import escaping
 from tlm_jax.readers import model_files
@@ -48,7 +48,9 @@ def test_a_moved_run_predicts_what_training_scored_in_order(run, task, tmp_path,
 def test_a_file_gets_one_row_for_each_of_its_own(model, tmp_path):
     source, out = tmp_path / "in.csv", str(tmp_path / "out.csv")
     source.write_text("id;Review\n1;soup oven bread\n2;\n3;" + "moon star " * 500 + "\n")
-    predicting.predict_files(model, predicting.find_inputs(str(source), out, False), out, Task())
+    predicting.predict_files(
+        model, predicting.find_inputs(str(source), out, False), out, TaskOptions()
+    )
     with open(out) as file:
         rows = list(csv.DictReader(file))
     assert [row["label"] for row in rows] == ["food", "", "sky"] and float(
@@ -77,22 +79,22 @@ def test_labels_stay_text_in_a_csv_and_on_a_model_card():
 
 
 def test_evaluate_repeats_the_runs_score_and_counts_each_row_once(model, run, task):
-    report = evaluating.evaluate(model, str(task), None, Task())
+    report = evaluating.evaluate(model, str(task), None, TaskOptions())
     assert report["scores"] == json.loads((run / "results.json").read_text())["test_scores"]
     assert np.sum(report["confusion"], 1).tolist() == [10, 10, 10]
-    assert evaluating.evaluate(model, str(task / "dev.jsonl"), None, Task())["examples"] == 7
+    assert evaluating.evaluate(model, str(task / "dev.jsonl"), None, TaskOptions())["examples"] == 7
     assert "precision" in evaluating.as_text(report)
 
 
 def test_evaluate_matches_labels_by_name(model, tmp_path):
     rows = [{"text": "moon star dawn", "label": label} for label in ("SKY", "sea", "land")]
     report = evaluating.evaluate(
-        model, str(support.write_jsonl(tmp_path / "a.jsonl", rows)), None, Task()
+        model, str(support.write_jsonl(tmp_path / "a.jsonl", rows)), None, TaskOptions()
     )
     assert [row[2] for row in report["confusion"]] == [0, 1, 1, 1]
     with pytest.raises(TlmError, match="has the labels land"):
         evaluating.evaluate(
-            model, str(support.write_jsonl(tmp_path / "b.jsonl", rows[2:])), None, Task()
+            model, str(support.write_jsonl(tmp_path / "b.jsonl", rows[2:])), None, TaskOptions()
         )
 
 
@@ -100,19 +102,19 @@ def test_evaluate_cuts_a_file_with_the_runs_own_seed(run, tmp_path):
     moved = shutil.copytree(run, tmp_path / "run")
     edit_json("config.json", task={"split_seed": 3})(moved)
     source = str(support.write_jsonl(tmp_path / "all.jsonl", support.examples(90, 0)))
-    _, found = evaluating._examples(predictor.Predictor(moved), source, "test", Task())
-    assert found == reading.read_task(source, Task(split_seed=3)).splits["test"]
-    assert found != reading.read_task(source, Task()).splits["test"]
+    _, found = evaluating._examples(predictor.Predictor(moved), source, "test", TaskOptions())
+    assert found == reading.read_task(source, TaskOptions(split_seed=3)).splits["test"]
+    assert found != reading.read_task(source, TaskOptions()).splits["test"]
 
 
 @pytest.mark.parametrize("row", [{"text": "soup"}, {"text": "soup", "label": -1}])
 def test_evaluate_scores_dev_if_test_has_no_labels(model, tmp_path, row):
     support.write_jsonl(support.write_task(tmp_path) / "test.jsonl", [row])
     for source, split in ((tmp_path, None), (tmp_path / "dev.jsonl", "dev")):
-        report = evaluating.evaluate(model, str(source), split, Task())
+        report = evaluating.evaluate(model, str(source), split, TaskOptions())
         assert (report["split"], report["examples"]) == ("dev", 7)
     with pytest.raises(TlmError, match="has no labels"):
-        evaluating.evaluate(model, str(tmp_path), "test", Task())
+        evaluating.evaluate(model, str(tmp_path), "test", TaskOptions())
 
 
 def test_a_cached_hub_model_needs_no_network_for_a_file_that_it_lacks(tmp_path, monkeypatch):

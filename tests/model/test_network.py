@@ -7,7 +7,7 @@ import pytest
 
 from tests import models, support
 from tlm_jax.config import checking
-from tlm_jax.config.schema import Finetune
+from tlm_jax.config.schema import FinetuneOptions
 from tlm_jax.model import dropout, flops
 from tlm_jax.model.spec import Execution
 from tlm_jax.runtime import mesh
@@ -124,5 +124,5 @@ def test_model_flops_are_close_to_xlas_own_count(task, adversarial):
         lambda w: step.gradients(net, objective, w, batch, jax.random.key(0), 1)
     ).lower(net.shapes)
     a_row = flops.model_flops_a_row(net.spec, net.execution, 64, 0.25, mlm_only=task is None)
-    a_row *= flops.passes(Finetune(adversarial=adversarial))
+    a_row *= flops.passes(FinetuneOptions(adversarial=adversarial))
     assert 4 * a_row == pytest.approx(lowered.cost_analysis()["flops"], rel=0.04)

@@ -11,7 +11,7 @@ from tlm_jax.tasks import checks, labels, reading
 
 
 def read(path, **options):
-    return reading.read_task(str(path), schema.Task(**options))
+    return reading.read_task(str(path), schema.TaskOptions(**options))
 
 
 def with_labels(folder, names, **options):
@@ -53,7 +53,9 @@ def test_kinds_are_inferred(tmp_path):
 def test_a_metric_that_does_not_suit_the_labels_is_refused_on_reading(tmp_path):
     with_labels(tmp_path, [["a", "b"], ["b"]])
     with pytest.raises(TlmError, match="matthews does not apply to a multilabel task"):
-        reading.read_tasks(schema.Task(path=(str(tmp_path / "all.jsonl"),), metric=("matthews",)))
+        reading.read_tasks(
+            schema.TaskOptions(path=(str(tmp_path / "all.jsonl"),), metric=("matthews",))
+        )
 
 
 def test_a_thousands_separator_is_not_taken_for_a_decimal_comma(tmp_path):

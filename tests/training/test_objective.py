@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from tests import models
-from tlm_jax.config.schema import Stage
+from tlm_jax.config.schema import StageOptions
 from tlm_jax.pipeline import resolving
 from tlm_jax.training import adversary, optimizer, step
 from tlm_jax.training.objective import Mix, Objective
@@ -98,6 +98,8 @@ def test_the_adversary_reaches_its_distance_two_fifths_into_the_stage():
 
 
 def test_the_rate_rises_and_falls_and_never_wastes_a_step():
-    rates = optimizer.learning_rate(Stage(steps=6, warmup=1 / 3, learning_rate=4.0), np.arange(6))
+    rates = optimizer.learning_rate(
+        StageOptions(steps=6, warmup=1 / 3, learning_rate=4.0), np.arange(6)
+    )
     assert list(rates) == [2, 4, 4, 3, 2, 1]
-    assert optimizer.learning_rate(Stage(steps=1, learning_rate=4.0), 0) == 4
+    assert optimizer.learning_rate(StageOptions(steps=1, learning_rate=4.0), 0) == 4

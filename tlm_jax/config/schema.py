@@ -29,7 +29,7 @@ def key(default: Any, doc: str, **rules: Any) -> Any:
 
 
 @dataclasses.dataclass(frozen=True)
-class Corpus:
+class CorpusOptions:
     path: Paths = key((), "Files, folders, globs, `gs://`, `hf://` or `tfds:NAME`.", free=True)
     text_column: str = key("", "The column of text; found by name if empty.", free=True)
     max_words: int = key(
@@ -40,7 +40,7 @@ class Corpus:
 
 
 @dataclasses.dataclass(frozen=True)
-class Task:
+class TaskOptions:
     path: Paths = key((), "A folder of splits, one file to split, or `tfds:NAME`.", free=True)
     text_column: str = key("", "A name, or a number from 0; found by name if empty.", free=True)
     pair_column: str = key("", "Likewise, for a second text; `none` ignores one.", free=True)
@@ -64,7 +64,7 @@ class Task:
 
 
 @dataclasses.dataclass(frozen=True)
-class Selection:
+class SelectionOptions:
     path: Paths = key((), "An existing SELECTION, or files of selected text.", free=True)
     method: str = key("bm25", "`none` trains on the task only.", choices=("bm25", "random", "none"))
     top_k: int | None = key(
@@ -94,7 +94,7 @@ class Selection:
 
 
 @dataclasses.dataclass(frozen=True)
-class Vocabulary:
+class VocabularyOptions:
     name: str = key("", "A hub name, folder or file; one is trained if empty.", free=True)
     size: int = key(
         4096,
@@ -106,7 +106,7 @@ class Vocabulary:
 
 
 @dataclasses.dataclass(frozen=True)
-class Model:
+class ModelOptions:
     arch: str = key("modern", "The encoder.", choices=("bert", "modern"))
     layers: int = key(3, "Transformer layers.", low=1)
     width: int = key(128, "Hidden size.", low=2)
@@ -119,14 +119,14 @@ class Model:
 
 
 @dataclasses.dataclass(frozen=True)
-class Rows:
+class RowOptions:
     task_length: int = key(128, "Tokens in a row of the task; longer texts are cut.", low=8)
     external_length: int = key(64, "Tokens in a row of selected text.", low=8)
     packed: bool = key(True, "Fill rows with several texts, which do not attend to each other.")
 
 
 @dataclasses.dataclass(frozen=True)
-class Stage:
+class StageOptions:
     """The keys that both stages have, with the joint stage's defaults."""
 
     steps: int = key(6000, "Optimiser updates.", low=0)
@@ -143,11 +143,13 @@ class Stage:
 
 
 def _stage_key(name: str, default: Any) -> Any:
-    return dataclasses.field(default=default, metadata=Stage.__dataclass_fields__[name].metadata)
+    return dataclasses.field(
+        default=default, metadata=StageOptions.__dataclass_fields__[name].metadata
+    )
 
 
 @dataclasses.dataclass(frozen=True)
-class Joint(Stage):
+class JointOptions(StageOptions):
     rho1: int | None = key(
         None, "ρ1: batches of selected text for each of the task. Unset: by the task's size.", low=0
     )
@@ -157,7 +159,7 @@ class Joint(Stage):
 
 
 @dataclasses.dataclass(frozen=True)
-class Finetune(Stage):
+class FinetuneOptions(StageOptions):
     steps: int = _stage_key("steps", 800)
     batch_size: int = _stage_key("batch_size", 16)
     optimizer: str = key(
@@ -179,14 +181,14 @@ class Finetune(Stage):
 
 
 @dataclasses.dataclass(frozen=True)
-class Mesh:
+class MeshOptions:
     data: int = key(-1, "Replicas; -1 takes the devices that are left.", low=-1, free=True)
     fsdp: int = key(1, "Ways that weights and rows are split.", low=-1, free=True)
     tensor: int = key(1, "Ways that heads and the MLP are split.", low=-1, free=True)
 
 
 @dataclasses.dataclass(frozen=True)
-class Device:
+class DeviceOptions:
     platform: str = key(
         "auto",
         "Fail unless this is present.",
@@ -209,7 +211,7 @@ class Device:
 
 
 @dataclasses.dataclass(frozen=True)
-class Checkpoint:
+class CheckpointOptions:
     every: int = key(500, "Steps between checkpoints.", low=1, free=True)
     keep: int = key(1, "Latest checkpoints kept in each stage, beside the best.", low=1, free=True)
 
@@ -223,17 +225,17 @@ class Settings:
     index: str = key("", "An existing INDEX.", free=True)
     records: str = key("", "Existing RECORDS.", free=True)
     memory_gb: float = key(2.0, "Bound on the memory of the data steps.", low=0.5, free=True)
-    corpus: Corpus = Corpus()
-    task: Task = Task()
-    selection: Selection = Selection()
-    vocabulary: Vocabulary = Vocabulary()
-    model: Model = Model()
-    rows: Rows = Rows()
-    joint: Joint = Joint()
-    finetune: Finetune = Finetune()
-    mesh: Mesh = Mesh()
-    device: Device = Device()
-    checkpoint: Checkpoint = Checkpoint()
+    corpus: CorpusOptions = CorpusOptions()
+    task: TaskOptions = TaskOptions()
+    selection: SelectionOptions = SelectionOptions()
+    vocabulary: VocabularyOptions = VocabularyOptions()
+    model: ModelOptions = ModelOptions()
+    rows: RowOptions = RowOptions()
+    joint: JointOptions = JointOptions()
+    finetune: FinetuneOptions = FinetuneOptions()
+    mesh: MeshOptions = MeshOptions()
+    device: DeviceOptions = DeviceOptions()
+    checkpoint: CheckpointOptions = CheckpointOptions()
 
     @property
     def uses_external(self) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from tlm_jax.config import checking, loading
 from tlm_jax.config.request import Request
-from tlm_jax.config.schema import Settings, Task
+from tlm_jax.config.schema import Settings, TaskOptions
 from tlm_jax.errors import TlmError
 from tlm_jax.io import storage
 from tlm_jax.readers import files
@@ -66,7 +66,7 @@ def _columns(paths: Sequence[str], overrides: Overrides) -> dict[str, Overrides]
         name = files.split_suffix(storage.resolve(path))[0]
         column = columns[name if name not in columns else path] = {"task.path": path}
         if "task.metric" in overrides:
-            asked = Task(metric=checking.checked("task.metric", overrides["task.metric"]))
+            asked = TaskOptions(metric=checking.checked("task.metric", overrides["task.metric"]))
             column["task.metric"] = metrics_for(asked, len(paths))[number]
     return columns
 

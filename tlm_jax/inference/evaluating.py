@@ -19,16 +19,16 @@ from tlm_jax.tasks import reading, splits
 from tlm_jax.tasks.reading import Example
 
 
-def _as_trained(model: Predictor, options: schema.Task) -> schema.Task:
+def _as_trained(model: Predictor, options: schema.TaskOptions) -> schema.TaskOptions:
     """The run's own keys fill in for defaults: another `split_seed` would put train in test."""
-    default = schema.Task()
+    default = schema.TaskOptions()
     kept = {k: v for k, v in model.reading.items() if getattr(options, k) == getattr(default, k)}
     options = predicting.reading_options(model, options)
     return dataclasses.replace(options, kind=model.scheme.kind, **kept)
 
 
 def _read(
-    model: Predictor, found: list[File], options: schema.Task, *, need_labels: bool
+    model: Predictor, found: list[File], options: schema.TaskOptions, *, need_labels: bool
 ) -> list[Example]:
     examples = []
     for file in found:
@@ -40,7 +40,11 @@ def _read(
 
 
 def _split(
-    model: Predictor, source: str, groups: dict[str, list[File]], split: str, options: schema.Task
+    model: Predictor,
+    source: str,
+    groups: dict[str, list[File]],
+    split: str,
+    options: schema.TaskOptions,
 ) -> list[Example]:
     """A split of its own files, or else cut as training cut it."""
     if split in groups and {"dev", "test"} & set(groups) and (split != "train" or "dev" in groups):
@@ -58,7 +62,7 @@ def _withheld(model: Predictor, examples: list[Example]) -> bool:
 
 
 def _examples(
-    model: Predictor, source: str, split: str | None, options: schema.Task
+    model: Predictor, source: str, split: str | None, options: schema.TaskOptions
 ) -> tuple[str, list[Example]]:
     """The rows to score, and their name. A lone file is taken whole, unless it is the run's own."""
     found, options = sources.find(source), _as_trained(model, options)
@@ -85,7 +89,7 @@ def _examples(
 
 
 def evaluate(
-    model: Predictor, source: str, split: str | None, options: schema.Task
+    model: Predictor, source: str, split: str | None, options: schema.TaskOptions
 ) -> dict[str, Any]:
     split, examples = _examples(model, source, split, options)
     kind, scheme = model.scheme.kind, model.scheme

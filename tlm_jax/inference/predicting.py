@@ -35,7 +35,7 @@ def _csv_lines(rows: Iterable[Prediction], names: tuple[str, ...]) -> Iterator[b
         yield line([cell, *map(row["probabilities"].get, names)])
 
 
-def reading_options(model: Predictor, options: schema.Task) -> schema.Task:
+def reading_options(model: Predictor, options: schema.TaskOptions) -> schema.TaskOptions:
     """A second text is read only for a model that was trained on pairs."""
     if model.may_take_pairs or options.pair_column:
         return options
@@ -43,7 +43,7 @@ def reading_options(model: Predictor, options: schema.Task) -> schema.Task:
 
 
 def _texts(
-    model: Predictor, found: list[File], options: schema.Task
+    model: Predictor, found: list[File], options: schema.TaskOptions
 ) -> Iterator[str | tuple[str, str]]:
     wanted = reading.columns_of(reading_options(model, options), "ignored", model.origin.columns)
     for file in found:
@@ -80,7 +80,9 @@ def find_inputs(source: str, out: str, overwrite: bool) -> list[File]:
     return found
 
 
-def predict_files(model: Predictor, found: list[File], out: str, options: schema.Task) -> None:
+def predict_files(
+    model: Predictor, found: list[File], out: str, options: schema.TaskOptions
+) -> None:
     """Writes one row for each row of the files, in order. An `out` of `-` is standard output."""
     with progress.bar("predict", None, "row") as bar:
 

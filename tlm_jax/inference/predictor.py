@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import jax
 import numpy as np
 
-from tlm_jax.config.schema import Device
+from tlm_jax.config.schema import DeviceOptions
 from tlm_jax.errors import TlmError
 from tlm_jax.inference import model_loading
 from tlm_jax.io import runners, storage
@@ -41,7 +41,7 @@ class Predictor:
         self.may_take_pairs = self.scheme.paired or not model.origin.fingerprint
         self._mesh = meshes.data_parallel(jax.local_devices())
         # float32 on any device, so that a model gives the same answers everywhere.
-        options = Device(dtype="float32", attention="plain")
+        options = DeviceOptions(dtype="float32", attention="plain")
         execution, _ = devices.choose_execution(options, model.spec, self._mesh, ())
         self._evaluator = Evaluator(
             Network(model.spec, (self.scheme.outputs,), False, execution), self._mesh

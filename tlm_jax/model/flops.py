@@ -2,7 +2,7 @@
 
 import math
 
-from tlm_jax.config.schema import Finetune, Stage
+from tlm_jax.config.schema import FinetuneOptions, StageOptions
 from tlm_jax.model.spec import Execution, Spec
 
 # From Yao et al. (2022), Table 1.
@@ -14,12 +14,12 @@ PRETRAINING_FLOPS = {
 }
 
 
-def passes(stage: Stage) -> float:
+def passes(stage: StageOptions) -> float:
     """An adversary adds a forward pass and a backward one with no kernel gradients: 4 to 6."""
-    return 10 / 6 if isinstance(stage, Finetune) and stage.adversarial else 1.0
+    return 10 / 6 if isinstance(stage, FinetuneOptions) and stage.adversarial else 1.0
 
 
-def training_flops(parameters: int, tokens: int, stage: Stage) -> float:
+def training_flops(parameters: int, tokens: int, stage: StageOptions) -> float:
     """The paper's formula. `tokens` is steps × batch × length, padding included."""
     return 6.0 * parameters * tokens * passes(stage)
 

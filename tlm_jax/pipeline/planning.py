@@ -170,7 +170,7 @@ def _lay_out(
     if not compile_step or not isinstance(topology, topologies.TpuSlices):
         return mesh, None
     # The axes keep their sizes, because libtpu is told of hosts of four chips and some have eight.
-    sized = dataclasses.replace(settings, mesh=schema.Mesh(**mesh.shape))
+    sized = dataclasses.replace(settings, mesh=schema.MeshOptions(**mesh.shape))
     real = meshes.build(sized, libtpu_devices(topology))
     return mesh, _compile(settings, network, topology.chip, real)
 

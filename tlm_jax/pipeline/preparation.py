@@ -50,7 +50,7 @@ def _sized(settings: Settings, found: Sequence[Task]) -> Settings:
     )
 
 
-def read_and_describe(options: schema.Task) -> list[Task]:
+def read_and_describe(options: schema.TaskOptions) -> list[Task]:
     found = reading.read_tasks(options)
     for task in found:
         checks.describe(task)

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 from jax.sharding import Mesh
 
-from tlm_jax.config.schema import Device, Settings
+from tlm_jax.config.schema import DeviceOptions, Settings
 from tlm_jax.errors import StoppedError, TlmError
 from tlm_jax.io import storage
 from tlm_jax.io.progress import log
@@ -51,7 +51,7 @@ def _scratch(workdir: str) -> Iterator[str]:
 
 
 def _settings_and_mesh() -> tuple[Settings, Mesh]:
-    found = devices.find(Device())
+    found = devices.find(DeviceOptions())
     settings = speed.settings_for(found[0].platform, len(found))
     return settings, meshes.build(settings, found)
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from tlm_jax.config.schema import Device
+from tlm_jax.config.schema import DeviceOptions
 from tlm_jax.errors import TlmError
 from tlm_jax.model import attention
 from tlm_jax.model.spec import Execution, Spec
@@ -65,7 +65,7 @@ def _errors(execution: Execution, mesh: Mesh) -> np.ndarray:
 
 def check(kernel: str, mesh: Mesh) -> dict[str, Any]:
     """A kernel that this machine cannot use is no fault, as training then takes the plain one."""
-    options = Device(dtype="bfloat16", attention=kernel)
+    options = DeviceOptions(dtype="bfloat16", attention=kernel)
     try:
         execution, _ = devices.choose_execution(options, _SPEC, mesh, [_LENGTH], [_ROWS_A_DEVICE])
     except TlmError as error:

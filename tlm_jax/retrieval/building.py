@@ -107,7 +107,7 @@ def _new_files(stored: artifacts.Folder, files: Part) -> Part:
 
 
 def build(
-    corpus: schema.Corpus,
+    corpus: schema.CorpusOptions,
     out: storage.PathLike,
     resources: runners.Resources,
     *,

@@ -134,7 +134,7 @@ def _local(path: str, scratch: str) -> str:
 def select(
     index: Index,
     tasks: Sequence[Task],
-    options: schema.Selection,
+    options: schema.SelectionOptions,
     out: storage.PathLike,
     resources: runners.Resources,
     *,

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
-from tlm_jax.config.schema import Device, Settings
+from tlm_jax.config.schema import DeviceOptions, Settings
 from tlm_jax.errors import TlmError
 from tlm_jax.io import storage
 from tlm_jax.io.runners import Resources
@@ -65,7 +65,7 @@ def enable_compilation_cache() -> None:
         jax.config.update("jax_compilation_cache_dir", str(storage.cache_dir("xla")))
 
 
-def find(options: Device) -> list[Any]:
+def find(options: DeviceOptions) -> list[Any]:
     """Every device of the run, or an error if they are not of the kind that was asked for."""
     wanted = options.platform
     try:
@@ -118,7 +118,7 @@ def _obstacle(
 
 
 def choose_execution(
-    options: Device, spec: Spec, mesh: Mesh, lengths: Sequence[int], rows: Sequence[int] = ()
+    options: DeviceOptions, spec: Spec, mesh: Mesh, lengths: Sequence[int], rows: Sequence[int] = ()
 ) -> tuple[Execution, str]:
     """How to compute on the mesh's devices, and a phrase that says why that attention kernel.
 

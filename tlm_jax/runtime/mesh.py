@@ -12,7 +12,7 @@ import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from tlm_jax.config.schema import Settings, Stage
+from tlm_jax.config.schema import Settings, StageOptions
 from tlm_jax.errors import TlmError
 from tlm_jax.model.spec import ROW_AXES, Spec
 
@@ -128,7 +128,7 @@ def row_shards(mesh: Mesh) -> int:
     return math.prod(mesh.shape[axis] for axis in ROW_AXES)
 
 
-def padded_size(stage: Stage, mesh: Mesh) -> int:
+def padded_size(stage: StageOptions, mesh: Mesh) -> int:
     """The rows of a batch, with the empty ones that give each device as many in every pass."""
     multiple = stage.accumulation * row_shards(mesh)
     return stage.batch_size + -stage.batch_size % multiple

@@ -71,7 +71,7 @@ def training_texts(tasks: Sequence[Task]) -> Iterator[str]:
 
 
 def columns_of(
-    options: schema.Task, labels: Any, hints: Mapping[str, str] | None = None
+    options: schema.TaskOptions, labels: Any, hints: Mapping[str, str] | None = None
 ) -> Columns:
     names = options.text_column, options.pair_column, options.label_column
     return Columns(*names, labels=labels, encoding=options.encoding, hints=hints or {})
@@ -103,7 +103,11 @@ def _check_first_row(file: File, rows: Sequence[tuple[int, Example]]) -> None:
 
 
 def read_examples(
-    file: File, options: schema.Task, *, need_labels: bool, hints: Mapping[str, str] | None = None
+    file: File,
+    options: schema.TaskOptions,
+    *,
+    need_labels: bool,
+    hints: Mapping[str, str] | None = None,
 ) -> tuple[list[tuple[int, Example]], dict[str, str]]:
     """A file's usable rows with their lines, and the columns chosen. The rest are reported."""
     wanted = columns_of(options, "required" if need_labels else "optional", hints)
@@ -209,7 +213,10 @@ def _name_of(source: str, found: Sequence[File]) -> str:
 
 
 def read_task(
-    source: str, options: schema.Task, metric: str = "", hints: Mapping[str, str] | None = None
+    source: str,
+    options: schema.TaskOptions,
+    metric: str = "",
+    hints: Mapping[str, str] | None = None,
 ) -> Task:
     """Reads one task. Asking for a correlation as its metric makes it a regression."""
     found = sources.find(source)
@@ -256,7 +263,7 @@ def read_task(
     return Task(_name_of(source, found), scheme, ordered, chosen)
 
 
-def metrics_for(options: schema.Task, count: int) -> tuple[str, ...]:
+def metrics_for(options: schema.TaskOptions, count: int) -> tuple[str, ...]:
     """The metric that was asked for each of `count` tasks."""
     if len(options.metric) not in (1, count):
         raise TlmError(f"task.metric has {len(options.metric)} values, for {count} tasks.")
@@ -274,7 +281,7 @@ def resolve_metric(metric: str, kind: str) -> str:
     return metric
 
 
-def read_tasks(options: schema.Task) -> list[Task]:
+def read_tasks(options: schema.TaskOptions) -> list[Task]:
     """Reads every task of `task.path`, under names that differ."""
     if not options.path:
         raise TlmError("No task is given. Set task.path to a labelled file, or a folder of splits.")

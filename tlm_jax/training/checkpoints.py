@@ -19,7 +19,7 @@ from tlm_jax.training.step import State
 
 
 @dataclasses.dataclass(frozen=True)
-class Progress:
+class StageProgress:
     """How far a stage has come. It is saved with the weights, so the two always agree."""
 
     step: int = 0
@@ -109,11 +109,11 @@ class Checkpoints:
     def _saving(self) -> contextlib.AbstractContextManager[None]:
         return _explained(f"Could not save a checkpoint in {self._folder}. Earlier ones are kept")
 
-    def progress(self) -> Progress | None:
+    def progress(self) -> StageProgress | None:
         """That of the latest checkpoint."""
         if (step := self._manager.latest_step()) is None:
             return None
-        return Progress(**storage.read_json(f"{self._folder}/{step}/progress/metadata"))
+        return StageProgress(**storage.read_json(f"{self._folder}/{step}/progress/metadata"))
 
     def restore(self, step: int, shapes: State) -> State:
         items = {name: ocp.args.StandardRestore(tree) for name, tree in shapes._asdict().items()}
@@ -121,7 +121,7 @@ class Checkpoints:
             restored = self._manager.restore(step, args=ocp.args.Composite(**items))
         return State(*(restored[name] for name in State._fields))
 
-    def save(self, state: State, progress: Progress) -> None:
+    def save(self, state: State, progress: StageProgress) -> None:
         """Returns once the state is copied off the devices."""
         self.wait()  # the save before prunes by the best step of its own time
         self._policy.best_step = progress.best_step

@@ -29,7 +29,7 @@ from tlm_jax.runtime import hosts
 from tlm_jax.runtime import mesh as meshes
 from tlm_jax.runtime.watchdog import Watchdog
 from tlm_jax.training import optimizer
-from tlm_jax.training.checkpoints import Checkpoints, Progress
+from tlm_jax.training.checkpoints import Checkpoints, StageProgress
 from tlm_jax.training.objective import Mix, Objective
 from tlm_jax.training.step import Metrics, State, Stepper
 
@@ -43,7 +43,7 @@ class Session:
     """What the stages of a process share. `check_lock` raises if the workdir was taken over."""
 
     mesh: Mesh
-    checkpoint: schema.Checkpoint
+    checkpoint: schema.CheckpointOptions
     stop: threading.Event
     check_lock: Callable[[], None]
     watchdog: Watchdog = dataclasses.field(default_factory=Watchdog)
@@ -54,7 +54,7 @@ class Plan:
     """One stage. `sources` are by task, and under None for the selected text."""
 
     name: str
-    options: schema.Stage
+    options: schema.StageOptions
     seed: tuple[int, int]
     stepper: Stepper
     mix: Mix
@@ -92,7 +92,9 @@ def _all_finite(tree: Any) -> jax.Array:
 class _Monitor:
     """Reads the steps' metrics a little late, and turns them into progress and rows of the log."""
 
-    def __init__(self, plan: Plan, start: Progress, logs: Logs | None, bar: progress.tqdm) -> None:
+    def __init__(
+        self, plan: Plan, start: StageProgress, logs: Logs | None, bar: progress.tqdm
+    ) -> None:
         self.progress, self.stopping = start, False
         self._plan, self._logs, self._bar = plan, logs, bar
         self._pending: collections.deque[tuple[Metrics, int, float]] = collections.deque()
@@ -275,7 +277,7 @@ def _take_steps(
     _pause(plan, session, state, monitor, saves)
 
 
-def train(plan: Plan, session: Session, run: str) -> Progress:
+def train(plan: Plan, session: Session, run: str) -> StageProgress:
     """Runs what is left of a stage."""
     steps = plan.options.steps
     session.watchdog.expect(f"the start of the {plan.name} stage", slow=True)
@@ -287,7 +289,7 @@ def train(plan: Plan, session: Session, run: str) -> Progress:
             log.info("Continuing from %s step %d of %d.", plan.name, start.step, steps)
             state = saves.restore(start.step, plan.stepper.shapes)
         else:
-            start, state = Progress(), plan.stepper.start(key, plan.first_weights())
+            start, state = StageProgress(), plan.stepper.start(key, plan.first_weights())
         logs = hosts.on_all(lambda: Logs(run, plan.name, start.step) if hosts.is_leader() else None)
         _warn_of_empty_rows(plan, session.mesh)
         with progress.bar(plan.name, steps, "step", start.step) as bar:

@@ -7,13 +7,13 @@ import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from tlm_jax.config.schema import Stage
+from tlm_jax.config.schema import StageOptions
 from tlm_jax.model.network import Weights
 
 _MUON_RMS = 0.2  # scales Muon's updates to the size of AdamW's, so that one rate serves both
 
 
-def learning_rate(stage: Stage, step: Any, numpy: Any = np) -> Any:
+def learning_rate(stage: StageOptions, step: Any, numpy: Any = np) -> Any:
     """Up to the peak over the warm-up, then down to zero. `step` counts from 0."""
     warmup = round(stage.warmup * stage.steps)
     rise, fall = (step + 1) / max(1, warmup), (stage.steps - step) / max(1, stage.steps - warmup)
@@ -55,7 +55,7 @@ def _centred(path: Any, update: jax.Array) -> jax.Array:
     return update - update.mean(0) if path[1].key == "tokens" else update
 
 
-def build(stage: Stage, mesh: Mesh) -> optax.GradientTransformation:
+def build(stage: StageOptions, mesh: Mesh) -> optax.GradientTransformation:
     def rate(step: jax.Array) -> jax.Array:
         return learning_rate(stage, step, jax.numpy)
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh
 
-from tlm_jax.config.schema import Stage
+from tlm_jax.config.schema import StageOptions
 from tlm_jax.model.dropout import branch
 from tlm_jax.model.network import Network, Weights
 from tlm_jax.records.packing import Batch
@@ -75,7 +75,7 @@ def gradients(
 class Stepper:
     """The compiled functions of one stage."""
 
-    def __init__(self, network: Network, stage: Stage, mesh: Mesh) -> None:
+    def __init__(self, network: Network, stage: StageOptions, mesh: Mesh) -> None:
         self.network, self._stage, self._mesh = network, stage, mesh
         self._optimizer = optimizer.build(stage, mesh)
         shapes = State(network.shapes, jax.eval_shape(self._optimizer.init, network.shapes))

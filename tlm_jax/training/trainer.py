@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tlm_jax.config import checking
-from tlm_jax.config.schema import Settings, Stage
+from tlm_jax.config.schema import Settings, StageOptions
 from tlm_jax.errors import TlmError
 from tlm_jax.io import artifacts, storage
 from tlm_jax.io.progress import log
@@ -22,7 +22,7 @@ from tlm_jax.runtime import devices, hardware, hosts
 from tlm_jax.runtime import mesh as meshes
 from tlm_jax.tasks.reading import metrics_for, resolve_metric
 from tlm_jax.training import checkpoints, loop, scoring, trained
-from tlm_jax.training.checkpoints import Progress
+from tlm_jax.training.checkpoints import StageProgress
 from tlm_jax.training.evaluation import Answers, Evaluator
 from tlm_jax.training.masking import Masking
 from tlm_jax.training.objective import Mix, Objective
@@ -33,7 +33,7 @@ Results = dict[str, Any]
 _JOINT, _FINETUNE = 0, 1  # with the seed, these key every random choice of a stage
 
 
-def _cost(network: Network, stage: Stage, done: Progress) -> Results:
+def _cost(network: Network, stage: StageOptions, done: StageProgress) -> Results:
     return {
         "steps": done.step,
         "tokens": done.tokens,
