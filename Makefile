@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 HEAVY := tests/oracles tests/system
 
-.PHONY: demo install test test-heavy test-install test-tpu test-gpu lint requirements
+.PHONY: demo install test test-heavy test-install test-tpu test-gpu gpu-report lint requirements
 
 demo: install
 	$(BIN)/python -m tlm_jax.main --config configs/demo.py
@@ -31,6 +31,11 @@ test-tpu: $(VENV)/.test
 test-gpu: $(VENV)/.test
 	$(PIP) -c requirements.txt -e '.[cuda]'
 	TEST_PLATFORMS=cuda,cpu $(BIN)/python -m pytest tests/gpu
+
+# tlm check, the GPU tests, and the training benchmark with its profiles, into runs/gpu-report.
+gpu-report: $(VENV)/.test
+	$(PIP) -c requirements.txt -e '.[cuda,torch]' transformers
+	$(BIN)/python -m benchmarks.gpu --out runs/gpu-report
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

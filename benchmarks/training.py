@@ -12,45 +12,36 @@ allocator.keep_freed_memory()  # as the main job does
 import argparse
 import itertools
 import sys
+import threading
 from collections.abc import Callable
 
 import jax
 import numpy as np
 
 from benchmarks import timing
-from tlm_jax.config import checking, loading
-from tlm_jax.config.schema import Settings
-from tlm_jax.io import runners
-from tlm_jax.model import flops
-from tlm_jax.model.network import Network
+from tlm_jax.config import loading
 from tlm_jax.model.spec import Spec
-from tlm_jax.records import streams
-from tlm_jax.records.packing import Layout, Rows
+from tlm_jax.pipeline import job, resolving, stage_setup
+from tlm_jax.records.packing import Rows
 from tlm_jax.records.store import Records
-from tlm_jax.runtime import devices, hardware
-from tlm_jax.runtime import mesh as meshes
-from tlm_jax.training.masking import Masking
-from tlm_jax.training.objective import Objective
+from tlm_jax.runtime import hardware
+from tlm_jax.training import feeding, stages
+from tlm_jax.training.stages import Stage
 from tlm_jax.training.step import Stepper
 
 
-def our_steps(
-    settings: Settings, network: Network, stream: streams.Stream, masking: Masking, steps: int
-) -> Callable[[], None]:
-    mesh, size, key = network.execution.mesh, settings.joint.batch_size, np.zeros(2, np.uint32)
-    stepper = Stepper(network, settings.joint, mesh)
+def our_steps(stage: Stage, records: Records, steps: int) -> Callable[[], None]:
+    mesh = stage.network.execution.mesh
+    stepper = Stepper(stage.network, stage.options, mesh)
+    key = np.zeros(2, np.uint32)
     state = stepper.start(key, {})
-
-    def feed(step: int) -> tuple[object, ...]:
-        batch = stream.batch(range(step * size, (step + 1) * size)), np.zeros(size, bool)
-        return *meshes.put_rows(batch, mesh, size), key, np.int32(step)
-
-    inputs = runners.map_threads(feed, itertools.count(), 1, ahead=2)
+    streams = feeding.open_streams(stage, records)
+    feeds = enumerate(feeding.feeds(stage, streams, mesh, threading.Event(), 0))
 
     def run() -> None:
         nonlocal state
-        for arguments in itertools.islice(inputs, steps):
-            state, _ = stepper.step(Objective(None, masking), state, *arguments)
+        for number, (objective, batch, stop_B) in itertools.islice(feeds, steps):
+            state, _ = stepper.step(objective, state, batch, stop_B, key, np.int32(number))
         jax.block_until_ready(state)
 
     return run
@@ -99,50 +90,44 @@ def main() -> None:
     parser.add_argument(
         "--torch", nargs="*", choices=("eager", "compiled"), default=["eager", "compiled"]
     )
+    parser.add_argument("--trace", help="a folder for a profile of one round of our steps")
     overrides, arguments = loading.split_overrides(sys.argv[1:])
     flags = parser.parse_args(arguments)
-    settings, records = (
-        checking.freeze(loading.load_config(flags.config, overrides)),
-        Records(flags.records),
-    )
-    devices.prepare()
-    devices.split_cpu(settings)
-    mesh, tokens = meshes.build(settings, devices.find(settings.device)), records.vocabulary
-    size, length, rate = (
-        settings.joint.batch_size,
-        settings.rows.external_length,
-        settings.joint.mask_rate,
-    )
-    spec = Spec.of(settings, tokens.size)
-    execution, _ = devices.choose_execution(settings.device, spec, mesh, [length])
-    stream = streams.stream(
-        records.external, Layout(length, settings.rows.packed, tokens.pad, tokens.sep), (0,)
-    )
-    masking = Masking(rate, tokens.size, tokens.mask, tokens.special)
-    contenders = {
-        "ours": our_steps(
-            settings, Network(spec, (), True, execution), stream, masking, flags.steps
-        )
-    }
-    for mode in flags.torch if spec.is_bert else ():
-        rows = stream.batch(range(size)).rows
+    external = {"joint.external_only": True, "joint.steps": (flags.rounds + 2) * flags.steps}
+    settings = loading.load_request(flags.config, overrides | external).settings
+    records = Records(flags.records)
+    mesh = job.start_devices(settings)
+    settings = resolving.with_rho1(settings, records.tasks, None)
+    setup, _ = stage_setup.for_records(settings, records, None, mesh)
+    stage = stages.of(settings, setup)[0]
+    spec = setup.spec
+    size = settings.joint.batch_size
+    length = settings.rows.external_length
+    contenders = {"ours": our_steps(stage, records, flags.steps)}
+    for mode in flags.torch if spec.arch == "bert" else ():
+        rows = feeding.open_streams(stage, records)[None].batch(range(size)).rows
+        rate = settings.joint.mask_rate
         contenders[f"PyTorch, {mode}"] = torch_steps(spec, records, rows, rate, flags.steps, mode)
     timing.take_turns(contenders, 1)  # compiles
 
     peaks = []
-    others = {"peak": lambda: peaks.append(hardware.measure_peak(mesh, execution.dtype))}
-    seconds, peak = timing.take_turns(contenders | others, flags.rounds), float(np.median(peaks))
+    others = {"peak": lambda: peaks.append(hardware.peak_flops(mesh, setup.execution.dtype))}
+    seconds = timing.take_turns(contenders | others, flags.rounds)
+    peak = float(np.median(peaks))
     print(
         f"{spec.arch}, {spec.layers} × {spec.width}, batch {size} × {length}, "
-        f"on {mesh.size} × {mesh.devices.flat[0].device_kind}"
+        f"on {mesh.size} × {mesh.devices.flat[0].device_kind}, {setup.execution.kernel} attention"
     )
     timing.print_header("work", "tokens a second", "ours over it")
     for name in contenders:
         speed = flags.steps * size * length / seconds[name]
         timing.print_row([name, f"{speed:,.0f}", f"{seconds[name] / seconds['ours']:.2f}×"])
-    a_row = flops.model_flops_a_row(spec, execution, length, rate, mlm_only=True)
+    a_row = stage.sources[None].objective.flops_a_row(stage.network, length)
     done = flags.steps * size * a_row / seconds["ours"]
-    print(f"{done / 1e9:,.0f} GFLOP/s: {done / peak:.0%} of the measured peak, {peak / 1e9:,.0f}")
+    print(f"{done / 1e9:,.0f} GFLOP/s: {done / peak:.0%} of the peak, {peak / 1e9:,.0f}")
+    if flags.trace:
+        with jax.profiler.trace(flags.trace, create_perfetto_trace=True):
+            contenders["ours"]()
 
 
 if __name__ == "__main__":

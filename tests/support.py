@@ -97,6 +97,22 @@ def settings(name, overrides=None):
     return checking.freeze(tlm_jax.load_config(name, overrides))
 
 
+def mesh_for(options, devices):
+    from tlm_jax.runtime import mesh
+
+    return mesh.build(options.mesh, options.model, devices)
+
+
+def planned_stages(options, grid):
+    """The stages as `plan` sees them, for a task of two classes."""
+    from tlm_jax.pipeline import planning, stage_setup
+    from tlm_jax.training import stages
+
+    options, spec = planning.resolve(options)
+    execution, _ = stage_setup.execution_for(options, spec, grid)
+    return stages.of(options, stage_setup.assumed(spec, execution, 2))
+
+
 def config(overrides=None, name="cpu"):
     return tlm_jax.load_config(name, TINY | {"selection.top_k": 5} | (overrides or {}))
 
@@ -118,7 +134,7 @@ def weights(run, stage="finetune"):
 
     step = checkpoints.saved_steps(str(run), stage)[-1]
     source = f"{run}/checkpoints/{stage}/{step}"
-    return weight_names.flatten(trained.open_trained(source, stage).weights())
+    return weight_names.flatten(trained.open_run(source).weights())
 
 
 def flags(overrides=None):

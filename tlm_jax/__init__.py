@@ -11,10 +11,10 @@ from tlm_jax.runtime import allocator
 
 if TYPE_CHECKING:
     from tlm_jax.config.loading import default_config, load_config
-    from tlm_jax.huggingface.exporting import export_hf
     from tlm_jax.inference.classifier import Classifier, load
+    from tlm_jax.inference.exporting import export_hf
+    from tlm_jax.pipeline.data_steps import build_index, select_data, write_records
     from tlm_jax.pipeline.job import train
-    from tlm_jax.pipeline.preparation import build_index, select_data, write_records
 
 __all__ = [
     "Classifier",
@@ -33,13 +33,13 @@ __all__ = [
 _HOMES = {
     "default_config": "config.loading",
     "load_config": "config.loading",
-    "build_index": "pipeline.preparation",
-    "select_data": "pipeline.preparation",
-    "write_records": "pipeline.preparation",
+    "build_index": "pipeline.data_steps",
+    "select_data": "pipeline.data_steps",
+    "write_records": "pipeline.data_steps",
     "train": "pipeline.job",
     "Classifier": "inference.classifier",
     "load": "inference.classifier",
-    "export_hf": "huggingface.exporting",
+    "export_hf": "inference.exporting",
 }
 
 

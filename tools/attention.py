@@ -35,7 +35,7 @@ def main() -> None:
         raise TlmError(f"{flags.task} has no {flags.split} split.")
 
     devices.prepare()
-    model = model_loading.open_with_vocabulary(flags.run, "finetune", flags.vocabulary)
+    model = model_loading.open_with_vocabulary(flags.run, flags.vocabulary)
     inspector = attention_heads.Inspector(model, model.weights())
     if flags.out:
         tokens, maps = inspector.maps(flags.sentence)

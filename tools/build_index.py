@@ -7,7 +7,7 @@ import _checkout  # noqa: F401
 
 from tlm_jax.commands import cli
 from tlm_jax.config.schema import CorpusOptions
-from tlm_jax.pipeline import preparation
+from tlm_jax.pipeline import data_steps
 
 
 def main() -> None:
@@ -24,7 +24,7 @@ def main() -> None:
     parser.switch("skip_bad_files", "Leave out files that cannot be read.")
     cli.add_work_flags(parser)
     flags, beam_options = parser.parse_known_args()
-    counts = preparation.build_index(**vars(flags), beam_options=beam_options)
+    counts = data_steps.build_index(**vars(flags), beam_options=beam_options)
     cli.show(
         f"Indexed {counts['passages']:,} passages ({counts['text_bytes'] / 1e6:,.1f} MB) from "
         f"{len(counts['files']):,} files, in {len(counts['shards']):,} shards."

@@ -3,7 +3,7 @@
 import _checkout  # noqa: F401
 
 from tlm_jax.commands import cli
-from tlm_jax.huggingface import exporting
+from tlm_jax.inference import exporting
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ import _checkout  # noqa: F401
 
 from tlm_jax.commands import cli
 from tlm_jax.config import checking, loading
-from tlm_jax.pipeline import planning
+from tlm_jax.pipeline import plan_text, planning
 
 
 def main() -> None:
@@ -28,7 +28,7 @@ def main() -> None:
         "utilisation",
         "Assumed share of peak speed.",
         type=float,
-        default=planning.DEFAULT_UTILISATION,
+        default=0.4,
     )
     parser.flag("labels", "The number of classes to assume.", type=int, default=2)
     parser.switch("json", "Print JSON.")
@@ -43,7 +43,7 @@ def main() -> None:
         slices=flags.slices,
         compile_step=not flags.no_compile,
     )
-    cli.show(json.dumps(facts, indent=2) if flags.json else planning.as_text(facts))
+    cli.show(json.dumps(facts, indent=2) if flags.json else plan_text.as_text(facts))
 
 
 if __name__ == "__main__":

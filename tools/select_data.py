@@ -9,7 +9,7 @@ from tlm_jax.commands import cli
 from tlm_jax.config import checking
 from tlm_jax.config.schema import SelectionOptions
 from tlm_jax.io import artifacts
-from tlm_jax.pipeline import preparation
+from tlm_jax.pipeline import data_steps
 from tlm_jax.readers import selected
 from tlm_jax.retrieval import scoring, selection
 
@@ -27,8 +27,8 @@ def main() -> None:
     parser.flag("queries", "Whole texts, or their top 20 RAKE phrases.", choices=("text", "rake"))
     parser.flag(
         "overlap_words",
-        f"Leave out passages that share so long a run with dev or test; {SelectionOptions.overlap_words} "
-        "if not given, and 0 keeps them.",
+        "Leave out passages that share so long a run with dev or test; "
+        f"{SelectionOptions.overlap_words} if not given, and 0 keeps them.",
     )
     parser.flag("seed", "Seeds a random selection.")
     parser.flag("engine", "rank_bm25 is a slow reference.", choices=selection.ENGINES)
@@ -45,7 +45,7 @@ def main() -> None:
         selection.narrow(flags.selection, top_k, flags.out, overwrite=flags.overwrite)
     elif flags.index and flags.task and not flags.selection:
         own = {k: v for k, v in vars(flags).items() if k not in ("selection", *cli.TASK_FLAGS)}
-        preparation.select_data(
+        data_steps.select_data(
             **own, task_options=cli.task_options(flags), beam_options=beam_options
         )
     else:

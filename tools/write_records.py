@@ -10,7 +10,7 @@ import _checkout  # noqa: F401
 from tlm_jax.commands import cli
 from tlm_jax.config import loading
 from tlm_jax.io import artifacts
-from tlm_jax.pipeline import preparation
+from tlm_jax.pipeline import data_steps
 from tlm_jax.records import store, writing
 
 
@@ -26,7 +26,7 @@ def main() -> None:
     overrides, arguments = loading.split_overrides(sys.argv[1:])
     flags, beam_options = parser.parse_known_args(arguments)
     overrides |= {f"task.{name}": value for name, value in cli.task_options(flags).items()}
-    preparation.write_records(
+    data_steps.write_records(
         flags.task,
         loading.load_config(flags.config, overrides),
         flags.out,

@@ -37,9 +37,7 @@ def test_the_data_tools_chain_and_never_import_jax(corpus, task, tmp_path):
     for result, *arguments in steps:
         out, errors = command(*arguments, cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
         imported = {line.split("|")[-1].strip() for line in errors.splitlines()}
-        assert (
-            result in out and "tlm_jax.pipeline.preparation" in imported and "jax" not in imported
-        )
+        assert result in out and "tlm_jax.pipeline.data_steps" in imported and "jax" not in imported
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,11 @@ import jax
 import pytest
 
 import tlm_jax
-from tests.support import ROOT, settings
+from tests import support
+from tests.support import ROOT, mesh_for, settings
 from tlm_jax import TlmError
 from tlm_jax.config import checking, loading
-from tlm_jax.pipeline import planning, resolving
+from tlm_jax.pipeline import plan_text, planning, resolving
 from tlm_jax.runtime import mesh
 
 TASKS = ["ag", "hyp", "amazon", "imdb", "citation_intent", "sciie", "chemprot", "rct-20k"]
@@ -68,13 +69,18 @@ def test_flags_in_both_forms_and_repeated_paths():
     assert (found.task.path, others) == (("a", "b", "c"), ["--overwrite"])
 
 
+def joint_tokens(options):
+    joint = support.planned_stages(options, mesh_for(options, jax.devices()[:1]))[0]
+    return sum(map(joint.tokens, joint.sources))
+
+
 @pytest.mark.parametrize(
     ("scale", "published"), [("small", 2.74e18), ("medium", 8.30e18), ("large", 7.59e19)]
 )
 def test_the_paper_configs_give_the_papers_mean_flops(scale, published):
-    plans = [planning.joint_tokens(settings(f"paper:{task},{scale}")) for task in TASKS]
+    plans = [joint_tokens(settings(f"paper:{task},{scale}")) for task in TASKS]
     parameters = 355e6 if scale == "large" else 109e6  # as the paper counts them
-    assert 6 * parameters * statistics.mean(map(sum, plans)) == pytest.approx(published, rel=0.004)
+    assert 6 * parameters * statistics.mean(plans) == pytest.approx(published, rel=0.004)
 
 
 def test_plan_counts_the_true_parameters():
@@ -82,7 +88,7 @@ def test_plan_counts_the_true_parameters():
     # transformers' BertForMaskedLM has 109,514,298, and the task head adds two layers.
     assert facts["parameters"] == 109_514_298 + 769 * 768 + 769 * 7
     assert facts["joint_flops"] == 6 * facts["parameters"] * 150_000 * 256 * 128
-    assert "BERT-Base" in planning.as_text(facts)
+    assert "BERT-Base" in plan_text.as_text(facts)
 
 
 def test_plan_counts_the_fine_tuning_of_each_task():
@@ -106,7 +112,7 @@ def test_paper_settings_that_flops_do_not_check():
 @pytest.mark.parametrize("name", ["demo", "cpu", "finetune", "gpu", "tpu"])
 def test_shipped_configs_divide_over_a_cube(name):
     found = settings(name, {"mesh.data": 2, "mesh.fsdp": 2, "mesh.tensor": 2})
-    grid = mesh.build(found, jax.devices())
+    grid = mesh_for(found, jax.devices())
     mesh.check_fits(resolving.spec_for(found, 100, None), grid)
     assert grid.size == 8
 

@@ -11,11 +11,11 @@ from tests import models, support
 from tlm_jax.model.spec import Execution
 from tlm_jax.runtime import mesh
 from tlm_jax.training import step
-from tlm_jax.training.objective import Objective
+from tlm_jax.training.objective import JointObjective, TaskObjective
 
 OBJECTIVES = {
-    "joint": Objective(0, models.MASKING, 2.0),
-    "adversarial": Objective(0, None, adversarial=0.05),
+    "joint": JointObjective(models.TASK, models.MASKING, 2.0),
+    "adversarial": TaskObjective(models.TASK, adversarial=0.05),
 }
 
 
@@ -29,7 +29,9 @@ def gradients(platform, arch, objective, **execution):
     )
     batch = models.batch_of(models.random_examples(24, 30), 64, True)
     assert (batch.rows.segments.max(1) > 1).any() and (batch.rows.segments == 0).any()
-    compute = jax.jit(lambda w, b: step.gradients(net, objective, w, b, jax.random.key(0), 1)[0])
+    compute = jax.jit(
+        lambda w, b: step.gradients(net, objective, w, b, jax.random.key(0), models.LAST_STEP)[0]
+    )
     with jax.default_matmul_precision("highest" if net.execution.dtype == "float32" else "default"):
         return jax.device_get(compute(*jax.device_put((weights, batch), device)))
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics as sk
 
-from tlm_jax.kinds import metrics
+from tlm_jax.kinds import Classification, Multilabel, Regression
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PAIRS = st.lists(st.tuples(st.integers(0, 4), st.integers(0, 3)), min_size=1, max_size=30)
@@ -23,18 +23,18 @@ def shared(truth, guess):
 def test_classification_equals_scikit_learn(pairs):
     truth, guess = np.array(pairs).T
     wanted = shared(truth, guess) | {"matthews": 100 * sk.matthews_corrcoef(truth, guess)}
-    assert metrics.scores("classification", truth, guess, 6) == pytest.approx(wanted)
-    ours = metrics.class_scores(metrics.class_counts(truth, guess, 6))
+    assert Classification().scores(truth, guess, 6) == pytest.approx(wanted)
+    ours = Classification().breakdown(truth, guess, "abcdef")["classes"].values()
     theirs = sk.precision_recall_fscore_support(truth, guess, labels=range(6), zero_division=0)
-    np.testing.assert_allclose(list(ours.values()), 100 * np.array(theirs[:3]))
+    np.testing.assert_allclose(
+        [list(row.values()) for row in ours], np.array(theirs).T * [100, 100, 100, 1]
+    )
 
 
 @given(PAIRS)
 def test_multilabel_equals_scikit_learn(pairs):
     truth, guess = (np.array(pairs).T[..., None] >> np.arange(3) & 1).astype(bool)
-    assert metrics.scores("multilabel", truth, guess[:, :2], 3) == pytest.approx(
-        shared(truth, guess)
-    )
+    assert Multilabel().scores(truth, guess[:, :2], 3) == pytest.approx(shared(truth, guess))
 
 
 @given(PAIRS)
@@ -45,4 +45,4 @@ def test_correlations_equal_scipy(pairs):
         "pearson": 100 * stats.pearsonr(truth, guess)[0],
         "spearman": 100 * stats.spearmanr(truth, guess)[0],
     }
-    assert metrics.scores("regression", truth, guess, 1) == pytest.approx(wanted, abs=1e-9)
+    assert Regression().scores(truth, guess, 1) == pytest.approx(wanted, abs=1e-9)

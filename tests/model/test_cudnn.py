@@ -8,6 +8,7 @@ import pytest
 from jax._src.cudnn import fused_attention_stablehlo
 
 from tests import models, support
+from tests.support import mesh_for
 from tlm_jax.model import attention
 from tlm_jax.model.spec import Execution
 from tlm_jax.runtime import devices, mesh
@@ -16,7 +17,7 @@ from tlm_jax.runtime import devices, mesh
 @pytest.fixture
 def grid():
     options = support.settings("cpu", {"mesh.fsdp": 2, "mesh.tensor": 2})
-    return mesh.build(options, jax.devices())
+    return mesh_for(options, jax.devices())
 
 
 def test_each_device_gets_its_own_rows_and_heads_and_makes_no_gradient_for_the_mask(
@@ -51,7 +52,7 @@ def test_the_trial_has_the_shapes_of_the_run(monkeypatch, grid):
     options = support.settings("gpu", {"joint.accumulation": 2, "finetune.batch_size": 30})
     spec = models.network("modern", width=768, heads=12).spec
     obstacle = devices._obstacle(
-        "cudnn", spec, "bfloat16", grid, [256, 256], mesh.rows_a_pass(options, grid)
+        "cudnn", spec, "bfloat16", grid, [256, 256], mesh.rows_a_pass(options.stages.values(), grid)
     )
     assert tried == [(8, 256, 6, 64), (32, 256, 6, 64)]
     assert obstacle == "cuDNN refuses it (No execution plans support the graph.)"

@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 
 from tests import models, support
+from tests.support import mesh_for
 from tlm_jax.config import checking
-from tlm_jax.config.schema import FinetuneOptions
-from tlm_jax.model import dropout, flops
+from tlm_jax.model import dropout
 from tlm_jax.model.spec import Execution
-from tlm_jax.runtime import mesh
 from tlm_jax.training import step
-from tlm_jax.training.objective import Objective
+from tlm_jax.training.objective import ExternalObjective, JointObjective, TaskObjective
 
 SLIDING = {"sliding": (False, True), "window": 3, "sliding_rope_base": 50.0}
 
@@ -33,10 +32,10 @@ def outputs(net, weights, batch, seed=None):
 
 
 def gradients(net, weights, batch):
-    objective = Objective(0, models.MASKING, 2.0)
-    return jax.jit(lambda w, b: step.gradients(net, objective, w, b, jax.random.key(0), 1))(
-        weights, batch
-    )
+    objective = JointObjective(models.TASK, models.MASKING, 2.0)
+    return jax.jit(
+        lambda w, b: step.gradients(net, objective, w, b, jax.random.key(0), models.LAST_STEP)
+    )(weights, batch)
 
 
 @pytest.mark.parametrize(("arch", "changes"), [("bert", {}), ("modern", {}), ("modern", SLIDING)])
@@ -73,7 +72,7 @@ def test_the_states_of_some_places_are_those_of_the_whole_rows(arch, scan):
 @pytest.mark.parametrize(("changes", "devices"), [({}, 4), (SLIDING, 1)])
 def test_the_splash_kernel_equals_plain_attention(changes, devices):
     net = models.network("modern", **changes)
-    grid = mesh.build(
+    grid = mesh_for(
         checking.freeze(support.config({"mesh.tensor": min(2, devices)})), jax.devices()[:devices]
     )
     splash = dataclasses.replace(
@@ -115,14 +114,19 @@ def test_dropout_is_unbiased_and_its_masks_are_independent():
         assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 6e-3
 
 
-@pytest.mark.parametrize(("task", "adversarial"), [(None, 0.0), (0, 0.0), (0, 0.1)])
-def test_model_flops_are_close_to_xlas_own_count(task, adversarial):
+@pytest.mark.parametrize(
+    "objective",
+    [
+        ExternalObjective(models.MASKING),
+        JointObjective(models.TASK, models.MASKING, 1.0),
+        TaskObjective(models.TASK, adversarial=0.1),
+    ],
+)
+def test_model_flops_are_close_to_xlas_own_count(objective):
     net = models.network("modern", width=256, mlp_width=512, vocabulary_size=2000)
     batch = models.batch_of(models.random_examples(4, 60), 64, False)
-    objective = Objective(task, models.MASKING, 1.0, adversarial=adversarial)
     lowered = jax.jit(
-        lambda w: step.gradients(net, objective, w, batch, jax.random.key(0), 1)
+        lambda w: step.gradients(net, objective, w, batch, jax.random.key(0), models.LAST_STEP)
     ).lower(net.shapes)
-    a_row = flops.model_flops_a_row(net.spec, net.execution, 64, 0.25, mlm_only=task is None)
-    a_row *= flops.passes(FinetuneOptions(adversarial=adversarial))
+    a_row = objective.flops_a_row(net, 64)
     assert 4 * a_row == pytest.approx(lowered.cost_analysis()["flops"], rel=0.04)

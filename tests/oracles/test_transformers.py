@@ -14,7 +14,7 @@ from tlm_jax.huggingface import importing, weight_names
 from tlm_jax.model.network import Network
 from tlm_jax.records.packing import Layout
 from tlm_jax.records.vocabulary import SPECIAL_TOKENS
-from tlm_jax.training.objective import Objective
+from tlm_jax.training.objective import ExternalObjective, TaskObjective
 
 SIZES = {
     "hidden_size": 16,
@@ -66,19 +66,17 @@ def as_inputs(rows, arch):
 def test_logits_loss_and_gradients_equal_transformers(tmp_path, caplog, arch, head, options):
     theirs = random_model(arch, head, **options)
     theirs.save_pretrained(tmp_path)
-    imported = importing.open_trained(str(tmp_path))
+    imported = importing.open_model(str(tmp_path))
     assert "not used" not in caplog.text
     net = Network(imported.spec, (3,) * (head == "task"), head == "mlm")
-    batch, masked = models.batch_of(models.random_examples(5, 20), 24, False), None
+    batch = models.batch_of(models.random_examples(5, 20), 24, False)
     batch.rows.types[:, 6:] = 1
-    labels, objective = batch.targets[:, 0], Objective(0, None)
+    labels = batch.targets[:, 0]
+    objective = ExternalObjective(models.MASKING) if head == "mlm" else TaskObjective(models.TASK)
+    inputs = objective.prepare(jax.random.key(0), batch)
+    batch, masked, _ = inputs
     if head == "mlm":
-        tokens, masked = models.MASKING(jax.random.key(0), batch.rows.tokens, batch.rows.segments)
-        batch, objective = (
-            batch._replace(rows=batch.rows._replace(tokens=tokens)),
-            Objective(None, models.MASKING),
-        )
-        labels = np.full(tokens.shape, -100)
+        labels = np.full(batch.rows.tokens.shape, -100)
         np.put_along_axis(
             labels, np.array(masked.places), np.where(masked.weights, masked.originals, -100), 1
         )
@@ -91,7 +89,7 @@ def test_logits_loss_and_gradients_equal_transformers(tmp_path, caplog, arch, he
             if masked
             else model.heads["task_0"](hidden, batch.rows, 1)
         )
-        return objective(model, batch, masked, objective.totals(batch, masked), None)[0], logits
+        return objective.terms(model, inputs, None, models.LAST_STEP)["loss"], logits
 
     (value, logits), grads = jax.jit(jax.value_and_grad(loss, has_aux=True))(imported.weights())
     wanted = theirs(**as_inputs(batch.rows, arch), labels=torch.tensor(labels).long())
@@ -223,7 +221,7 @@ def test_a_checkpoint_in_the_authors_layout_loads_with_its_head(tmp_path, caplog
 
 def test_bert_base_from_the_hub_gives_transformers_logits():
     name, text = "google-bert/bert-base-uncased", "The capital of [MASK] is Paris, naïvely."
-    imported = importing.open_trained(name)
+    imported = importing.open_model(name)
     inputs = hf.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt")
     (ids,) = imported.vocabulary.encode([text])
     assert ids == inputs["input_ids"][0].tolist()
@@ -241,13 +239,13 @@ def test_bert_base_from_the_hub_gives_transformers_logits():
 def test_a_hub_model_with_only_a_vocab_txt_gives_transformers_ids():
     name, text = "google/bert_uncased_L-2_H-128_A-2", "Crème brûlée, unaffable 東京!"
     wanted = hf.AutoTokenizer.from_pretrained("google-bert/bert-base-uncased")(text)["input_ids"]
-    assert importing.open_trained(name).vocabulary.encode([text]) == [wanted]
+    assert importing.open_model(name).vocabulary.encode([text]) == [wanted]
 
 
 @pytest.mark.parametrize("arch", ["bert", "modern"])
 def test_attention_maps_equal_those_of_transformers(tmp_path, arch):
     (theirs := random_model(arch, "mlm")).save_pretrained(tmp_path)
-    ours = importing.open_trained(str(tmp_path))
+    ours = importing.open_model(str(tmp_path))
     rows = Layout(12, False, 0, 3).rows([[[2, *range(10, 20), 3]]])
     model = Network(ours.spec, ()).bind({"encoder": ours.weights()["encoder"]})
     with torch.no_grad():

@@ -11,11 +11,11 @@ from tests import support
 from tests.support import contents, read_jsonl, train, write_jsonl, write_task
 from tlm_jax import TlmError
 from tlm_jax.config import checking
+from tlm_jax.kinds.regression import Regression
 from tlm_jax.pipeline import job, resolving
 from tlm_jax.readers import model_files
 from tlm_jax.records import vocabulary
-from tlm_jax.tasks.labels import Scheme
-from tlm_jax.training import checkpoints, evaluation, loop, trained
+from tlm_jax.training import checkpoints, evaluation, inheriting, loop, trained
 
 NO_JOINT = {"joint.steps": 0}
 
@@ -71,7 +71,7 @@ def test_raw_text_gives_the_run_that_the_tools_do_and_a_second_call_changes_noth
 
 def test_test_is_scored_once_at_the_best_checkpoint(records, tmp_path, monkeypatch):
     dev_scores, seen = iter([1.0, 9.0, 9.0, 2.0, 9.0]), []
-    scores, outputs = evaluation.Answers.scores, evaluation.Evaluator.outputs
+    scores, outputs = evaluation.Answers.scores, evaluation.Evaluator.readings
 
     def scripted(self, outputs, *rows):
         return {"macro_f1": next(dev_scores)} if len(outputs) == 7 else scores(self, outputs, *rows)
@@ -81,7 +81,7 @@ def test_test_is_scored_once_at_the_best_checkpoint(records, tmp_path, monkeypat
         return outputs(self, weights, examples, *rest)
 
     monkeypatch.setattr(evaluation.Answers, "scores", scripted)
-    monkeypatch.setattr(evaluation.Evaluator, "outputs", recorded)
+    monkeypatch.setattr(evaluation.Evaluator, "readings", recorded)
     assert train(tmp_path, {"records": records})["best_step"] == 20
     assert [mark for count, mark in seen if count == 30] == [seen[1][1]] != [seen[3][1]]
 
@@ -90,7 +90,7 @@ def test_test_is_scored_once_at_the_best_checkpoint(records, tmp_path, monkeypat
 def test_an_interrupted_run_ends_as_an_unbroken_one(
     records, run, tmp_path, monkeypatch, failing_pause
 ):
-    pause, calls = loop._pause, []
+    pause, calls = loop.StageLoop._pause, []
 
     def pause_or_fail(*arguments):
         calls.append(None)
@@ -98,7 +98,7 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(
             raise KeyboardInterrupt
         pause(*arguments)
 
-    monkeypatch.setattr(loop, "_pause", pause_or_fail)
+    monkeypatch.setattr(loop.StageLoop, "_pause", pause_or_fail)
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path, {"records": records, "checkpoint.every": 7})
     train(tmp_path, {"records": shutil.copytree(records, tmp_path / "moved")})
@@ -185,13 +185,13 @@ def test_the_finetune_config_takes_its_rate_from_the_model(run):
         stage = resolving.with_tuning(checking.freeze(config), start).finetune
         return stage.optimizer, stage.learning_rate
 
-    ours = trained.open_trained(str(run), "joint")
+    ours = trained.open_run(str(run), encoder=True)
     assert chosen(ours) == ("muon", support.TINY["finetune.learning_rate"])
     assert chosen(ours, learning_rate="1e-5") == ("muon", 1e-5)
     assert chosen(ours, optimizer="adamw") == ("adamw", 3e-4)
     for width, rate in ((128, 3e-4), (768, 2e-5)):
         spec = dataclasses.replace(ours.spec, width=width)
-        assert chosen(dataclasses.replace(ours, spec=spec, tuning={})) == ("adamw", rate)
+        assert chosen(dataclasses.replace(ours, spec=spec, config={})) == ("adamw", rate)
 
 
 def test_a_workdir_that_cannot_serve_is_refused_before_any_data_step(corpus, task, tmp_path):
@@ -224,8 +224,8 @@ def test_records_need_no_hub_and_a_full_device_gets_advice(records, tmp_path, mo
 
 
 def test_a_regression_head_gives_the_same_values_on_a_task_of_another_scale():
-    old, new = Scheme("regression", mean=3, deviation=2), Scheme("regression", mean=-1, deviation=5)
-    out = resolving.head_in_units({"out": {"kernel": 0.5, "bias": 0.25}}, old, new)["out"]
+    old, new = Regression(mean=3, deviation=2), Regression(mean=-1, deviation=5)
+    out = inheriting.head_in_units({"out": {"kernel": 0.5, "bias": 0.25}}, old, new)["out"]
     assert (7 * out["kernel"] + out["bias"]) * 5 - 1 == pytest.approx((7 * 0.5 + 0.25) * 2 + 3)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import command, settings
 from tlm_jax import TlmError
-from tlm_jax.pipeline import planning
+from tlm_jax.pipeline import plan_text, planning
 
 
 def laid_out(topology, overrides=None, **options):
@@ -29,7 +29,7 @@ def test_tpu_slices_are_laid_out_without_libtpu_and_empty_rows_take_time(monkeyp
     assert two["mesh"] == {"data": 128, "fsdp": 4, "tensor": 1}
     assert two["empty_rows"] == {"joint": 256, "finetune": 480}
     assert two["hours"]["2 × v6e:16x16"] == pytest.approx(one["hours"]["v6e:16x16"])
-    assert "each finetune batch gets 480 empty rows" in planning.as_text(two)
+    assert "each finetune batch gets 480 empty rows" in plan_text.as_text(two)
     with pytest.raises(TlmError, match="without --no_compile needs the package libtpu"):
         planning.plan(settings("cpu"), "v6e:2x2", 0.4, 2)
 

@@ -7,9 +7,14 @@ from hypothesis import strategies as st
 from tests import support
 from tests.support import settings
 from tlm_jax.config import checking
-from tlm_jax.pipeline import preparation, resolving, sizing
+from tlm_jax.pipeline import preparation, sizing
+from tlm_jax.training.objective import Mix
 
 OPEN = {"selection.top_k": None, "joint.rho1": None}
+
+
+def top_k(options, queries):
+    return sizing.with_top_k(options, queries).selection.top_k
 
 
 def texts(count):
@@ -18,30 +23,30 @@ def texts(count):
 
 def test_small_tasks_get_the_papers_large_values_and_large_tasks_small_ones():
     paper = settings("paper:sciie,small", OPEN)
-    assert sizing.top_k(paper, texts(3219)) == 5000
+    assert top_k(paper, texts(3219)) == 5000
     assert sizing.with_rho1(paper, 3219).joint.rho1 == 989
     cpu = settings("cpu")
-    assert sizing.top_k(cpu, texts(200_000)) == 1
+    assert top_k(cpu, texts(200_000)) == 1
     assert sizing.with_rho1(cpu, 200_000).joint.rho1 == 3
 
 
 def test_texts_that_differ_only_in_marks_are_one_query():
     found = settings("cpu", {"joint.steps": 1000, "joint.batch_size": 10})  # 6,400 passages
-    assert sizing.top_k(found, texts(64) + [f"[[ {text.title()} ]]" for text in texts(64)]) == 100
+    assert top_k(found, texts(64) + [f"[[ {text.title()} ]]" for text in texts(64)]) == 100
 
 
 def test_given_values_are_kept():
     found = settings("cpu", {"selection.top_k": 7, "joint.rho1": 0})
-    assert sizing.top_k(found, texts(3)) == 7 and sizing.with_rho1(found, 3) == found
+    assert top_k(found, texts(3)) == 7 and sizing.with_rho1(found, 3) == found
 
 
 @given(st.integers(1000, 50_000), st.integers(1, 256), st.integers(1, 10**6))
 def test_the_task_is_read_about_a_dozen_times_unless_a_bound_holds(steps, batch_size, rows):
     found = settings("cpu", {"joint.steps": steps, "joint.batch_size": batch_size})
-    mix = resolving.joint_mix(sizing.with_rho1(found, rows), 1)
-    assert 3 <= mix.rho1 <= 999 and mix.task_steps(steps) >= 11
+    mix = Mix(sizing.with_rho1(found, rows).joint.rho1, 1)
+    assert 3 <= mix.rho1 <= 999 and mix.count(0, steps) >= 11
     if 3 < mix.rho1 < 999 and rows >= batch_size:
-        assert mix.task_steps(steps) * batch_size / rows == pytest.approx(12, rel=0.15)
+        assert mix.count(0, steps) * batch_size / rows == pytest.approx(12, rel=0.15)
 
 
 def test_a_run_settles_both_says_so_and_is_reused(index, task, tmp_path, caplog):

@@ -13,12 +13,13 @@ from hypothesis import strategies as st
 
 from tests.records import plain_batches
 from tests.records.plain_batches import CLS, PAD, SEP
-from tlm_jax import TlmError
+from tlm_jax import TlmError, kinds
 from tlm_jax.io import storage
+from tlm_jax.kinds.classification import Classification
+from tlm_jax.kinds.multilabel import Multilabel
 from tlm_jax.records import mapped_files, store, streams, tfrecord
 from tlm_jax.records.packing import Layout
 from tlm_jax.records.store import InMemory, Record, RecordFiles, Records
-from tlm_jax.tasks.labels import Scheme
 
 # Ids on both sides of each step in the width of a varint.
 EDGES = [0, 127, 128, 2**14 - 1, 2**14, 2**21 - 1, 2**21, 2**28 - 1]
@@ -73,9 +74,9 @@ def test_batches_are_those_of_the_plain_reference(kind, packed, data):
     paired = bool(kind) and data.draw(st.booleans())
     texts = st.tuples(WORDS, WORDS).map(lambda t: [CLS, *t[0], SEP, *([*t[1], SEP] * paired)])
     records = data.draw(st.lists(st.builds(Record, texts, LABELS[kind]), min_size=1, max_size=12))
-    scheme = Scheme(kind, CLASSES, paired) if kind else None
+    scheme = kinds.KINDS[kind](CLASSES, paired) if kind else None
     if kind == "regression":
-        scheme = Scheme(kind, (), paired, mean=0.3, deviation=1.7)
+        scheme = kinds.KINDS[kind]((), paired, mean=0.3, deviation=1.7)
     layout = Layout(data.draw(st.sampled_from([7, 8, 33, 300])), packed, PAD, SEP, scheme)
     own = data.draw(st.lists(st.integers(0, 7), min_size=1, max_size=4))
     steps = [0, 1, 2, 3, 4, 5, 6, 3, 2**33]  # evenly, back as in a resumed run, and far ahead
@@ -133,7 +134,7 @@ def test_a_record_of_another_layout_is_read_too(tmp_path, unusual):
 
 
 def test_a_host_with_no_example_in_its_rows_gets_a_blank_batch(tmp_path):
-    layout = Layout(16, True, PAD, SEP, Scheme("multilabel", CLASSES, paired=True))
+    layout = Layout(16, True, PAD, SEP, Multilabel(CLASSES, paired=True))
     examples = stored(tmp_path, [{"input_ids": [CLS, SEP, SEP], "label": [1]}])
     batch = layout.batch(examples, np.full((3, 2), -1, np.int32))
     assert (batch.rows.tokens == PAD).all() and (batch.examples == -1).all()
@@ -144,7 +145,7 @@ def test_a_host_with_no_example_in_its_rows_gets_a_blank_batch(tmp_path):
 def test_only_a_small_task_is_kept_in_memory(tmp_path, monkeypatch, limit, reads):
     monkeypatch.setattr(streams, "_PRELOADED_TOKENS", limit)
     examples = stored(tmp_path, [{"input_ids": [CLS, 7, 8, SEP], "label": [1]}] * 10)
-    layout = Layout(8, False, PAD, SEP, Scheme("classification", CLASSES))
+    layout = Layout(8, False, PAD, SEP, Classification(CLASSES))
     with mock.patch.object(examples, "read", wraps=examples.read) as read:
         stream = streams.stream(examples, layout, (0,))
         assert not read.called

@@ -3,13 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tlm_jax.kinds.classification import Classification
+from tlm_jax.kinds.regression import Regression
 from tlm_jax.records import packing, streams, vocabulary
 from tlm_jax.records.packing import Layout
 from tlm_jax.records.store import InMemory, Record
-from tlm_jax.tasks.labels import Scheme
 
 LENGTHS = st.lists(st.integers(2, 50), min_size=1, max_size=30)
-SCHEME = Scheme("classification", tuple("abc"))
+SCHEME = Classification(tuple("abc"))
 
 
 def numbered(lengths):
@@ -76,7 +77,7 @@ def test_truncation_and_types_are_those_of_tokenizers(first, second, length, pai
     TOKENS.tokenizer.enable_truncation(length)
     wanted = TOKENS.tokenizer.encode(*text)
     TOKENS.tokenizer.no_truncation()
-    layout = Layout(length, False, 0, TOKENS.sep, Scheme("regression", paired=paired))
+    layout = Layout(length, False, 0, TOKENS.sep, Regression(paired=paired))
     examples = InMemory([Record(TOKENS.tokenizer.encode(*text).ids, [0.0])])
     rows = layout.batch(examples, np.array([[0]])).rows
     assert list(rows.tokens[rows.segments > 0]) == wanted.ids

@@ -21,7 +21,7 @@ def test_heads_are_counted_by_the_papers_definitions():
 
 
 def test_batching_and_padding_change_no_count(run):
-    model = trained.open_trained(str(run), "finetune")
+    model = trained.open_run(str(run))
     inspector, texts = (
         attention_heads.Inspector(model, model.weights()),
         ["ship.", "the old moon was near."],

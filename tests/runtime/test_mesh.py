@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from tests.support import settings
+from tests.support import mesh_for, settings
 from tlm_jax import TlmError
 from tlm_jax.model.spec import Spec
 from tlm_jax.runtime import mesh, topologies
@@ -35,10 +35,10 @@ def crossing(grid, attribute):
 
 
 def assert_starts(options, devices):
-    grid = mesh.build(options, devices)
+    grid = mesh_for(options, devices)
     assert sorted(of_each(grid, "id").ravel()) == list(range(len(devices)))
     assert crossing(grid, "slice_index") <= {"data"}
-    mesh.check_fits(Spec.of(options, 100), grid)
+    mesh.check_fits(Spec.of(options.model, 100, 128), grid)
     for stage in (options.joint, options.finetune):
         share = stage.accumulation * grid.shape["data"] * grid.shape["fsdp"]
         assert mesh.padded_size(stage, grid) == share * math.ceil(stage.batch_size / share)
@@ -81,7 +81,7 @@ def test_the_shipped_configs_start_on_gpu_nodes_however_many_processes_each_has(
 )
 def test_weights_are_split_across_nodes_only_when_asked(axes, shape, across_nodes):
     options = settings("gpu", {f"mesh.{axis}": size for axis, size in axes.items()})
-    grid = mesh.build(options, GpuNodes("H100", 4, 8).stand_ins())
+    grid = mesh_for(options, GpuNodes("H100", 4, 8).stand_ins())
     assert grid.devices.shape == shape
     assert crossing(grid, "slice_index") == across_nodes
 
@@ -105,6 +105,6 @@ def test_a_slice_that_jax_0_10_cannot_place_starts():
 def test_unequal_nodes_are_refused():
     devices = GpuNodes("H100", 2, 4).stand_ins()[:-1]
     with pytest.raises(TlmError, match=r"Every process .* one has 3 and another 4"):
-        mesh.build(SHIPPED["gpu"], devices)
+        mesh_for(SHIPPED["gpu"], devices)
     with pytest.raises(TlmError, match=r"Every node or slice .* one has 3 and another 4"):
-        mesh.build(SHIPPED["gpu"], with_a_process_each(devices))
+        mesh_for(SHIPPED["gpu"], with_a_process_each(devices))

@@ -4,9 +4,10 @@ import jax
 import pytest
 
 import tlm_jax
+from tests import support
+from tests.support import mesh_for
 from tlm_jax.config import checking
-from tlm_jax.pipeline import planning
-from tlm_jax.runtime import mesh
+from tlm_jax.pipeline import compiling
 
 
 @pytest.mark.parametrize("config", ["paper:sciie,small", "gpu"])
@@ -14,8 +15,8 @@ def test_a_full_size_step_lowers_for_cuda(config):
     settings = checking.freeze(
         tlm_jax.load_config(config, {"device.dtype": "bfloat16", "model.layers": 12})
     )
-    network, grid = planning.network_for(settings, None, 2), mesh.build(settings, jax.devices())
-    stepper, arguments, _ = planning.largest_step(settings, network, grid)
+    grid = mesh_for(settings, jax.devices())
+    stepper, arguments, _ = compiling.largest_step(support.planned_stages(settings, grid), grid)
     exported = jax.export.export(stepper.step, platforms=["cuda"])(*arguments)
     assert (exported.platforms, exported.nr_devices) == (
         ("cuda",),

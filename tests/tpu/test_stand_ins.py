@@ -4,9 +4,9 @@ import collections
 
 import pytest
 
-from tests.support import settings
-from tlm_jax.pipeline import planning
-from tlm_jax.runtime import mesh, topologies
+from tests.support import mesh_for, settings
+from tlm_jax.pipeline import compiling
+from tlm_jax.runtime import topologies
 
 
 def place(device):
@@ -37,9 +37,9 @@ def by_host(devices):
 )
 def test_stand_ins_have_libtpus_places_and_hosts_and_give_its_mesh(name, slices):
     topology = topologies.parse(name, slices)
-    ours, real = topology.stand_ins(), planning.libtpu_devices(topology)
+    ours, real = topology.stand_ins(), compiling.libtpu_devices(topology)
     assert ours[0].device_kind == real[0].device_kind
     assert by_host(ours) == by_host(real)
-    first, second = (mesh.build(settings("tpu"), devices) for devices in (ours, real))
+    first, second = (mesh_for(settings("tpu"), devices) for devices in (ours, real))
     assert first.shape == second.shape
     assert list(map(place, first.devices.flat)) == list(map(place, second.devices.flat))

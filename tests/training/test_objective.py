@@ -4,9 +4,9 @@ import pytest
 
 from tests import models
 from tlm_jax.config.schema import StageOptions
-from tlm_jax.pipeline import resolving
 from tlm_jax.training import adversary, optimizer, step
-from tlm_jax.training.objective import Mix, Objective
+from tlm_jax.training.losses import TaskLoss
+from tlm_jax.training.objective import ExternalObjective, JointObjective, Mix, TaskObjective
 
 
 def test_rho1_batches_of_s_come_before_each_of_t():
@@ -25,7 +25,7 @@ def test_rho1_batches_of_s_come_before_each_of_t():
         (0, 1),
     ]  # task only, taking turns
     assert [Mix(2, 0).at(i) for i in range(4)] == [(None, i) for i in range(4)]  # external only
-    assert Mix(2, 1).task_steps(7) == 2
+    assert [Mix(2, 2).count(source, 10) for source in (None, 0, 1)] == [7, 2, 1]
 
 
 def test_masking_follows_berts_shares_and_spares_special_tokens():
@@ -50,7 +50,7 @@ def evaluate(objective, batch, passes=1):
     net = models.network("modern")
     run = jax.jit(
         lambda weights, batch: step.gradients(
-            net, objective, weights, batch, jax.random.key(0), passes
+            net, objective, weights, batch, jax.random.key(0), models.LAST_STEP, passes
         )
     )
     return run(models.random_weights(net), batch)
@@ -58,10 +58,10 @@ def evaluate(objective, batch, passes=1):
 
 def test_rho2_weighs_mlm_against_the_task_and_no_masked_token_is_no_fault():
     batch = models.batch_of(models.random_examples(4, 14), 16, False)
-    _, terms = evaluate(Objective(0, models.MASKING, 20.0), batch)
+    _, terms = evaluate(JointObjective(models.TASK, models.MASKING, 20.0), batch)
     assert terms["loss"] == pytest.approx((20 * terms["task_mlm_loss"] + terms["task_loss"]) / 21)
     batch.rows.tokens[:] = models.SEP
-    grads, terms = evaluate(Objective(None, models.MASKING), batch)
+    grads, terms = evaluate(ExternalObjective(models.MASKING), batch)
     assert terms["external_mlm_loss"] == 0 and not any(
         leaf.any() for leaf in jax.tree.leaves(grads)
     )
@@ -69,10 +69,8 @@ def test_rho2_weighs_mlm_against_the_task_and_no_masked_token_is_no_fault():
 
 def test_class_weights_make_the_loss_a_mean_over_classes():
     batch = models.batch_of(models.random_examples(4, 14), 16, False)  # the classes have 2, 1 and 1
-    weighted = Objective(
-        0, None, class_weights=resolving.class_weights("classification", [2, 1, 1], 4)
-    )
-    alone = [Objective(0, None, class_weights=tuple(np.eye(3)[c])) for c in range(3)]
+    weighted = TaskObjective(TaskLoss(0, models.SCHEME, models.SCHEME.class_weights([2, 1, 1], 4)))
+    alone = [TaskObjective(TaskLoss(0, models.SCHEME, tuple(row))) for row in np.eye(3)]
     wanted = np.mean([evaluate(objective, batch)[1]["loss"] for objective in alone])
     assert evaluate(weighted, batch)[1]["loss"] == pytest.approx(wanted)
 
@@ -85,10 +83,10 @@ def test_the_adversary_moves_each_text_equally_far_up_its_slope():
 
 
 def test_the_adversary_raises_the_loss_alike_however_texts_are_packed_or_split():
-    examples, objective = models.random_examples(4, 8), Objective(0, None, adversarial=0.1)
+    examples, objective = models.random_examples(4, 8), TaskObjective(models.TASK, adversarial=0.1)
     apart, packed = models.batch_of(examples, 16, False), models.batch_of(examples, 32, True)
     attacked = evaluate(objective, packed)
-    assert attacked[1]["loss"] > evaluate(Objective(0, None), packed)[1]["loss"] + 0.01
+    assert attacked[1]["loss"] > evaluate(TaskObjective(models.TASK), packed)[1]["loss"] + 0.01
     models.assert_trees_close(evaluate(objective, apart, passes=2), attacked)
 
 

@@ -6,12 +6,12 @@ import jax
 import pytest
 
 from tests import support
+from tests.support import mesh_for
 from tlm_jax.inference import model_loading
 from tlm_jax.inference.predictor import Predictor
-from tlm_jax.pipeline import planning
+from tlm_jax.pipeline import compiling
 from tlm_jax.records.packing import Layout
 from tlm_jax.report.attention_heads import Inspector
-from tlm_jax.runtime import mesh
 
 ROWS = Layout(32, True, 0, 3).blank(8).rows
 
@@ -28,7 +28,7 @@ def test_predicting_and_evaluating_multiply_in_full_float32(run):
 
 
 def test_attention_maps_do(run):
-    model = model_loading.open_with_vocabulary(run, "finetune", "")
+    model = model_loading.open_with_vocabulary(run, "")
     inspector = Inspector(model, model.weights())
     assert precisions(inspector._maps, inspector._weights, ROWS) == {"highest"}
 
@@ -36,7 +36,6 @@ def test_attention_maps_do(run):
 @pytest.mark.parametrize(("dtype", "wanted"), [("float32", "highest"), ("bfloat16", "default")])
 def test_a_training_step_does_only_if_it_is_in_float32(dtype, wanted):
     options = support.settings("cpu", support.TINY | {"device.dtype": dtype, "model.layers": 1})
-    grid = mesh.build(options, jax.devices()[:1])
-    network = planning.network_for(options, None, 2)
-    stepper, arguments, _ = planning.largest_step(options, network, grid)
+    grid = mesh_for(options, jax.devices()[:1])
+    stepper, arguments, _ = compiling.largest_step(support.planned_stages(options, grid), grid)
     assert precisions(stepper.step, *arguments) == {wanted}

@@ -6,13 +6,14 @@ import optax
 import pytest
 
 from tests import models, support
+from tests.support import mesh_for
 from tlm_jax import TlmError
 from tlm_jax.config import checking
 from tlm_jax.model.spec import Execution
 from tlm_jax.records.packing import Layout
 from tlm_jax.runtime import devices, mesh
 from tlm_jax.training import optimizer
-from tlm_jax.training.objective import Objective
+from tlm_jax.training.objective import JointObjective, TaskObjective
 from tlm_jax.training.step import Stepper, gradients
 
 CUBE = (("mesh.fsdp", 2), ("mesh.tensor", 2))
@@ -34,13 +35,18 @@ def two_steps(arch, count, *overrides):
         ("joint.optimizer", "adamw" if arch == "bert" else "muon"),
         *overrides,
     )
-    grid = mesh.build(options, jax.devices()[:count])
+    grid = mesh_for(options, jax.devices()[:count])
     stepper = Stepper(models.network(arch, Execution(mesh=grid)), options.joint, grid)
     state = first = stepper.start(KEY, {})
     batch, stop = mesh.put_rows((BATCH, np.zeros(8, bool)), grid, 8)
     for number in range(2):
         state, metrics = stepper.step(
-            Objective(0, models.MASKING, 2.0), state, batch, stop, KEY, np.int32(number)
+            JointObjective(models.TASK, models.MASKING, 2.0),
+            state,
+            batch,
+            stop,
+            KEY,
+            np.int32(number),
         )
     assert all(leaf.is_deleted() for leaf in jax.tree.leaves(first.weights))  # donated
     return state, metrics
@@ -61,7 +67,7 @@ def test_meshes_and_accumulation_give_the_same_updates(arch, count, overrides):
 
 @pytest.mark.parametrize(
     "objective",
-    [Objective(0, models.MASKING, 2.0), Objective(0, None, adversarial=0.1)],
+    [JointObjective(models.TASK, models.MASKING, 2.0), TaskObjective(models.TASK, adversarial=0.1)],
     ids=["joint", "adversarial"],
 )
 def test_empty_rows_change_neither_masks_nor_dropout_nor_gradients(objective):
@@ -72,7 +78,9 @@ def test_empty_rows_change_neither_masks_nor_dropout_nor_gradients(objective):
 
     @functools.partial(jax.jit, static_argnums=1)
     def compute(batch, empty_rows):
-        return gradients(net, objective, weights, batch, KEY, 2, empty_rows=empty_rows)
+        return gradients(
+            net, objective, weights, batch, KEY, models.LAST_STEP, 2, empty_rows=empty_rows
+        )
 
     models.assert_trees_close(compute(padded, 4), compute(BATCH, 0), 2e-6)
 
@@ -126,9 +134,9 @@ def test_adamw_is_optaxs_but_for_the_mean_of_the_embeddings_updates(centre):
 
 
 def test_open_axes_take_the_devices_that_are_left():
-    assert list(mesh.build(settings(), jax.devices()).shape.values()) == [8, 1, 1]
+    assert list(mesh_for(settings(), jax.devices()).shape.values()) == [8, 1, 1]
     assert list(
-        mesh.build(settings(("mesh.fsdp", -1), ("mesh.tensor", 2)), jax.devices()).shape.values()
+        mesh_for(settings(("mesh.fsdp", -1), ("mesh.tensor", 2)), jax.devices()).shape.values()
     ) == [1, 4, 2]
 
 
@@ -141,7 +149,7 @@ def test_open_axes_take_the_devices_that_are_left():
 )
 def test_a_mesh_that_does_not_fit_is_refused_by_key(overrides, message):
     with pytest.raises(TlmError, match=message):
-        mesh.build(settings(*overrides), jax.devices())
+        mesh_for(settings(*overrides), jax.devices())
 
 
 @pytest.mark.parametrize("platform", ["tpu", "gpu", "accelerator"])

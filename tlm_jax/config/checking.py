@@ -11,6 +11,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from tlm_jax.config.architectures import ARCHITECTURES
 from tlm_jax.config.schema import Paths, Settings
 from tlm_jax.errors import TlmError
 from tlm_jax.io import storage
@@ -136,12 +137,13 @@ def checked(name: str, value: Any) -> Any:
 
 
 def _conflicts(settings: Settings) -> Iterator[str]:
-    model, joint, finetune = settings.model, settings.joint, settings.finetune
+    model = settings.model
+    joint = settings.joint
     if model.width % model.heads:
         yield f"model.width ({model.width}) must be a multiple of model.heads ({model.heads})."
-    elif model.arch == "modern" and model.width // model.heads % 2:
+    elif ARCHITECTURES[model.arch].positions == "rotary" and model.width // model.heads % 2:
         yield "model.width / model.heads must be even, for rotary positions."
-    for name, stage in (("joint", joint), ("finetune", finetune)):
+    for name, stage in settings.stages.items():
         if stage.batch_size % stage.accumulation:
             yield (
                 f"{name}.batch_size ({stage.batch_size}) must be a multiple of "
@@ -149,9 +151,9 @@ def _conflicts(settings: Settings) -> Iterator[str]:
             )
     if joint.external_only and settings.selection.method == "none":
         yield "joint.external_only needs selected text, but selection.method is none."
-    if joint.external_only and joint.steps and not finetune.steps:
+    if joint.external_only and joint.steps and not settings.finetune.steps:
         yield "finetune.steps=0 scores the joint head, which joint.external_only never trains."
-    if not (joint.steps or finetune.steps or settings.init_from):
+    if not (settings.trains or settings.init_from):
         yield "joint.steps and finetune.steps are both 0, so there is nothing to train."
     axes = dataclasses.asdict(settings.mesh)
     for axis, size in axes.items():

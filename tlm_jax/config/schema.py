@@ -3,12 +3,9 @@
 import dataclasses
 from typing import Any
 
-METRICS_BY_KIND = {
-    "classification": ("macro_f1", "micro_f1", "accuracy", "matthews"),
-    "multilabel": ("macro_f1", "micro_f1", "accuracy"),
-    "regression": ("pearson", "spearman"),
-}
-METRICS = tuple(dict.fromkeys(name for names in METRICS_BY_KIND.values() for name in names))
+from tlm_jax import kinds
+from tlm_jax.config.architectures import ARCHITECTURES
+from tlm_jax.io.runners import DEFAULT_MEMORY_GB
 
 Paths = tuple[str, ...]
 
@@ -50,7 +47,7 @@ class TaskOptions:
     kind: str = key(
         "auto",
         "What the labels are.",
-        choices=("auto", "classification", "multilabel", "regression"),
+        choices=("auto", *kinds.KINDS),
         free=True,
         remembered=True,
     )
@@ -58,7 +55,9 @@ class TaskOptions:
         0, "Seeds the cutting of missing splits.", low=0, free=True, remembered=True
     )
     metric: Paths = key(
-        ("macro_f1",), "Picks the best checkpoint; one, or one for each task.", choices=METRICS
+        ("macro_f1",),
+        "Picks the best checkpoint; one, or one for each task.",
+        choices=kinds.METRICS,
     )
     class_weights: bool = key(False, "Weigh each class by the inverse of its frequency.")
 
@@ -107,7 +106,7 @@ class VocabularyOptions:
 
 @dataclasses.dataclass(frozen=True)
 class ModelOptions:
-    arch: str = key("modern", "The encoder.", choices=("bert", "modern"))
+    arch: str = key("modern", "The encoder.", choices=tuple(ARCHITECTURES))
     layers: int = key(3, "Transformer layers.", low=1)
     width: int = key(128, "Hidden size.", low=2)
     heads: int = key(2, "Attention heads.", low=1)
@@ -127,7 +126,7 @@ class RowOptions:
 
 @dataclasses.dataclass(frozen=True)
 class StageOptions:
-    """The keys that both stages have, with the joint stage's defaults."""
+    """The keys that every stage has, with the joint stage's defaults."""
 
     steps: int = key(6000, "Optimiser updates.", low=0)
     batch_size: int = key(64, "Rows in an update, over all devices.", low=1)
@@ -224,7 +223,9 @@ class Settings:
     init_from: str = key("", "A run, one of its checkpoints, or a Hugging Face model.", free=True)
     index: str = key("", "An existing INDEX.", free=True)
     records: str = key("", "Existing RECORDS.", free=True)
-    memory_gb: float = key(2.0, "Bound on the memory of the data steps.", low=0.5, free=True)
+    memory_gb: float = key(
+        DEFAULT_MEMORY_GB, "Bound on the memory of the data steps.", low=0.5, free=True
+    )
     corpus: CorpusOptions = CorpusOptions()
     task: TaskOptions = TaskOptions()
     selection: SelectionOptions = SelectionOptions()
@@ -238,6 +239,25 @@ class Settings:
     checkpoint: CheckpointOptions = CheckpointOptions()
 
     @property
+    def stages(self) -> dict[str, StageOptions]:
+        """The sections that are stages of training, in order."""
+        return {
+            name: value for name, value in vars(self).items() if isinstance(value, StageOptions)
+        }
+
+    @property
+    def trains(self) -> bool:
+        return any(stage.steps for stage in self.stages.values())
+
+    @property
+    def lengths(self) -> dict[str, int]:
+        """Those of the rows that the run computes with, by key."""
+        lengths = {"rows.task_length": self.rows.task_length}
+        if self.uses_external:
+            lengths["rows.external_length"] = self.rows.external_length
+        return lengths
+
+    @property
     def uses_external(self) -> bool:
         """Whether any batch comes from the selected text."""
         wanted = self.joint.rho1 != 0 or self.joint.external_only
@@ -246,3 +266,6 @@ class Settings:
     @property
     def finetune_seed(self) -> int:
         return self.seed if self.finetune.seed is None else self.finetune.seed
+
+
+STAGE_NAMES = tuple(Settings().stages)

@@ -19,7 +19,8 @@ from tlm_jax.io import artifacts, storage
 from tlm_jax.io.progress import log
 from tlm_jax.pipeline import preparation
 from tlm_jax.report import findings
-from tlm_jax.training import checkpoints, trained
+from tlm_jax.runs import run_folder
+from tlm_jax.training import checkpoints
 
 Results = dict[str, Any]
 Train = Callable[[ConfigDict, str], Results]
@@ -39,10 +40,12 @@ class Outcome:
 
 def _donor(family: str, own: str) -> artifacts.Folder | None:
     """A finished run with the same joint stage, unless this one has begun its own."""
-    started = artifacts.peek(own, trained.FORMAT)
+    started = artifacts.peek(own, run_folder.FORMAT)
     if started and started.settings["joint.steps"]:
         return None
-    folders = (artifacts.peek(f"{family}/{name}", trained.FORMAT) for name in storage.names(family))
+    folders = (
+        artifacts.peek(f"{family}/{name}", run_folder.FORMAT) for name in storage.names(family)
+    )
     return next((f for f in folders if f and "joint" in f.counts.get("stages", ())), None)
 
 

@@ -26,12 +26,6 @@ _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": jnp.bfloat16}
 # These have a `classifier` too, but not one that labels a text.
 _OTHER_HEADS = ("ForTokenClassification", "ForMultipleChoice", "ForQuestionAnswering")
-# Copies of a tensor that are stored only if the weights were not tied when they were saved.
-_TIED = {
-    "cls.predictions.decoder.weight": "bert.embeddings.word_embeddings.weight",
-    "cls.predictions.decoder.bias": "cls.predictions.bias",
-    "decoder.weight": "model.embeddings.tok_embeddings.weight",
-}
 
 
 def _weight_files(source: str) -> list[str]:
@@ -78,7 +72,7 @@ def _current_name(name: str, spec: Spec) -> str:
     """Old files say gamma and beta, and those of a bare encoder have no prefix."""
     name = re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", name.removeprefix("module.")))
     if name.startswith(("embeddings.", "encoder.", "pooler.", "layers.", "final_norm.")):
-        return f"{'bert' if spec.is_bert else 'model'}.{name}"
+        return f"{hf_config.family_of(spec).encoder_prefix}.{name}"
     return name
 
 
@@ -112,7 +106,7 @@ def _longest_text(source: str, spec: Spec) -> int:
     return int(min(stated or spec.max_positions, spec.max_positions))
 
 
-def open_trained(source: str) -> Trained:
+def open_model(source: str) -> Trained:
     """Missing weights are an error, and those left over are reported."""
     path = model_files.model_file(source, "config.json")
     config: Any = storage.read_json(path) if path else None
@@ -120,13 +114,14 @@ def open_trained(source: str) -> Trained:
         raise TlmError(
             f"{source} is neither a run nor a Hugging Face model: it has no config.json."
         )
-    spec, files = hf_config.read_spec(config, source), _weight_files(source)
+    spec = hf_config.read_spec(config, source)
+    files = _weight_files(source)
     tensors = {_current_name(n, spec): t for file in files for n, t in _read_floats(file).items()}
-    for copy, original in _TIED.items():
-        if copy in tensors and np.array_equal(
-            tensors[copy], tensors.setdefault(original, tensors[copy])
-        ):
-            del tensors[copy]
+    for copy, original in hf_config.family_of(spec).tied.items():
+        if copy in tensors:
+            tensors.setdefault(original, tensors[copy])
+            if np.array_equal(tensors[copy], tensors[original]):
+                del tensors[copy]
     if "cls_layer.2.weight" in tensors:
         spec = dataclasses.replace(spec, head_activation="gelu")
     last = tensors.get("cls_layer.2.weight", tensors.get("classifier.weight"))

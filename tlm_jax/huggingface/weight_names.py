@@ -6,52 +6,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from tlm_jax.model.network import Weights, head_name
+from tlm_jax.huggingface import hf_config
+from tlm_jax.model.network import Weights
 from tlm_jax.model.spec import Spec
 
 _LEAVES = {"kernel": "weight", "embedding": "weight", "scale": "weight", "bias": "bias"}
-_HEAD = f"heads/{head_name(0)}"
-
-# Our modules, and theirs. Where several of ours share one of theirs, they are joined in order.
-_BERT = {
-    "encoder/tokens": "bert.embeddings.word_embeddings",
-    "encoder/positions": "bert.embeddings.position_embeddings",
-    "encoder/types": "bert.embeddings.token_type_embeddings",
-    "encoder/norm": "bert.embeddings.LayerNorm",
-    "encoder/layers/query": "bert.encoder.layer.{i}.attention.self.query",
-    "encoder/layers/key": "bert.encoder.layer.{i}.attention.self.key",
-    "encoder/layers/value": "bert.encoder.layer.{i}.attention.self.value",
-    "encoder/layers/output": "bert.encoder.layer.{i}.attention.output.dense",
-    "encoder/layers/mid_norm": "bert.encoder.layer.{i}.attention.output.LayerNorm",
-    "encoder/layers/up": "bert.encoder.layer.{i}.intermediate.dense",
-    "encoder/layers/down": "bert.encoder.layer.{i}.output.dense",
-    "encoder/layers/end_norm": "bert.encoder.layer.{i}.output.LayerNorm",
-    "mlm/dense": "cls.predictions.transform.dense",
-    "mlm/norm": "cls.predictions.transform.LayerNorm",
-    "mlm": "cls.predictions",
-    f"{_HEAD}/dense": "bert.pooler.dense",
-    f"{_HEAD}/out": "classifier",
-}
-_AUTHORS_HEAD = {f"{_HEAD}/dense": "cls_layer.0", f"{_HEAD}/out": "cls_layer.2"}
-_MODERN = {
-    "encoder/tokens": "model.embeddings.tok_embeddings",
-    "encoder/norm": "model.embeddings.norm",
-    "encoder/layers/query": "model.layers.{i}.attn.Wqkv",
-    "encoder/layers/key": "model.layers.{i}.attn.Wqkv",
-    "encoder/layers/value": "model.layers.{i}.attn.Wqkv",
-    "encoder/layers/output": "model.layers.{i}.attn.Wo",
-    "encoder/layers/mid_norm": "model.layers.{i}.mlp_norm",
-    "encoder/layers/up": "model.layers.{i}.mlp.Wi",
-    "encoder/layers/gate": "model.layers.{i}.mlp.Wi",
-    "encoder/layers/down": "model.layers.{i}.mlp.Wo",
-    "encoder/layers/end_norm": "model.{following_norm}",
-    "mlm/dense": "head.dense",
-    "mlm/norm": "head.norm",
-    "mlm": "decoder",
-    f"{_HEAD}/dense": "head.dense",
-    f"{_HEAD}/norm": "head.norm",
-    f"{_HEAD}/out": "classifier",
-}
 
 
 class Piece(NamedTuple):
@@ -72,9 +31,10 @@ def flatten(weights: Weights) -> dict[str, Any]:
 
 
 def _links(spec: Spec, paths: list[str]) -> Iterator[tuple[str, Piece]]:
-    modules = _MODERN
-    if spec.is_bert:
-        modules = _BERT | (_AUTHORS_HEAD if spec.head_activation == "gelu" else {})
+    family = hf_config.family_of(spec)
+    modules = dict(family.modules)
+    if spec.head_activation == "gelu":
+        modules |= family.gelu_head
     for module, theirs in modules.items():
         for leaf in (leaf for leaf in _LEAVES if f"{module}/{leaf}" in paths):
             for i in range(spec.layers) if "/layers/" in module else [None]:

@@ -12,7 +12,6 @@ from tlm_jax.errors import TlmError
 from tlm_jax.inference import predicting
 from tlm_jax.inference.predictor import Predictor
 from tlm_jax.io.progress import excerpt, log
-from tlm_jax.kinds import metrics
 from tlm_jax.readers import sources
 from tlm_jax.readers.files import File
 from tlm_jax.tasks import reading, splits
@@ -21,8 +20,12 @@ from tlm_jax.tasks.reading import Example
 
 def _as_trained(model: Predictor, options: schema.TaskOptions) -> schema.TaskOptions:
     """The run's own keys fill in for defaults: another `split_seed` would put train in test."""
-    default = schema.TaskOptions()
-    kept = {k: v for k, v in model.reading.items() if getattr(options, k) == getattr(default, k)}
+    kept = {
+        key: model.config[f"task.{key}"]
+        for key in ("label_separator", "split_seed")
+        if f"task.{key}" in model.config
+        and getattr(options, key) == getattr(schema.TaskOptions(), key)
+    }
     options = predicting.reading_options(model, options)
     return dataclasses.replace(options, kind=model.scheme.kind, **kept)
 
@@ -34,7 +37,7 @@ def _read(
     for file in found:
         hints = model.origin.columns
         rows, _ = reading.read_examples(file, options, need_labels=need_labels, hints=hints)
-        reading.check_labels(file, rows, model.scheme.kind)
+        reading.check_labels(file, rows, type(model.scheme))
         examples += [example for _, example in rows]
     return examples
 
@@ -92,28 +95,27 @@ def evaluate(
     model: Predictor, source: str, split: str | None, options: schema.TaskOptions
 ) -> dict[str, Any]:
     split, examples = _examples(model, source, split, options)
-    kind, scheme = model.scheme.kind, model.scheme
-    targets, unseen = scheme.encode([example.label or () for example in examples])
-    names = (*scheme.labels, *unseen)
+    scheme = model.scheme
+    encoded, unseen = scheme.encode([example.label or () for example in examples])
+    names = scheme.labels + unseen
     if unseen:
         listed = excerpt(", ".join(unseen), 200)
-        if kind == "classification" and min(targets) >= len(scheme.labels):  # type: ignore[operator]
+        if all(label and min(label) >= len(scheme.labels) for label in encoded):
             known = excerpt(", ".join(scheme.labels), 200)
             raise TlmError(f"{source} has the labels {listed}, and the model only {known}.")
         log.warning("The model lacks some labels, whose rows count as mistakes: %s.", listed)
-    truth = metrics.targets_of(
-        kind, [t if isinstance(t, tuple) else [t] for t in targets], len(names)
-    )
+    truth = scheme.truth(encoded, len(names))
     texts = (text if pair is None else (text, pair) for text, pair, _ in examples)
-    guess = metrics.decisions(
-        kind, np.concatenate([outputs for outputs, _ in model.outputs(texts)])
-    )
-    scores = metrics.scores(kind, truth, guess, len(names))
-    metric = model.origin.metric or schema.METRICS_BY_KIND[kind][0]
-    report = {"split": split, "examples": len(examples), "metric": metric, "scores": scores}
-    if kind == "classification" and len(set(guess)) == 1 < len(set(truth)):
-        log.warning("The model predicts one class only: %s.", names[guess[0]])
-    return report | metrics.breakdown(kind, truth, guess, names)
+    guess = scheme.guess(np.concatenate([readings for readings, _ in model.readings(texts)]))
+    if (guess == guess[0]).all() and not (truth == truth[0]).all():
+        log.warning("The model predicts one class only: %s.", scheme.spell(guess[0], names))
+    return {
+        "split": split,
+        "examples": len(examples),
+        "metric": model.origin.metric or scheme.metrics[0],
+        "scores": scheme.scores(truth, guess, len(names)),
+        **scheme.breakdown(truth, guess, names),
+    }
 
 
 def as_text(report: dict[str, Any]) -> str:

@@ -5,28 +5,31 @@ import dataclasses
 from tlm_jax.errors import TlmError
 from tlm_jax.huggingface import importing
 from tlm_jax.io import artifacts, storage
+from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.readers import model_files
 from tlm_jax.records import vocabulary
-from tlm_jax.tasks.labels import Scheme
+from tlm_jax.runs import run_folder
 from tlm_jax.training import trained
 
 
-def open_model(source: str, prefer: str) -> trained.Trained:
-    """`prefer` is the stage of a run to take, if `source` names none."""
+def open_model(source: str, *, encoder: bool = False) -> trained.Trained:
+    """Of a run, its classifier, or with `encoder` its last checkpoint of the joint stage."""
     if not model_files.is_hub_id(source):
         folder = model_files.locate(source).folder
         if artifacts.kind_of(folder):
-            return trained.open_trained(source, prefer)
-        if {trained.MODEL_FILE, "checkpoints"} & set(storage.names(folder)):
+            return trained.open_run(source, encoder=encoder)
+        if {run_folder.MODEL_FILE, "checkpoints"} & set(storage.names(folder)):
             raise TlmError(
                 f"The run {folder} has no {artifacts.MANIFEST}. Was it only partly copied?"
             )
-    return importing.open_trained(source)
+    return importing.open_model(source)
 
 
-def open_with_vocabulary(source: storage.PathLike, prefer: str, name: str) -> trained.Trained:
+def open_with_vocabulary(
+    source: storage.PathLike, name: str, *, encoder: bool = False
+) -> trained.Trained:
     """A model that can read text. `name` is the vocabulary to use if it came without one."""
-    model = open_model(str(source), prefer)
+    model = open_model(str(source), encoder=encoder)
     tokens = model.vocabulary or vocabulary.choose("", name)
     if tokens is None:
         raise TlmError(

@@ -14,7 +14,7 @@ from tlm_jax.model.network import Network
 from tlm_jax.readers.tables import clean_text
 from tlm_jax.records.packing import Layout
 from tlm_jax.records.store import InMemory, Record
-from tlm_jax.records.vocabulary import Text
+from tlm_jax.records.vocabulary import TextOrPair
 from tlm_jax.runs import predictions
 from tlm_jax.runs.predictions import Prediction
 from tlm_jax.runtime import devices
@@ -34,9 +34,11 @@ class Predictor:
     def __init__(self, source: storage.PathLike, vocabulary: str = "") -> None:
         devices.prepare()
         devices.enable_compilation_cache()
-        self._model = model = model_loading.open_with_vocabulary(source, "finetune", vocabulary)
+        model = model_loading.open_with_vocabulary(source, vocabulary)
+        self._model = model
         self.scheme = model_loading.only_scheme(model, source)
-        self.origin, self.reading = model.origin, model.reading
+        self.origin = model.origin
+        self.config = model.config
         # An imported model does not say what it was trained on.
         self.may_take_pairs = self.scheme.paired or not model.origin.fingerprint
         self._mesh = meshes.data_parallel(jax.local_devices())
@@ -51,7 +53,7 @@ class Predictor:
             {part: weights[part] for part in ("encoder", "heads")}, self._mesh
         )
 
-    def _clean(self, text: str | Sequence[str]) -> Text:
+    def _clean(self, text: str | Sequence[str]) -> TextOrPair:
         if isinstance(text, Mapping):
             raise TlmError("Give texts, or pairs of them, and not whole rows as dictionaries.")
         is_pair = isinstance(text, list | tuple | np.ndarray)
@@ -62,12 +64,14 @@ class Predictor:
             raise TlmError(f"This model was trained on {wanted}, and takes only those.")
         return (clean_text(text[0]), clean_text(text[1])) if is_pair else clean_text(text)
 
-    def _tokenized(self, chunk: Sequence[Text]) -> tuple[Sequence[Text], list[list[int]]]:
+    def _tokenized(
+        self, chunk: Sequence[TextOrPair]
+    ) -> tuple[Sequence[TextOrPair], list[list[int]]]:
         assert self._model.vocabulary
         return chunk, self._model.vocabulary.encode(chunk)
 
-    def _chunks(self, texts: Iterable[str | Sequence[str]]) -> Iterator[list[Text]]:
-        chunk: list[Text] = []
+    def _chunks(self, texts: Iterable[str | Sequence[str]]) -> Iterator[list[TextOrPair]]:
+        chunk: list[TextOrPair] = []
         chars = 0
         for text in map(self._clean, texts):
             chunk.append(text)
@@ -78,7 +82,7 @@ class Predictor:
         if chunk:
             yield chunk
 
-    def _forward(self, texts: Sequence[Text], tokens: list[list[int]]) -> np.ndarray:
+    def _forward(self, texts: Sequence[TextOrPair], tokens: list[list[int]]) -> np.ndarray:
         """Texts of like length are packed into rows of like length, which wastes little."""
         vocabulary, platform = self._model.vocabulary, self._mesh.devices.flat[0].platform
         assert vocabulary
@@ -87,23 +91,23 @@ class Predictor:
         for number, (text, ids) in enumerate(zip(texts, tokens, strict=True)):
             length = min(self._model.length, max(_SHORTEST_ROW, _power_of_two(len(ids))))
             groups.setdefault((length, not isinstance(text, str)), []).append(number)
-        outputs = np.empty((len(texts), self.scheme.outputs), np.float32)
+        readings = np.empty((len(texts), self.scheme.outputs))
         for (length, paired), numbers in groups.items():
             scheme = dataclasses.replace(self.scheme, paired=paired)
             layout = Layout(length, True, vocabulary.pad or 0, vocabulary.sep, scheme)
             size = max(1, budget // length) if len(numbers) > 4 else 1
             examples = InMemory([Record(tokens[number]) for number in numbers])
-            outputs[numbers] = self._evaluator.outputs(self._weights, examples, layout, size)
-        return outputs
+            readings[numbers] = self._evaluator.readings(self._weights, examples, layout, size)
+        return readings
 
-    def outputs(
+    def readings(
         self, texts: Iterable[str | Sequence[str]]
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each chunk, the head's outputs, and whether each row has text."""
+        """For each chunk, the head's probabilities or values, and whether each row has text."""
         for chunk, tokens in runners.map_threads(self._tokenized, self._chunks(texts), 1, ahead=1):
             has_text = [bool(text) if isinstance(text, str) else all(text) for text in chunk]
             yield self._forward(chunk, tokens), np.array(has_text)
 
     def stream(self, texts: Iterable[str | Sequence[str]]) -> Iterator[Prediction]:
-        for outputs, has_text in self.outputs(texts):
-            yield from predictions.rows(self.scheme, outputs, has_text)
+        for readings, has_text in self.readings(texts):
+            yield from predictions.rows(self.scheme, readings, has_text)

@@ -8,14 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from tlm_jax.config.schema import Settings
 from tlm_jax.errors import TlmError, import_extra
 from tlm_jax.io import storage
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-DEFAULT_MEMORY_GB = Settings().memory_gb
+DEFAULT_MEMORY_GB = 2.0
 _BASELINE_BYTES = 300 << 20  # the interpreter, the compiler and the libraries
 
 

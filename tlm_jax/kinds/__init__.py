@@ -1,1 +1,29 @@
-"""The kinds of task."""
+"""The kinds of task. Each is one subclass of `Scheme`, listed in `KINDS`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tlm_jax.kinds.classification import Classification
+from tlm_jax.kinds.label_names import Label
+from tlm_jax.kinds.multilabel import Multilabel
+from tlm_jax.kinds.regression import Regression
+from tlm_jax.kinds.scheme import Scheme
+
+# The first is the default. Of the others, the first that recognises a task's labels takes it.
+KINDS: dict[str, type[Scheme]] = {
+    kind.kind: kind for kind in (Classification, Multilabel, Regression)
+}
+METRICS = tuple(dict.fromkeys(name for kind in KINDS.values() for name in kind.metrics))
+
+
+def infer(labels: Sequence[Label], metric: str) -> type[Scheme]:
+    """A metric that the default kind lacks, such as a correlation, decides by itself."""
+    default, *others = KINDS.values()
+    if metric and metric not in default.metrics:
+        return next(kind for kind in others if metric in kind.metrics)
+    return next((kind for kind in others if kind.recognises(labels)), default)
+
+
+def from_json(fields: dict[str, Any]) -> Scheme:
+    values: dict[str, Any] = fields | {"labels": tuple(fields["labels"])}
+    return KINDS[values.pop("kind")](**values)

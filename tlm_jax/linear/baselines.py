@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.records.store import Examples, TaskRecords
 from tlm_jax.records.vocabulary import Vocabulary
-from tlm_jax.training.evaluation import Answers
+from tlm_jax.runs.answers import Answers
 
 NAMES = {"majority": "majority class", "tfidf": "TF-IDF, linear model"}
 
 Scores = dict[str, float | None]  # by split
-Outputs = Callable[[str], np.ndarray]  # a split's, in the form of a task head's
+Guesser = Callable[[str], np.ndarray]  # gives the guess for a split
 
 _COSTS = (0.3, 3.0)  # the inverse strengths of regularisation that dev chooses from
-_MAX_FEATURES, _MAX_WEIGHTS = 500_000, 50_000_000
+_MAX_FEATURES = 500_000
+_MAX_WEIGHTS = 50_000_000
 _MAX_ROWS_TIMES_CLASSES = 5_000_000  # a few minutes
 
 
@@ -27,38 +29,21 @@ def texts_of(examples: Examples, vocabulary: Vocabulary) -> list[str]:
     )
 
 
-def _majority(task: TaskRecords) -> Outputs:
-    counts, kind = np.array(task.counts), task.scheme.kind
-    if kind == "multilabel":
-        counts = 2 * counts - len(task.splits["train"].lengths)
-    row = [task.scheme.mean] if kind == "regression" else counts
-    return lambda split: np.tile(row, (len(task.splits[split].lengths), 1))
+def _majority(task: TaskRecords) -> Guesser:
+    guess = task.scheme.constant_guess(task.counts, len(task.splits["train"].lengths))
+    return lambda split: np.array([guess] * len(task.splits[split].lengths))
 
 
-def _linear(kind: str, features: dict[str, Any], truth: np.ndarray, cost: float) -> Outputs:
-    from sklearn import linear_model, multiclass, svm  # slow to import
-
-    machine = svm.LinearSVC(C=cost, random_state=0)
-    model = {
-        "classification": machine,
-        "multilabel": multiclass.OneVsRestClassifier(machine),
-        "regression": linear_model.Ridge(1 / cost),
-    }[kind]
+def _linear(scheme: Scheme, features: dict[str, Any], truth: np.ndarray, cost: float) -> Guesser:
+    model = scheme.linear_model(cost)
     with warnings.catch_warnings(action="ignore"):  # of convergence, and of constant labels
         model.fit(features["train"], truth)
-
-    def outputs(split: str) -> np.ndarray:
-        guess = model.predict(features[split])
-        if kind == "classification":
-            return guess[:, None] == np.arange(truth.max() + 1)
-        return guess.reshape(len(guess), -1)
-
-    return outputs
+    return lambda split: model.predict(features[split])
 
 
-def _tfidf(task: TaskRecords, vocabulary: Vocabulary) -> list[Outputs]:
+def _tfidf(task: TaskRecords, vocabulary: Vocabulary) -> list[Guesser]:
     """Words and pairs of words. There is no model if the task is too large, or has no words."""
-    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import
 
     classes = task.scheme.outputs
     if len(task.splits["train"].lengths) * classes > _MAX_ROWS_TIMES_CLASSES:
@@ -75,15 +60,14 @@ def _tfidf(task: TaskRecords, vocabulary: Vocabulary) -> list[Outputs]:
     features = {"train": vectoriser.fit_transform(texts.pop("train"))}
     features |= {split: vectoriser.transform(its_texts) for split, its_texts in texts.items()}
     truth = Answers(task, "train").truth
-    truth = truth[:, :classes] if truth.ndim == 2 else truth
-    return [_linear(task.scheme.kind, features, truth, cost) for cost in _COSTS]
+    return [_linear(task.scheme, features, truth, cost) for cost in _COSTS]
 
 
 def score(task: TaskRecords, vocabulary: Vocabulary, metric: str) -> dict[str, Scores]:
     """Each baseline on dev, and on test at its best dev setting."""
     answers = {split: Answers(task, split) for split in task.splits if split != "train"}
 
-    def on(split: str, model: Outputs) -> float | None:
+    def on(split: str, model: Guesser) -> float | None:
         labelled = split in answers and answers[split].labelled
         return answers[split].scores(model(split))[metric] if labelled else None
 

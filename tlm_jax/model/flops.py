@@ -2,8 +2,7 @@
 
 import math
 
-from tlm_jax.config.schema import FinetuneOptions, StageOptions
-from tlm_jax.model.spec import Execution, Spec
+from tlm_jax.model.network import Network
 
 # From Yao et al. (2022), Table 1.
 PRETRAINING_FLOPS = {
@@ -14,14 +13,9 @@ PRETRAINING_FLOPS = {
 }
 
 
-def passes(stage: StageOptions) -> float:
-    """An adversary adds a forward pass and a backward one with no kernel gradients: 4 to 6."""
-    return 10 / 6 if isinstance(stage, FinetuneOptions) and stage.adversarial else 1.0
-
-
-def training_flops(parameters: int, tokens: int, stage: StageOptions) -> float:
+def training_flops(parameters: int, tokens: int) -> float:
     """The paper's formula. `tokens` is steps × batch × length, padding included."""
-    return 6.0 * parameters * tokens * passes(stage)
+    return 6.0 * parameters * tokens
 
 
 def predicted_places(mask_rate: float, length: int) -> int:
@@ -29,16 +23,16 @@ def predicted_places(mask_rate: float, length: int) -> int:
     return math.ceil(mask_rate * length - 1e-6)
 
 
-def model_flops_a_row(
-    spec: Spec, execution: Execution, length: int, mask_rate: float, *, mlm_only: bool
-) -> float:
+def model_flops_a_row(network: Network, length: int, mask_rate: float, *, mlm_only: bool) -> float:
     """The products of a forward and a backward pass, which is what utilisation is measured by.
 
     Look-ups, the optimiser, rematerialisation and the small task head do not count.
     """
-    mlp = (2 if spec.is_bert else 3) * spec.mlp_width
-    attention, rest = spec.width * (3 * spec.width + 2 * length), spec.width * (spec.width + mlp)
+    spec = network.spec
+    mlp = (3 if spec.architecture.gated_mlp else 2) * spec.mlp_width
+    attention = spec.width * (3 * spec.width + 2 * length)
+    rest = spec.width * (spec.width + mlp)
     head = spec.width * (spec.width + spec.vocabulary_size)
     places = predicted_places(mask_rate, length)
-    skipped = (length - places) * rest if mlm_only and not execution.scans(spec) else 0
+    skipped = (length - places) * rest if mlm_only and not network.execution.scans(spec) else 0
     return 6.0 * (length * spec.layers * (attention + rest) - skipped + places * head)

@@ -5,37 +5,39 @@ import jax.numpy as jnp
 from flax import nnx
 
 from tlm_jax.model.dropout import Seed, dropout
-from tlm_jax.model.layers import Parts, gelu
+from tlm_jax.model.layers import LayerFactory, gelu
 from tlm_jax.model.products import product
 from tlm_jax.records.packing import Rows
 
 
 class MlmHead(nnx.Module):
-    def __init__(self, parts: Parts) -> None:
-        self.execution = parts.execution
-        self.dense = parts.linear(parts.spec.width, parts.spec.width)
-        self.norm = parts.norm()
-        self.bias = nnx.Param(jnp.zeros(parts.spec.vocabulary_size))
+    def __init__(self, factory: LayerFactory) -> None:
+        self.execution = factory.execution
+        self.dense = factory.linear(factory.spec.width, factory.spec.width)
+        self.norm = factory.norm()
+        self.bias = nnx.Param(jnp.zeros(factory.spec.vocabulary_size))
 
     def __call__(self, hidden_BPD: jax.Array, embedding_VD: jax.Array) -> jax.Array:
         """float32 logits [N = B × P, V], tied to the token embedding."""
         x_BPD = self.norm(gelu(self.dense(hidden_BPD)))
-        x_ND, decoder_VD = x_BPD.reshape(-1, x_BPD.shape[-1]), embedding_VD.astype(x_BPD.dtype)
+        x_ND = x_BPD.reshape(-1, x_BPD.shape[-1])
+        decoder_VD = embedding_VD.astype(x_BPD.dtype)
         return product(x_ND, decoder_VD.T, self.execution, to_float32=True) + self.bias[...]
 
 
 class TaskHead(nnx.Module):
-    def __init__(self, parts: Parts, outputs: int) -> None:
-        self.spec = spec = parts.spec
-        self.dense = parts.linear(spec.width, spec.width)
-        if not spec.is_bert:
-            self.norm = parts.norm()
-        self.out = parts.linear(spec.width, outputs, bias=True)
+    def __init__(self, factory: LayerFactory, outputs: int) -> None:
+        spec = factory.spec
+        self.spec = spec
+        self.dense = factory.linear(spec.width, spec.width)
+        if spec.architecture.head_norm:
+            self.norm = factory.norm()
+        self.out = factory.linear(spec.width, outputs, bias=True)
         self.out.dtype = jnp.float32  # bfloat16 would tie close logits
 
     def _pool(self, hidden_BLD: jax.Array, rows: Rows, slots: int) -> jax.Array:
         member_BML = rows.segments[:, None, :] == jnp.arange(1, slots + 1)[:, None]
-        if self.spec.is_bert or self.spec.pooling == "cls":
+        if self.spec.pools_cls:
             member_BML &= rows.positions[:, None, :] == 0
         total_BMD = jnp.matmul(
             member_BML.astype(hidden_BLD.dtype), hidden_BLD, preferred_element_type=jnp.float32
@@ -47,8 +49,10 @@ class TaskHead(nnx.Module):
     ) -> jax.Array:
         """float32 outputs [B, M, C], for each of a row's first `slots` texts."""
         x_BMD = self.dense(self._pool(hidden_BLD, rows, slots))
-        if not self.spec.is_bert:
+        if self.spec.architecture.head_norm:
             x_BMD = self.norm(gelu(x_BMD))
+        elif self.spec.head_activation == "tanh":
+            x_BMD = jnp.tanh(x_BMD)
         else:
-            x_BMD = jnp.tanh(x_BMD) if self.spec.head_activation == "tanh" else gelu(x_BMD)
+            x_BMD = gelu(x_BMD)
         return self.out(dropout(x_BMD, self.spec.dropout, seed))

@@ -18,8 +18,8 @@ def gelu(x: jax.Array) -> jax.Array:
 
 
 @dataclasses.dataclass(frozen=True)
-class Parts:
-    """Makes layers in an architecture's style: `bert` has biases, and `modern` none."""
+class LayerFactory:
+    """Makes layers with an architecture's biases and norms, in an execution's precision."""
 
     spec: Spec
     execution: Execution
@@ -32,7 +32,7 @@ class Parts:
         return nnx.Linear(
             inputs,
             outputs,
-            use_bias=bias or self.spec.is_bert,
+            use_bias=bias or self.spec.architecture.biases,
             dtype=jnp.dtype(self.execution.dtype),
             dot_general=lambda x, kernel, *_, **__: product(x, kernel, execution),
             kernel_init=nnx.initializers.normal(INIT_DEVIATION * scale),
@@ -47,7 +47,7 @@ class Parts:
         return nnx.LayerNorm(
             self.spec.width,
             epsilon=self.spec.norm_epsilon,
-            use_bias=self.spec.is_bert,
+            use_bias=self.spec.architecture.biases,
             dtype=jnp.dtype(self.execution.dtype),
             rngs=self.rngs,
         )

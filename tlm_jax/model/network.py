@@ -10,7 +10,7 @@ from flax import nnx
 
 from tlm_jax.model.encoder import Encoder
 from tlm_jax.model.heads import MlmHead, TaskHead
-from tlm_jax.model.layers import Parts
+from tlm_jax.model.layers import LayerFactory
 from tlm_jax.model.spec import Execution, Spec
 
 Weights = dict[str, Any]  # nested, under `encoder`, `mlm` and `heads`; this is what is stored
@@ -22,12 +22,12 @@ def head_name(task: int) -> str:
 
 class Model(nnx.Module):
     def __init__(self, network: "Network", rngs: nnx.Rngs) -> None:
-        parts = Parts(network.spec, network.execution, rngs)
+        factory = LayerFactory(network.spec, network.execution, rngs)
         self.encoder = Encoder(network.spec, network.execution, rngs)
         if network.mlm:
-            self.mlm = MlmHead(parts)
+            self.mlm = MlmHead(factory)
         self.heads = nnx.Dict(
-            {head_name(i): TaskHead(parts, n) for i, n in enumerate(network.outputs)}
+            {head_name(i): TaskHead(factory, n) for i, n in enumerate(network.outputs)}
         )
 
     def mlm_logits(self, hidden_BPD: jax.Array) -> jax.Array:

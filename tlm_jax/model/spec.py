@@ -7,20 +7,19 @@ from typing import Any, Literal
 import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from tlm_jax.config.schema import Settings
+from tlm_jax.config.architectures import ARCHITECTURES, Architecture
+from tlm_jax.config.schema import ModelOptions
 
 ROW_AXES = ("data", "fsdp")  # the mesh axes that a batch's rows are split over
-_BERT_POSITIONS = 512
-_MODERN_POSITIONS = 8192
 
 
 @dataclasses.dataclass(frozen=True)
 class Spec:
-    """A model's architecture. The keys that no config sets are there for published models.
+    """An architecture at some size. The keys that no config sets are for published models.
 
     Attributes:
-        primed: whether `modern` starts from the weights of `priming`.
-        pooling: what the task head of `modern` reads; `bert` always reads [CLS].
+        primed: whether a rotary encoder starts from the weights of `priming`.
+        pooling: what the task head reads, where the architecture has a choice.
         sliding: for each layer, whether it sees only `window` tokens to either side.
     """
 
@@ -44,14 +43,13 @@ class Spec:
     window: int = 64
 
     @classmethod
-    def of(cls, settings: Settings, vocabulary_size: int) -> "Spec":
-        is_bert = settings.model.arch == "bert"
-        longest = max(settings.rows.task_length, settings.rows.external_length)
+    def of(cls, options: ModelOptions, vocabulary_size: int, longest_row: int) -> "Spec":
+        architecture = ARCHITECTURES[options.arch]
         return cls(
-            **dataclasses.asdict(settings.model),
+            **dataclasses.asdict(options),
             vocabulary_size=vocabulary_size,
-            max_positions=max(longest, _BERT_POSITIONS if is_bert else _MODERN_POSITIONS),
-            norm_epsilon=1e-12 if is_bert else 1e-5,
+            max_positions=max(longest_row, architecture.max_positions),
+            norm_epsilon=architecture.norm_epsilon,
         )
 
     @classmethod
@@ -59,8 +57,13 @@ class Spec:
         return cls(**{**fields, "sliding": tuple(fields["sliding"])})
 
     @property
-    def is_bert(self) -> bool:
-        return self.arch == "bert"
+    def architecture(self) -> Architecture:
+        return ARCHITECTURES[self.arch]
+
+    @property
+    def pools_cls(self) -> bool:
+        poolings = self.architecture.poolings
+        return (self.pooling if self.pooling in poolings else poolings[0]) == "cls"
 
     @property
     def head_size(self) -> int:

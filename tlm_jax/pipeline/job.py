@@ -1,115 +1,73 @@
-"""Runs whichever steps a config asks for and the workdir lacks, in order."""
+"""The main job: whichever steps a config asks for and the workdir lacks, in order."""
 
 import contextlib
+import dataclasses
 import logging
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import jax
+from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from tlm_jax.config import checking, tracking
-from tlm_jax.config.request import Request
 from tlm_jax.config.schema import Settings
 from tlm_jax.errors import TlmError
-from tlm_jax.inference import model_loading
 from tlm_jax.io import artifacts, locking, storage
 from tlm_jax.io.progress import log
-from tlm_jax.pipeline import preparation, resolving
-from tlm_jax.readers import model_files
-from tlm_jax.records import vocabulary
+from tlm_jax.pipeline import preparation, resolving, stage_setup, workdirs
 from tlm_jax.records.store import Records
 from tlm_jax.report import page
-from tlm_jax.runtime import devices, hosts, watchdog
+from tlm_jax.runs.run_folder import Results
+from tlm_jax.runtime import devices, hosts, signals, watchdog
 from tlm_jax.runtime import mesh as meshes
-from tlm_jax.training import checkpoints, loop, trained
+from tlm_jax.training import stages
+from tlm_jax.training.loop import Session
+from tlm_jax.training.run_starter import RunStarter
 from tlm_jax.training.trainer import Trainer
 
 
-def _check_source_is_safe(init_from: str, workdir: str) -> None:
-    if not init_from or model_files.is_hub_id(init_from):
-        return
-    source = model_files.locate(init_from).folder
-    if model_files.same_folder(source, workdir) or any(
-        model_files.contains(f"{run}/{part}", other)
-        for run, other in ((source, workdir), (workdir, source))
-        for part in ("tasks", "checkpoints")
-    ):
-        raise TlmError(
-            "--workdir must differ from init_from, which is never changed, and be no part of it."
-        )
+def start_devices(settings: Settings) -> Mesh:
+    """Joins the other hosts, if that is not done yet, and lays out all their devices."""
+    devices.prepare()
+    hosts.start(None, None, None)
+    if settings.mesh == Settings().mesh and not settings.init_from:
+        devices.split_cpu(settings.model.width, settings.stages.values())
+    if settings.device.compilation_cache:
+        devices.enable_compilation_cache()
+    return meshes.build(settings.mesh, settings.model, devices.find(settings.device))
 
 
-def _way_to_keep_joint(stored: artifacts.Folder, changes: list[str]) -> str:
-    """Advice, if only fine-tuning has changed: `--overwrite` would repeat the long stage too."""
-    trained = stored.settings.get("joint.steps") in checkpoints.saved_steps(stored.path, "joint")
-    if not trained or not all(change.startswith(("finetune.", "task.")) for change in changes):
-        return ""
-    return (
-        "To keep its joint stage, fine-tune in a new workdir with "
-        f"--config.init_from={checkpoints.folder_of(stored.path, 'joint')} --config.joint.steps=0. "
-    )
-
-
-def _check_workdir(settings: Settings, workdir: str, overwrite: bool) -> None:
-    """Refuses, before any data step, a workdir that training would refuse."""
-    if set(workdir) & set("[*?"):
-        raise TlmError(
-            f"The workdir {workdir} has [, * or ? in its path. Orbax takes those for a pattern, "
-            "and writes checkpoints that cannot be read. Choose another, or name it by a link."
-        )
-    _check_source_is_safe(settings.init_from, workdir)
-    stored = artifacts.peek(workdir, trained.FORMAT)
-    if stored is None:
-        artifacts.replaceable(workdir, trained.FORMAT, stored)
-        return
-    changes = stored.changes(checking.binding_values(settings))
-    if changes and not overwrite:
-        raise artifacts.mismatch(stored, changes, _way_to_keep_joint(stored, changes))
-
-
-def _remembering(request: Request, workdir: str) -> Request:
-    if stored := artifacts.peek(workdir, trained.FORMAT):
-        request = request.remembering(trained.remembered_values(stored), stored.recipe, workdir)
-    return preparation.remembering_data(request, workdir)
-
-
-def _check_vocabulary(settings: Settings, records: Records) -> None:
-    try:
-        wanted = vocabulary.choose(settings.init_from, settings.vocabulary.name)
-    except TlmError as error:
-        if settings.init_from or not model_files.is_hub_id(settings.vocabulary.name):
-            raise
-        # The records carry their vocabulary, so a host with no way to the hub can still train.
-        log.warning("The records' vocabulary is used, unchecked against vocabulary.name. %s", error)
-        return
-    if wanted and wanted.hash != records.vocabulary.hash:
-        raise TlmError(
-            f"The records {records.path} were made with another vocabulary than that of "
-            f"{settings.init_from or settings.vocabulary.name}. Write them again with this config."
-        )
-
-
-def _open_start(settings: Settings) -> trained.Trained | None:
-    if not settings.init_from:
-        if not settings.joint.steps:
-            log.warning(
-                "With no init_from and no joint steps, fine-tuning starts from random weights."
-            )
-        return None
-    trains = settings.joint.steps or settings.finetune.steps
-    start = model_loading.open_model(settings.init_from, "joint" if trains else "finetune")
-    for key in ("arch", "layers", "width", "heads", "mlp_width"):
-        asked, found = getattr(settings.model, key), getattr(start.spec, key)
-        if asked not in (found, getattr(Settings().model, key)):
-            log.warning("model.%s=%s is not used: that of init_from is %s.", key, asked, found)
-    return start
+def _check_hosts_agree(settings: Settings) -> None:
+    own = checking.binding_values(settings)
+    first = hosts.gather(own)[0]
+    changes = next(filter(None, hosts.gather(artifacts.differences(first, own))), None)
+    if changes:
+        raise TlmError(f"The hosts were given different configs: {'; '.join(changes)}.")
 
 
 @contextlib.contextmanager
-def _memory_explained() -> Iterator[None]:
+def _locked(workdir: str) -> Iterator[Callable[[], None]]:
+    """The first host holds the lock. Gives a function that raises once it is lost."""
+    with contextlib.ExitStack() as stack:
+
+        def lock() -> Callable[[], None]:
+            if hosts.is_leader():
+                return stack.enter_context(locking.exclusive(workdir))
+            return lambda: None
+
+        check_lock = hosts.on_all(lock)
+        hosts.check_shared(workdir)
+        yield check_lock
+
+
+@contextlib.contextmanager
+def _session(settings: Settings, mesh: Mesh, check_lock: Callable[[], None]) -> Iterator[Session]:
     try:
-        yield
+        with (
+            signals.stop_on_signals() as stop,
+            watchdog.watching(settings.device.stall_minutes, mesh) as guard,
+        ):
+            yield Session(mesh, settings.checkpoint, stop, check_lock, guard)
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
@@ -120,9 +78,18 @@ def _memory_explained() -> Iterator[None]:
         ) from error
 
 
-def train(
-    config: ConfigDict, workdir: storage.PathLike, *, overwrite: bool = False
-) -> dict[str, Any]:
+def _begin(starter: RunStarter, workdir: str, overwrite: bool) -> Results:
+    """Returns the results if the run is finished already."""
+    records = starter.records
+    if overwrite:  # or else a fault in the records would be found with the old run gone
+        records.verify()
+    finished = starter.start(workdir, range(len(records.tasks)), overwrite=overwrite)
+    if not finished and not overwrite:
+        records.verify()
+    return finished
+
+
+def train(config: ConfigDict, workdir: storage.PathLike, *, overwrite: bool = False) -> Results:
     """Runs or continues everything from raw text to a scored classifier, in `workdir`.
 
     Args:
@@ -135,40 +102,42 @@ def train(
     """
     workdir = storage.resolve(workdir)
     request = tracking.as_request(config)
-    settings = request.settings if overwrite else _remembering(request, workdir).settings
-    devices.prepare()
-    hosts.start(None, None, None)
-    devices.split_cpu(settings)
-    if settings.device.compilation_cache:
-        devices.enable_compilation_cache()
-    mesh = meshes.build(settings, devices.find(settings.device))
+    if not overwrite:
+        request = workdirs.remembering(request, workdir)
+    mesh = start_devices(request.settings)
     if not hosts.is_leader():
         log.setLevel(logging.ERROR)
-    own, first = (binding := checking.binding_values(settings)), hosts.gather(binding)[0]
-    for changes in filter(None, hosts.gather(artifacts.differences(first, own))):
-        raise TlmError(f"The hosts were given different configs: {'; '.join(changes)}.")
-    start = hosts.on_all(lambda: _open_start(settings))
-    settings = resolving.with_tuning(settings, start)
-    meshes.check_fits(resolving.spec_for(settings, 0, start.spec if start else None), mesh)
-    hosts.on_leader(lambda: _check_workdir(settings, workdir, overwrite))
-    with contextlib.ExitStack() as stack:
-        lock = (
-            locking.exclusive(workdir)
-            if hosts.is_leader()
-            else contextlib.nullcontext(lambda: None)
-        )
-        check_lock = hosts.on_all(lambda: stack.enter_context(lock))
-        hosts.check_shared(workdir)
+    _check_hosts_agree(request.settings)
+    start = hosts.on_all(lambda: resolving.open_start(request.settings))
+    asked = resolving.with_tuning(request.settings, start)
+    meshes.check_fits(resolving.spec_for(asked, 0, start), mesh)
+    hosts.on_leader(lambda: workdirs.check(asked, workdir, overwrite))
+    with _locked(workdir) as check_lock:
         path = hosts.on_leader(
-            lambda: preparation.records_for(
-                settings, workdir, recipe=request.recipe, overwrite=overwrite
-            )
+            lambda: preparation.records_for(asked, workdir, request.recipe, overwrite)
         )
-        records = hosts.on_all(lambda: Records(settings.records or path))
-        hosts.on_all(lambda: _check_vocabulary(settings, records))
-        watching = watchdog.watching(settings.device.stall_minutes, mesh)
-        with loop.stop_on_signals() as stop, watching as guard, _memory_explained():
-            session = loop.Session(mesh, settings.checkpoint, stop, check_lock, guard)
-            results = Trainer(settings, records, start, session).run(workdir, overwrite=overwrite)
+        records = hosts.on_all(lambda: Records(asked.records or path))
+        hosts.on_all(lambda: resolving.check_vocabulary(asked, records))
+        tasks = hosts.on_all(lambda: records.tasks)
+        stored_rho1 = None if overwrite else hosts.on_leader(lambda: workdirs.rho1_of(workdir))
+        settings = resolving.with_rho1(asked, tasks, stored_rho1)
+        setup, why_kernel = stage_setup.for_records(settings, records, start, mesh)
+        starter = RunStarter(
+            recipe=request.recipe,
+            binding=checking.binding_values(asked),  # with ρ1 open, as a rerun has it
+            config=dataclasses.asdict(settings),
+            records=records,
+            init_from=start,
+            spec=setup.spec,
+            length=settings.rows.task_length,
+            metrics=resolving.metrics_of(settings.task, tasks),
+        )
+        results = hosts.on_leader(lambda: _begin(starter, workdir, overwrite))
+        if results:
+            log.info("The run %s is already finished.", workdir)
+        else:
+            stage_setup.announce(settings, setup, why_kernel, tasks)
+            with _session(settings, mesh, check_lock) as session:
+                results = Trainer(stages.of(settings, setup), starter, session).train(workdir)
         page.complete(workdir, results, records)
         return results

@@ -1,9 +1,9 @@
 """K and ρ1, where a config leaves them open: both follow from the task's size and the steps."""
 
-import dataclasses
 import re
 from collections.abc import Iterable
 
+from tlm_jax.config import checking
 from tlm_jax.config.schema import Settings
 
 _TOKENS_A_PASSAGE = 100
@@ -16,16 +16,17 @@ def _two_digits(value: float, low: int, high: int) -> int:
     return min(high, max(low, round(float(f"{value:.2g}"))))
 
 
-def top_k(settings: Settings, queries: Iterable[str]) -> int:
-    """As many passages as the joint stage can read once, if no two queries were to share one.
+def with_top_k(settings: Settings, queries: Iterable[str]) -> Settings:
+    """Settles K: as many passages as the joint stage can read once, if no two queries share one.
 
     Texts with the same words are one query: a relation task repeats a sentence with other marks.
     """
     if settings.selection.top_k:
-        return settings.selection.top_k
+        return settings
     tokens = settings.joint.steps * settings.joint.batch_size * settings.rows.external_length
     distinct = len({hash(tuple(re.findall(r"\w+", text.lower()))) for text in queries})
-    return _two_digits(tokens / _TOKENS_A_PASSAGE / distinct, 1, _MAX_TOP_K)
+    top_k = _two_digits(tokens / _TOKENS_A_PASSAGE / distinct, 1, _MAX_TOP_K)
+    return checking.with_values(settings, {"selection.top_k": top_k})
 
 
 def with_rho1(settings: Settings, task_rows: float) -> Settings:
@@ -35,4 +36,4 @@ def with_rho1(settings: Settings, task_rows: float) -> Settings:
         return settings
     task_steps = _TASK_PASSES * max(1, task_rows / joint.batch_size)
     rho1 = _two_digits(joint.steps / task_steps, _MIN_RHO1 + 1, _MAX_RHO1 + 1) - 1
-    return dataclasses.replace(settings, joint=dataclasses.replace(joint, rho1=rho1))
+    return checking.with_values(settings, {"joint.rho1": rho1})

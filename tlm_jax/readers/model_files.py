@@ -4,11 +4,12 @@ import os
 import re
 from typing import NamedTuple
 
+from tlm_jax.config.schema import STAGE_NAMES
 from tlm_jax.errors import TlmError
 from tlm_jax.io import storage
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_CHECKPOINT = re.compile(r"(.+)/checkpoints/(joint|finetune)(?:/(\d+))?")
+_CHECKPOINT = re.compile(rf"(.+)/checkpoints/({'|'.join(STAGE_NAMES)})(?:/(\d+))?")
 
 
 class Location(NamedTuple):

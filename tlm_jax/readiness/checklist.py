@@ -53,18 +53,19 @@ def _scratch(workdir: str) -> Iterator[str]:
 def _settings_and_mesh() -> tuple[Settings, Mesh]:
     found = devices.find(DeviceOptions())
     settings = speed.settings_for(found[0].platform, len(found))
-    return settings, meshes.build(settings, found)
+    return settings, meshes.build(settings.mesh, settings.model, found)
 
 
 def _check_devices(findings: Findings, join_hosts: Callable[[], None]) -> Findings:
     devices.prepare()
     join_hosts()
-    devices.split_cpu(Settings())
+    on_cpu = speed.settings_for("cpu", 1)
+    devices.split_cpu(on_cpu.model.width, on_cpu.stages.values())
     _, mesh = _settings_and_mesh()
     findings |= machine.hardware(mesh)
     machine.check_no_accelerator_is_idle(mesh)
     kinds = ", ".join(f"{count} × {kind}" for kind, count in findings["devices"].items())
-    axes = " × ".join(f"{axis} {size}" for axis, size in mesh.shape.items())
+    axes = meshes.describe(mesh.shape)
     return {"detail": f"{kinds} in {findings['hosts']} process(es), mesh {axes}"}
 
 

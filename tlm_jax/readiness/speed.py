@@ -1,6 +1,7 @@
 """Times the joint stage's step on random tokens: `cpu.py` on a CPU, and else `gpu.py`'s model."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,19 +10,17 @@ from jax.sharding import Mesh
 
 from tlm_jax.config import loading
 from tlm_jax.config.schema import Settings
-from tlm_jax.model import flops
-from tlm_jax.model.network import Network
-from tlm_jax.model.spec import Spec
+from tlm_jax.pipeline import planning, stage_setup
 from tlm_jax.records.packing import Layout
-from tlm_jax.runtime import devices, hardware, hosts
+from tlm_jax.runtime import hardware, hosts
 from tlm_jax.runtime import mesh as meshes
-from tlm_jax.training.masking import Masking
-from tlm_jax.training.objective import Objective
+from tlm_jax.training import stages
+from tlm_jax.training.stages import Stage
 from tlm_jax.training.step import Stepper
 
 _ROWS_AN_ACCELERATOR = 32
 _SECONDS = 5
-_SPECIAL = (0, 2, 3, 4)  # [PAD], [CLS], [SEP] and [MASK], in a trained vocabulary
+_FIRST_ORDINARY_TOKEN = 5
 
 
 def settings_for(platform: str, device_count: int) -> Settings:
@@ -31,25 +30,21 @@ def settings_for(platform: str, device_count: int) -> Settings:
     return loading.load_request(platform, keys).settings
 
 
-def _random_batch(settings: Settings, mesh: Mesh) -> Any:
-    size = meshes.padded_size(settings.joint, mesh)
-    length = settings.rows.external_length
+def _random_batch(stage: Stage, layout: Layout, mesh: Mesh) -> Any:
+    size = meshes.padded_size(stage.options, mesh)
     own = len(meshes.own_rows(mesh, size))
-    tokens = np.random.default_rng(0).integers(5, settings.vocabulary.size, (own, 1, length))
-    layout = Layout(length, True, pad=0, sep=3)
-    batch = layout.blank(own)._replace(rows=layout.rows(tokens.tolist()))
+    tokens = np.random.default_rng(0).integers(
+        _FIRST_ORDINARY_TOKEN, stage.network.spec.vocabulary_size, (own, 1, layout.length)
+    )
+    batch = layout.without_examples(layout.rows(tokens.tolist()))
     return meshes.put_rows((batch, np.zeros(own, bool)), mesh, size)
 
 
-def measure(settings: Settings, mesh: Mesh) -> dict[str, Any]:
-    joint = settings.joint
-    length = settings.rows.external_length
-    spec = Spec.of(settings, settings.vocabulary.size)
-    rows = meshes.rows_a_pass(settings, mesh)[:1]
-    execution, _ = devices.choose_execution(settings.device, spec, mesh, [length], rows)
-    stepper = Stepper(Network(spec, (), True, execution), joint, mesh)
-    objective = Objective(None, Masking(joint.mask_rate, spec.vocabulary_size, 4, _SPECIAL))
-    batch, stop = _random_batch(settings, mesh)
+def _timer(stage: Stage, mesh: Mesh) -> Callable[[int], float]:
+    """Takes so many steps on the selected text's objective, and gives the seconds of one."""
+    source = stage.sources[None]
+    stepper = Stepper(stage.network, stage.options, mesh)
+    batch, stop_B = _random_batch(stage, source.layout, mesh)
     key = np.zeros(2, np.uint32)
     state = stepper.start(key, {})
 
@@ -57,21 +52,31 @@ def measure(settings: Settings, mesh: Mesh) -> dict[str, Any]:
         nonlocal state
         start = time.perf_counter()
         for number in range(steps):
-            state, _ = stepper.step(objective, state, batch, stop, key, np.int32(number))
+            state, _ = stepper.step(source.objective, state, batch, stop_B, key, np.int32(number))
         jax.block_until_ready(state)
         return (time.perf_counter() - start) / steps
 
+    return seconds_a_step
+
+
+def measure(settings: Settings, mesh: Mesh) -> dict[str, Any]:
+    settings, spec = planning.resolve(settings)
+    execution, _ = stage_setup.execution_for(settings, spec, mesh)
+    stage = stages.of(settings, stage_setup.assumed(spec, execution, classes=2))[0]
+    seconds_a_step = _timer(stage, mesh)
     seconds_a_step(1)  # compiles
     estimate = hosts.gather(seconds_a_step(2))[0]  # all hosts must take the same number of steps
-    rows_a_second = joint.batch_size / seconds_a_step(max(2, round(_SECONDS / estimate)))
-    work = flops.model_flops_a_row(spec, execution, length, joint.mask_rate, mlm_only=True)
+    rows = stage.options.batch_size
+    rows_a_second = rows / seconds_a_step(max(2, round(_SECONDS / estimate)))
+    source = stage.sources[None]
+    length = source.layout.length
     peak = hardware.peak_flops(mesh, execution.dtype)
-    share = rows_a_second * work / peak
+    share = rows_a_second * source.objective.flops_a_row(stage.network, length) / peak
     return {
         "detail": (
             f"{rows_a_second * length:,.0f} tokens a second, {share:.0%} of a peak of "
-            f"{peak / 1e12:,.3g} TFLOP/s ({spec.layers} layers of {spec.width}, batch "
-            f"{joint.batch_size} × {length}, {execution.dtype}, {execution.kernel} attention)"
+            f"{peak / 1e9:,.0f} GFLOP/s ({spec.layers} layers of {spec.width}, batch "
+            f"{rows} × {length}, {execution.dtype}, {execution.kernel} attention)"
         ),
         "tokens_per_second": round(rows_a_second * length),
         "share_of_peak": round(share, 4),

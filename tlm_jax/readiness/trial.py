@@ -9,8 +9,8 @@ from tlm_jax.errors import TlmError
 from tlm_jax.inference import classifier
 from tlm_jax.io import storage
 from tlm_jax.pipeline import job
+from tlm_jax.runs import run_folder
 from tlm_jax.runtime import hosts
-from tlm_jax.training import trained
 
 _WORDS = {"warm": ("red", "orange", "amber", "gold"), "cool": ("blue", "green", "teal", "grey")}
 _FILLER = ("a", "door", "with", "one", "wall", "beside", "it")
@@ -60,7 +60,7 @@ def train(folder: str) -> dict[str, Any]:
 def predict(folder: str, platform: str) -> dict[str, Any]:
     run = f"{folder}/run"
     found = classifier.load(run).predict([example["text"] for example in _examples("test")])
-    stored = storage.read_bytes(f"{run}/{trained.predictions_file('test')}").splitlines()
+    stored = storage.read_bytes(f"{run}/{run_folder.predictions_file('test')}").splitlines()
     gap = max(
         abs(row["probabilities"]["warm"] - json.loads(line)["probabilities"]["warm"])
         for row, line in zip(found, stored, strict=True)

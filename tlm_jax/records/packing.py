@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.records import ragged
 from tlm_jax.records.ragged import Ragged
 from tlm_jax.records.store import Examples
-from tlm_jax.tasks.labels import Scheme
 
 Array = Any  # NumPy's as it is made here, and JAX's once it is on the devices
 
 _TOKENS_AN_EXAMPLE = 8  # a packed row has a slot of the task head for every 8 tokens
+_NO_LABELS = Ragged(np.empty(0), np.empty(0, np.int64))
 
 
 class Rows(NamedTuple):
@@ -177,16 +178,17 @@ class Layout:
         flat = Ragged.of([tokens for its_texts in texts for tokens in its_texts], np.int32)
         return self.fill(flat, np.array([len(its_texts) for its_texts in texts], np.int64))
 
+    def _targets(self, size: int, filled: np.ndarray, labels: Ragged) -> np.ndarray:
+        """For `size` rows, whose slots of the numbers `filled` have the labels."""
+        if self.scheme is None:
+            return np.zeros((size, 0), np.float32)
+        flat = self.scheme.targets(size * self.slots, filled, labels.values, labels.lengths)
+        return flat.reshape(size, self.slots, *flat.shape[1:])
+
     def without_examples(self, rows: Rows) -> Batch:
         """The batch of these rows with every slot empty."""
-        shape = (len(rows.tokens), self.slots if self.scheme else 0)
-        if self.scheme and self.scheme.kind == "multilabel":
-            targets = np.zeros((*shape, self.scheme.outputs), np.float32)
-        elif self.scheme and self.scheme.kind == "classification":
-            targets = np.zeros(shape, np.int32)
-        else:
-            targets = np.zeros(shape, np.float32)
-        return Batch(rows, np.full(shape, -1, np.int32), targets)
+        targets = self._targets(len(rows.tokens), _NO_LABELS.lengths, _NO_LABELS)
+        return Batch(rows, np.full(targets.shape[:2], -1, np.int32), targets)
 
     def blank(self, size: int) -> Batch:
         """A batch with no text, of the shapes and types that every other has."""
@@ -199,16 +201,9 @@ class Layout:
         texts, labels = examples.read(table.take(slots), labelled=labelled and scheme is not None)
         texts = _truncate_all(texts, self.length, self.sep, self._paired)
         counts = np.bincount(slots // table.shape[1], minlength=len(table))
-        batch = self.without_examples(self.fill(texts, counts))
+        rows = self.fill(texts, counts)
         if scheme is None:
-            return batch
-        batch.examples[:] = table
+            return self.without_examples(rows)
         if labels is None:
-            return batch
-        if scheme.kind == "multilabel":
-            targets = batch.targets.reshape(-1, scheme.outputs)
-            targets[slots.repeat(labels.lengths), labels.values.astype(np.int64)] = 1
-        else:  # the mean and deviation of classes are 0 and 1
-            values = labels.values[labels.starts].astype(np.float64)
-            batch.targets.reshape(-1)[slots] = (values - scheme.mean) / scheme.deviation
-        return batch
+            return self.without_examples(rows)._replace(examples=table.astype(np.int32))
+        return Batch(rows, table.astype(np.int32), self._targets(len(table), slots, labels))

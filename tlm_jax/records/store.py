@@ -8,12 +8,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from tlm_jax import kinds
 from tlm_jax.errors import TlmError
 from tlm_jax.io import artifacts, runners, storage
+from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.records import bulk_decoding, ragged, tfrecord, vocabulary
 from tlm_jax.records.mapped_files import MappedFiles
 from tlm_jax.records.ragged import Ragged
-from tlm_jax.tasks.labels import Scheme
 
 FORMAT = artifacts.Format("records", 1, ("external", "tasks", vocabulary.FILE))
 INDEX_ENTRY = np.dtype([("offset", "<u8"), ("size", "<u4"), ("tokens", "<u4")])
@@ -194,10 +195,13 @@ class Records:
                 name,
                 task["fingerprint"],
                 task["columns"],
-                Scheme.from_json(task["scheme"]),
+                kinds.from_json(task["scheme"]),
                 tuple(task["unseen_labels"]),
                 tuple(task["class_counts"]),
                 {split: self._files(f"tasks/{name}/{split}-") for split in task["examples"]},
             )
             for name, task in self.counts["tasks"].items()
         ]
+
+    def train_split(self, task: int) -> Examples:
+        return self.tasks[task].splits["train"]

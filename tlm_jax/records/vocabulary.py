@@ -25,7 +25,7 @@ SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 _PROBE = "Crème BRÛLÉE, 東京 & unaffable 42!"
 _RAREST_CHARACTER = 2e-6  # of the text; a rarer one is not worth two entries
 
-Text = str | tuple[str, str]
+TextOrPair = str | tuple[str, str]
 
 
 class Vocabulary:
@@ -60,7 +60,7 @@ class Vocabulary:
         pieces = sorted(self.tokenizer.get_vocab().items())
         return storage.digest([pieces, self.tokenizer.encode(_PROBE, _PROBE).ids])
 
-    def encode(self, texts: Sequence[Text]) -> list[list[int]]:
+    def encode(self, texts: Sequence[TextOrPair]) -> list[list[int]]:
         """Whole texts or pairs, with [CLS] and [SEP]."""
         return [encoding.ids for encoding in self.tokenizer.encode_batch_fast(list(texts))]
 

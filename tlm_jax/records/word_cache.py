@@ -7,7 +7,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tlm_jax.records.vocabulary import Text, Vocabulary
+from tlm_jax.records.vocabulary import TextOrPair, Vocabulary
 
 _MAX_BYTES = 100 << 20
 _ENTRY_BYTES = 170
@@ -48,7 +48,7 @@ class WordCache:
         self._bytes += _ENTRY_BYTES * len(new) + _BYTES_A_CHARACTER * sum(map(len, new))
         return [pieces[word] for word in words]
 
-    def encode(self, texts: Sequence[Text]) -> list[list[int]]:
+    def encode(self, texts: Sequence[TextOrPair]) -> list[list[int]]:
         if not self._usable or not all(isinstance(text, str) for text in texts):
             return self._tokens.encode(texts)
         split = pc.split_pattern(pa.array(texts, pa.string()), " ")

@@ -1,7 +1,5 @@
 """Writes RECORDS: the selected text and the tasks as TFRecords of token ids."""
 
-import collections
-import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,13 +10,13 @@ import numpy as np
 from tlm_jax.errors import TlmError
 from tlm_jax.io import artifacts, progress, runners, storage
 from tlm_jax.io.progress import log
+from tlm_jax.kinds.label_names import count_names
 from tlm_jax.readers import sources
 from tlm_jax.readers.files import File
 from tlm_jax.readers.selected import Selected
 from tlm_jax.records import store, tfrecord, vocabulary
-from tlm_jax.records.vocabulary import Text, Vocabulary
+from tlm_jax.records.vocabulary import TextOrPair, Vocabulary
 from tlm_jax.records.word_cache import WordCache
-from tlm_jax.tasks import labels
 from tlm_jax.tasks.reading import Task, training_texts
 
 FILE_CHARS = 32 << 20  # of text in one TFRecord file
@@ -32,7 +30,7 @@ _OVERHEAD_CHARS = 16  # counted for each record, so that a file of empty texts e
 class _Item(NamedTuple):
     """What becomes one record: a text, and its features other than the tokens."""
 
-    text: Text
+    text: TextOrPair
     features: dict[str, Sequence[Any]]
 
 
@@ -134,16 +132,13 @@ def _write_task(out: str, task: Task, tokens: Vocabulary) -> dict[str, Any]:
         for (text, pair, label), in_train in zip(examples, leaks, strict=True):
             features: dict[str, Sequence[Any]] = {"in_train": [1]} if in_train else {}
             if label is not None:
-                target = target_of[label]
-                features["label"] = target if isinstance(target, tuple) else [target]
+                features["label"] = target_of[label]
             items.append(_Item(text if pair is None else (text, pair), features))
         _write_files(f"{out}/tasks/{task.name}/{split}", items, tokens)
-    counts = collections.Counter(
-        n for e in task.splits["train"] for n in labels.names_in(e.label or ())
-    )
+    counts = count_names(example.label for example in task.splits["train"])
     sample = tokens.encode(_thinned((e.whole_text for e in task.splits["dev"]), _DEV_CHARS))
     return {
-        "scheme": dataclasses.asdict(task.scheme),
+        "scheme": task.scheme.to_json(),
         "fingerprint": task.fingerprint,
         "columns": task.columns,
         "unseen_labels": unseen,

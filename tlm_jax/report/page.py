@@ -14,7 +14,7 @@ from tlm_jax.model import flops
 from tlm_jax.records.store import Records
 from tlm_jax.report import findings, plots
 from tlm_jax.report.findings import Findings
-from tlm_jax.runs import logs
+from tlm_jax.runs import logs, run_folder
 from tlm_jax.runtime import hosts
 from tlm_jax.training import trained
 
@@ -52,7 +52,7 @@ def _embedded(png: bytes) -> str:
 
 
 def _section(run: str, results: dict[str, Any], shared_logs: list[Any]) -> dict[str, Any]:
-    found, config = findings.read(run), storage.read_json(f"{run}/{trained.CONFIG_FILE}")
+    found, config = findings.read(run), storage.read_json(f"{run}/{run_folder.CONFIG_FILE}")
     split, tfidf = found["split"], found["baselines"].get("tfidf")
     scores = {baselines.NAMES[name]: score for name, score in found["baselines"].items()}
     return {
@@ -72,7 +72,7 @@ def _task_runs(run: str, results: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 def write(run: storage.PathLike) -> str:
     """Draws the report of a finished run from the RUN alone, and returns its path."""
-    folder = artifacts.load(run, trained.FORMAT)
+    folder = artifacts.load(run, run_folder.FORMAT)
     run, results = folder.path, folder.counts
     sections = [
         _section(path, its, logs.read(run)) for path, its in _task_runs(run, results).items()
@@ -89,17 +89,17 @@ def write(run: storage.PathLike) -> str:
     page = environment.get_template("report.html.jinja").render(
         sections=sections,
         results=results,
-        config=storage.read_json(f"{run}/{trained.CONFIG_FILE}"),
+        config=storage.read_json(f"{run}/{run_folder.CONFIG_FILE}"),
         spec=trained.Description.load(run).spec,
         bert_flops=flops.PRETRAINING_FLOPS["BERT-Base"],
     )
-    storage.write_bytes(path := f"{run}/{trained.REPORT_FILE}", page.encode())
+    storage.write_bytes(path := f"{run}/{run_folder.REPORT_FILE}", page.encode())
     return path
 
 
 def complete(run: str, results: dict[str, Any], records: Records) -> None:
     """Gives a finished run, and each of its tasks, whatever of its report is missing."""
-    if hosts.on_leader(lambda: storage.exists(f"{run}/{trained.REPORT_FILE}")) and (
+    if hosts.on_leader(lambda: storage.exists(f"{run}/{run_folder.REPORT_FILE}")) and (
         "tasks" in results or hosts.on_leader(lambda: findings.exist(run))
     ):
         return

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tlm_jax.config.schema import STAGE_NAMES
+
 Points = Sequence[tuple[float, float]]
 
 _LOSSES = {
@@ -49,11 +51,10 @@ def curves(rows: Sequence[dict[str, Any]], metric: str) -> bytes:
             )
         }
 
-    panels = {
-        "Joint stage: loss": series("joint", _LOSSES),
-        "Fine-tuning: loss": series("finetune", _LOSSES),
-        f"Fine-tuning: dev {metric}": series("finetune", {"dev": "dev"}),
-    }
+    panels = {}
+    for stage in STAGE_NAMES:
+        panels[f"{stage}: loss"] = series(stage, _LOSSES)
+        panels[f"{stage}: dev {metric}"] = series(stage, {"dev": "dev"})
     figure, shown = _figure(9, 2.6), [title for title, lines in panels.items() if lines]
     for number, title in enumerate(shown, 1):
         axes = figure.add_subplot(1, len(shown), number)

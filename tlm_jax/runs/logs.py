@@ -6,12 +6,12 @@ from typing import Any
 
 from tensorboardX.proto import event_pb2
 
+from tlm_jax.config.schema import STAGE_NAMES
 from tlm_jax.errors import TlmError
 from tlm_jax.io import storage
 from tlm_jax.records import tfrecord
 
 METRICS_FILE, EVENTS_FOLDER = "metrics.jsonl", "tensorboard"
-_STAGES = ("joint", "finetune")
 _UPLOAD_EVERY_SECONDS = 30
 
 
@@ -40,8 +40,8 @@ class Logs:
     """The logs of a run, cut back to the step that its stage continues from."""
 
     def __init__(self, run: str, stage: str, step: int) -> None:
-        position = _STAGES.index(stage), step or -1
-        rows = [r for r in read(run) if (_STAGES.index(r["stage"]), r["step"]) <= position]
+        position = STAGE_NAMES.index(stage), step or -1
+        rows = [r for r in read(run) if (STAGE_NAMES.index(r["stage"]), r["step"]) <= position]
         version = event_pb2.Event(file_version="brain.Event:2").SerializeToString()
         self._stage, self._remote = stage, storage.is_remote(run)
         self._paths = f"{run}/{METRICS_FILE}", f"{run}/{EVENTS_FOLDER}/events.out.tfevents.tlm"

@@ -1,37 +1,33 @@
-"""A head's outputs as the rows that users get."""
+"""Predictions as users get them, and as a RUN stores them for dev and test."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import orjson
 
-from tlm_jax.tasks.labels import Scheme
+from tlm_jax.io import storage
+from tlm_jax.kinds.scheme import Scheme
+from tlm_jax.runs import run_folder
 
 Prediction = dict[str, Any]
 
 
-def probabilities(kind: str, logits: np.ndarray) -> np.ndarray:
-    logits = logits.astype(np.float64)
-    if kind == "multilabel":
-        return np.exp(-np.logaddexp(0, -logits))
-    odds = np.exp(logits - logits.max(-1, keepdims=True))
-    return odds / odds.sum(-1, keepdims=True)
-
-
-def rows(scheme: Scheme, outputs: np.ndarray, has_text: np.ndarray) -> Iterator[Prediction]:
+def rows(scheme: Scheme, readings_NC: np.ndarray, has_text: np.ndarray) -> Iterator[Prediction]:
     """`label` is a name, a list of names or a number. It is None where there was no text."""
-    values = outputs if scheme.kind == "regression" else probabilities(scheme.kind, outputs)
-    for row, present in zip(values.tolist(), has_text.tolist(), strict=True):
-        if not present:
-            yield {"label": None, "probabilities": {}}
-        elif scheme.kind == "regression":
-            yield {"label": row[0], "probabilities": {}}
+    for reading, present in zip(readings_NC.tolist(), has_text.tolist(), strict=True):
+        if present:
+            by_class = dict(zip(scheme.labels, reading, strict=False))  # a number has no classes
+            yield {"label": scheme.label_of(reading), "probabilities": by_class}
         else:
-            named = dict(zip(scheme.labels, row, strict=True))
-            if scheme.kind == "multilabel":
-                yield {
-                    "label": [name for name, p in named.items() if p > 0.5],
-                    "probabilities": named,
-                }
-            else:
-                yield {"label": max(named, key=named.__getitem__), "probabilities": named}
+            yield {"label": None, "probabilities": {}}
+
+
+def write(run: str, split: str, predictions: Iterator[Prediction]) -> None:
+    lines = b"".join(orjson.dumps(row) + b"\n" for row in predictions)
+    storage.write_bytes(f"{run}/{run_folder.predictions_file(split)}", lines)
+
+
+def stored_readings(run: str, split: str, scheme: Scheme) -> np.ndarray:
+    lines = storage.read_bytes(f"{run}/{run_folder.predictions_file(split)}").splitlines()
+    return np.array([scheme.reading_of(orjson.loads(line)) for line in lines])

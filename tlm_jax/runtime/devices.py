@@ -5,14 +5,14 @@ import dataclasses
 import itertools
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
-from tlm_jax.config.schema import DeviceOptions, Settings
+from tlm_jax.config.schema import DeviceOptions, StageOptions
 from tlm_jax.errors import TlmError
 from tlm_jax.io import storage
 from tlm_jax.io.runners import Resources
@@ -42,22 +42,19 @@ def prepare() -> None:
         keep_libtpu_offline()
 
 
-def split_cpu(settings: Settings) -> None:
-    """Makes each of a few cores a device, unless the user has chosen a mesh or a device count.
+def split_cpu(width: int, stages: Iterable[StageOptions]) -> None:
+    """Makes each of a few cores a device, unless the user has chosen a device count.
 
     A small model's operations are too short to share among cores, and its rows are not.
     """
-    chosen = jax.config.values["jax_num_cpu_devices"] > 0
-    chosen |= "device_count" in os.environ.get("XLA_FLAGS", "")
-    if chosen or settings.mesh != Settings().mesh or jax.distributed.is_initialized():
+    by_flag = "device_count" in os.environ.get("XLA_FLAGS", "")
+    chosen = by_flag or jax.config.values["jax_num_cpu_devices"] > 0
+    if chosen or width > _MAX_SPLIT_WIDTH or jax.distributed.is_initialized():
         return
-    stages = settings.joint, settings.finetune
     rows = (stage.batch_size // stage.accumulation for stage in stages if stage.steps)
-    if settings.model.width <= _MAX_SPLIT_WIDTH and not settings.init_from:
-        with contextlib.suppress(RuntimeError):  # the caller has used JAX already
-            jax.config.update(
-                "jax_num_cpu_devices", math.gcd(Resources().cores, _MAX_CPU_DEVICES, *rows)
-            )
+    count = math.gcd(Resources().cores, _MAX_CPU_DEVICES, *rows)
+    with contextlib.suppress(RuntimeError):  # the caller has used JAX already
+        jax.config.update("jax_num_cpu_devices", count)
 
 
 def enable_compilation_cache() -> None:

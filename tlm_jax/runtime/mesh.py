@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from tlm_jax.config.schema import Settings, StageOptions
+from tlm_jax.config.schema import MeshOptions, ModelOptions, StageOptions
 from tlm_jax.errors import TlmError
 from tlm_jax.model.spec import ROW_AXES, Spec
 
@@ -85,12 +85,12 @@ def _on_a_host(devices: Sequence[Any]) -> int:
     return sum(device.process_index == first.process_index for device in devices)
 
 
-def _sizes(settings: Settings, devices: Sequence[Any]) -> dict[str, int]:
+def _sizes(axes: MeshOptions, model: ModelOptions, devices: Sequence[Any]) -> dict[str, int]:
     """The last open axis takes the devices that are left, and the others share a host's."""
-    sizes = dataclasses.asdict(settings.mesh)
+    sizes = dataclasses.asdict(axes)
     left = len(devices) // math.prod(size for size in sizes.values() if size > 0)
     open_axes = [axis for axis in ("fsdp", "tensor", "data") if sizes[axis] == -1]
-    model, host = settings.model, _on_a_host(devices)
+    host = _on_a_host(devices)
     must_divide = {"fsdp": model.width, "tensor": math.gcd(model.heads, model.mlp_width)}
     for axis in open_axes[:-1]:
         taken = max(1, sizes["fsdp"]) * max(1, sizes["tensor"])
@@ -102,17 +102,20 @@ def _sizes(settings: Settings, devices: Sequence[Any]) -> dict[str, int]:
     return sizes
 
 
-def build(settings: Settings, devices: Sequence[Any]) -> Mesh:
+def build(axes: MeshOptions, model: ModelOptions, devices: Sequence[Any]) -> Mesh:
     """The mesh that the config asks for. Of two axes that are -1, `fsdp` gets a host's devices."""
     _check_even(devices)
-    sizes = _sizes(settings, devices)
+    sizes = _sizes(axes, model, devices)
     if math.prod(sizes.values()) != len(devices):
-        axes = dataclasses.asdict(settings.mesh)
-        asked = ", ".join(f"mesh.{axis}={size}" for axis, size in axes.items())
+        asked = ", ".join(f"mesh.{axis}={size}" for axis, size in dataclasses.asdict(axes).items())
         raise TlmError(
             f"A mesh of {asked} does not fit the {len(devices)} devices that were found."
         )
     return _make(tuple(sizes.values()), devices)
+
+
+def describe(sizes: Mapping[str, int]) -> str:
+    return " × ".join(f"{axis} {size}" for axis, size in sizes.items())
 
 
 def check_fits(spec: Spec, mesh: Mesh) -> None:
@@ -134,11 +137,11 @@ def padded_size(stage: StageOptions, mesh: Mesh) -> int:
     return stage.batch_size + -stage.batch_size % multiple
 
 
-def rows_a_pass(settings: Settings, mesh: Mesh) -> list[int]:
+def rows_a_pass(stages: Iterable[StageOptions], mesh: Mesh) -> list[int]:
     """The numbers of rows that one device computes at once, in the stages that have steps."""
     return [
         padded_size(stage, mesh) // (stage.accumulation * row_shards(mesh))
-        for stage in (settings.joint, settings.finetune)
+        for stage in stages
         if stage.steps
     ]
 

@@ -1,26 +1,23 @@
 """What a user should see of a task before any compute is spent on it."""
 
-import collections
-
 from tlm_jax.io.progress import excerpt, log
-from tlm_jax.tasks import labels
-from tlm_jax.tasks.reading import Task
+from tlm_jax.kinds.label_names import count_names
+from tlm_jax.tasks.reading import Task, labels_of
 
 _CLASSES_SHOWN = 30
 
 
 def _count_table(task: Task) -> list[str]:
     rows = [["", *task.splits], ["rows", *(f"{len(part):,}" for part in task.splits.values())]]
-    counts = [
-        collections.Counter(name for e in part for name in labels.names_in(e.label or ()))
-        for part in task.splits.values()
-    ]
+    counts = [count_names(e.label for e in part) for part in task.splits.values()]
     for name in task.scheme.labels[:_CLASSES_SHOWN]:
         rows.append([excerpt(name, 30), *(f"{count[name]:,}" for count in counts)])
     width = max(len(row[0]) for row in rows)
     lines = [f"  {row[0]:<{width}}" + "".join(f"{cell:>9}" for cell in row[1:]) for row in rows]
     more = len(task.scheme.labels) - _CLASSES_SHOWN
-    return lines + [f"  and {more:,} more classes"] * (more > 0)
+    if more > 0:
+        lines.append(f"  and {more:,} more classes")
+    return lines
 
 
 def describe(task: Task) -> None:
@@ -30,7 +27,7 @@ def describe(task: Task) -> None:
     for split, examples in list(task.splits.items())[1:]:
         if examples[0].label is None:
             log.info("The test split has no labels. It gets predictions, and no score.")
-        elif unseen := task.scheme.encode([example.label or () for example in examples])[1]:
+        elif unseen := task.scheme.encode(labels_of(examples))[1]:
             log.warning(
                 "%s has labels that train lacks, which can never be predicted: %s.",
                 split,
@@ -43,3 +40,9 @@ def describe(task: Task) -> None:
         log.warning("%d test texts are also in dev.", shared)
     if "test" not in task.splits:
         log.info("There is no test split, so only dev is scored.")
+
+
+def described(tasks: list[Task]) -> list[Task]:
+    for task in tasks:
+        describe(task)
+    return tasks

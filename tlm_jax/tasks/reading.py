@@ -1,26 +1,26 @@
 """Reads a labelled task into its three splits."""
 
-import collections
 import dataclasses
 import functools
 import hashlib
 import os
 import re
-import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import orjson
 
+from tlm_jax import kinds
 from tlm_jax.config import schema
 from tlm_jax.errors import TlmError
 from tlm_jax.io import storage
 from tlm_jax.io.progress import log
+from tlm_jax.kinds.label_names import Label, as_number
+from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.readers import files, sources, tables
 from tlm_jax.readers.columns import Columns, plain
 from tlm_jax.readers.files import File
 from tlm_jax.tasks import labels, splits
-from tlm_jax.tasks.labels import Label, Scheme
 
 
 class Example(NamedTuple):
@@ -66,6 +66,11 @@ class Task:
         return [example.key in train for example in self.splits[split]]
 
 
+def labels_of(examples: Iterable[Example]) -> list[Label]:
+    """Those of the examples that have one."""
+    return [example.label for example in examples if example.label is not None]
+
+
 def training_texts(tasks: Sequence[Task]) -> Iterator[str]:
     return (example.whole_text for task in tasks for example in task.splits["train"])
 
@@ -73,8 +78,14 @@ def training_texts(tasks: Sequence[Task]) -> Iterator[str]:
 def columns_of(
     options: schema.TaskOptions, labels: Any, hints: Mapping[str, str] | None = None
 ) -> Columns:
-    names = options.text_column, options.pair_column, options.label_column
-    return Columns(*names, labels=labels, encoding=options.encoding, hints=hints or {})
+    return Columns(
+        text=options.text_column,
+        pair=options.pair_column,
+        label=options.label_column,
+        labels=labels,
+        encoding=options.encoding,
+        hints=hints or {},
+    )
 
 
 def _report(file: File, lines: list[int], lacking: str) -> None:
@@ -89,7 +100,7 @@ def _check_first_row(file: File, rows: Sequence[tuple[int, Example]]) -> None:
     """With column numbers, a header under unknown names would pass for an example."""
     line, first = rows[0]
     others = {example.label for _, example in rows[1:]}
-    is_number = first.label is not None and labels.as_number(first.label) is not None
+    is_number = first.label is not None and as_number(first.label) is not None
     if (
         len(rows) > 10
         and len(first.text.split()) <= 2
@@ -122,47 +133,28 @@ def read_examples(
         _report(file, [line for line, e in rows if e.has_text and e.label is None], "label")
         rows = [(line, e) for line, e in rows if e.has_text and e.label is not None]
     if not rows:
-        raise TlmError(f"{file.path} has no row with a text{' and a label' * need_labels}.")
+        needed = "a text and a label" if need_labels else "a text"
+        raise TlmError(f"{file.path} has no row with {needed}.")
     if wanted.numbered:
         _check_first_row(file, rows)
     return rows, table.columns
 
 
-def check_labels(file: File, rows: Sequence[tuple[int, Example]], kind: str) -> None:
-    grouped = kind == "regression" and labels.grouped_number(e.label or "" for _, e in rows)
+def check_labels(file: File, rows: Sequence[tuple[int, Example]], kind: type[Scheme]) -> None:
+    faults = kind.faults(labels_of(example for _, example in rows))
     for line, (_, _, label) in rows:
-        if grouped and label == grouped:
-            raise TlmError(
-                f"{file.path}, line {line}: the comma in '{label}' could part thousands or "
-                "decimals. Save the numbers with no thousands separator, or with a decimal point."
-            )
-        if kind == "regression" and label is not None and labels.as_number(label) is None:
-            raise TlmError(
-                f"{file.path}, line {line}: '{label}' is not a number, but the task is a "
-                "regression. Correct it, or set task.kind=classification."
-            )
-        if kind == "classification" and isinstance(label, tuple):
-            raise TlmError(
-                f"{file.path}, line {line}: a list of labels needs task.kind=multilabel."
-            )
+        if label in faults:
+            raise TlmError(f"{file.path}, line {line}: {faults[label]}")
 
 
-def _strata(examples: Sequence[Example], kind: str) -> list[object]:
-    if kind == "regression":
-        values = [labels.as_number(example.label or "") or 0.0 for example in examples]
-        bounds = statistics.quantiles(values, n=5) if len(values) > 20 else []
-        return [sum(value > bound for bound in bounds) for value in values]
-    counts = collections.Counter(n for e in examples for n in labels.names_in(e.label or ()))
-    names = (labels.names_in(example.label or ()) for example in examples)
-    return [min(row, key=lambda name: (counts[name], name), default="") for row in names]
-
-
-def _cut_missing(parts: dict[str, list[Example]], kind: str, seed: int, source: str) -> None:
-    missing = ["dev", "test"] if len(parts) == 1 else ["dev"] * ("dev" not in parts)
-    if not missing:
+def _cut_missing(
+    parts: dict[str, list[Example]], kind: type[Scheme], seed: int, source: str
+) -> None:
+    if "dev" in parts:
         return
+    missing = ["dev"] if "test" in parts else ["dev", "test"]
     examples = parts["train"]
-    place = splits.cut([e.key for e in examples], _strata(examples, kind), missing, seed)
+    place = splits.cut([e.key for e in examples], kind.strata(labels_of(examples)), missing, seed)
     for name in ("train", *missing):
         parts[name] = [e for e, split in zip(examples, place, strict=True) if split == name]
         if not parts[name]:
@@ -173,33 +165,26 @@ def _cut_missing(parts: dict[str, list[Example]], kind: str, seed: int, source: 
             )
 
 
-def _scheme(train: Sequence[Example], kind: str, column: str, source: str) -> Scheme:
-    paired = train[0].pair is not None
-    if kind == "regression":
-        values = [labels.as_number(example.label or "") or 0.0 for example in train]
-        scheme = Scheme(kind, (), paired, statistics.fmean(values), statistics.pstdev(values))
-        distinct = len(set(values))
-    else:
-        names = labels.in_order(n for e in train for n in labels.names_in(e.label or ()))
-        scheme, distinct = Scheme(kind, names, paired), len(names)
-    if distinct < 2:
+def _scheme(train: Sequence[Example], kind: type[Scheme], column: str, source: str) -> Scheme:
+    scheme = kind.of(labels_of(train), paired=train[0].pair is not None)
+    if scheme.is_trivial:
         raise TlmError(
             f"{source}: the training rows have only one label, '{train[0].label}', in the column "
             f"'{column}'. At least two are needed."
         )
     if len(scheme.labels) > labels.MAX_LABELS:
         raise TlmError(
-            f"{source}: the column '{column}' has {distinct:,} different labels, past the limit of "
-            f"{labels.MAX_LABELS:,}. Check task.label_column, or set task.kind=regression."
+            f"{source}: the column '{column}' has {len(scheme.labels):,} different labels, past "
+            f"the limit of {labels.MAX_LABELS:,}. Check task.label_column, or set "
+            "task.kind=regression."
         )
     return scheme
 
 
-def _respelt(label: Label | None, spelling: dict[str, str], kind: str) -> Label | None:
-    if label is None or kind == "regression":
-        return label
-    names = tuple(sorted({spelling[name] for name in labels.names_in(label)}))
-    return names if kind == "multilabel" else names[0]
+def _respelt(example: Example, spellings: dict[str, str], kind: type[Scheme]) -> Example:
+    if example.label is None:
+        return example
+    return example._replace(label=kind.respelt(example.label, spellings))
 
 
 def _name_of(source: str, found: Sequence[File]) -> str:
@@ -212,6 +197,39 @@ def _name_of(source: str, found: Sequence[File]) -> str:
     return re.sub(r"[^\w-]+", "_", name).strip("_") or "task"
 
 
+class _FileRead(NamedTuple):
+    split: str
+    file: File
+    rows: list[tuple[int, Example]]
+    columns: dict[str, str]
+
+
+def _check_columns(read: _FileRead, of_train: Mapping[str, str]) -> None:
+    path = read.file.path
+    if ("pair" in read.columns) != ("pair" in of_train):
+        raise TlmError(f"{path} and the train file do not both have a second text.")
+    for role, name in read.columns.items():
+        if plain(name) != plain(of_train[role]):
+            log.warning(
+                f"{path}: the {role} is from '{name}', but train's is from '{of_train[role]}'."
+            )
+
+
+def _read_files(
+    groups: Mapping[str, Sequence[File]],
+    options: schema.TaskOptions,
+    hints: Mapping[str, str] | None,
+) -> list[_FileRead]:
+    reads: list[_FileRead] = []
+    for split, group in groups.items():
+        for file in group:
+            rows, columns = read_examples(file, options, need_labels=split != "test", hints=hints)
+            reads.append(_FileRead(split, file, rows, columns))
+            hints = reads[0].columns  # where a later file has train's columns, those are meant
+            _check_columns(reads[-1], hints)
+    return reads
+
+
 def read_task(
     source: str,
     options: schema.TaskOptions,
@@ -220,47 +238,24 @@ def read_task(
 ) -> Task:
     """Reads one task. Asking for a correlation as its metric makes it a regression."""
     found = sources.find(source)
-    tables_read = []
-    for split, group in splits.group_files(found, source).items():
-        for file in group:
-            read = read_examples(file, options, need_labels=split != "test", hints=hints)
-            tables_read.append((split, file, *read))
-            hints = tables_read[0][3]  # where a later file has train's columns, those are meant
-    chosen = tables_read[0][3]
-    parts: dict[str, list[Example]] = collections.defaultdict(list)
-    for split, file, rows, its_columns in tables_read:
-        if ("pair" in its_columns) != ("pair" in chosen):
-            raise TlmError(f"{file.path} and the train file do not both have a second text.")
-        for role, name in its_columns.items():
-            if plain(name) != plain(chosen[role]):
-                log.warning(
-                    "%s: the %s is from '%s', but train's is from '%s'.",
-                    file.path,
-                    role,
-                    name,
-                    chosen[role],
-                )
-        parts[split] += [example for _, example in rows]
-    train_labels = [example.label or () for example in parts["train"]]
+    reads = _read_files(splits.group_files(found, source), options, hints)
+    columns = reads[0].columns
+    parts: dict[str, list[Example]] = {}
+    for read in reads:
+        parts.setdefault(read.split, []).extend(example for _, example in read.rows)
+    train_labels = labels_of(parts["train"])
     if {e.label for e in parts.get("test", ())} == {"-1"} and "-1" not in train_labels:
         parts["test"] = [e._replace(label=None) for e in parts["test"]]  # the hub's "withheld"
-    kind = options.kind
-    if kind == "auto":
-        kind = (
-            "regression" if metric in ("pearson", "spearman") else labels.infer_kind(train_labels)
-        )
-    for _, file, rows, _ in tables_read:
-        check_labels(file, rows, kind)
-    spelling = labels.merged_spellings(e.label or () for part in parts.values() for e in part)
-    examples = {
-        name: [e._replace(label=_respelt(e.label, spelling, kind)) for e in part]
-        for name, part in parts.items()
-    }
-    _scheme(examples["train"], kind, chosen["label"], source)  # its errors say more than a cut's
-    _cut_missing(examples, kind, options.split_seed, source)
-    scheme = _scheme(examples["train"], kind, chosen["label"], source)
-    ordered = {name: examples[name] for name in splits.SPLITS if name in examples}
-    return Task(_name_of(source, found), scheme, ordered, chosen)
+    kind = kinds.KINDS.get(options.kind) or kinds.infer(train_labels, metric)
+    for read in reads:
+        check_labels(read.file, read.rows, kind)
+    spellings = labels.merged_spellings(e.label or () for part in parts.values() for e in part)
+    parts = {name: [_respelt(e, spellings, kind) for e in part] for name, part in parts.items()}
+    _scheme(parts["train"], kind, columns["label"], source)  # its errors say more than a cut's
+    _cut_missing(parts, kind, options.split_seed, source)
+    scheme = _scheme(parts["train"], kind, columns["label"], source)
+    ordered = {name: parts[name] for name in splits.SPLITS if name in parts}
+    return Task(_name_of(source, found), scheme, ordered, columns)
 
 
 def metrics_for(options: schema.TaskOptions, count: int) -> tuple[str, ...]:
@@ -270,15 +265,16 @@ def metrics_for(options: schema.TaskOptions, count: int) -> tuple[str, ...]:
     return options.metric * (count // len(options.metric))
 
 
-def resolve_metric(metric: str, kind: str) -> str:
-    """The metric for a task. The default one stands for Pearson's in a regression."""
-    if kind == "regression" and metric == "macro_f1":
-        return "pearson"
-    if metric not in (usable := schema.METRICS_BY_KIND[kind]):
-        raise TlmError(
-            f"task.metric={metric} does not apply to a {kind} task: use {', '.join(usable)}."
-        )
-    return metric
+def resolve_metric(metric: str, scheme: Scheme) -> str:
+    """The metric for a task. In a kind that lacks the config's default, its own stands in."""
+    if metric in scheme.metrics:
+        return metric
+    if metric in schema.TaskOptions().metric:
+        return scheme.metrics[0]
+    raise TlmError(
+        f"task.metric={metric} does not apply to a {scheme.kind} task: use "
+        f"{', '.join(scheme.metrics)}."
+    )
 
 
 def read_tasks(options: schema.TaskOptions) -> list[Task]:
@@ -288,7 +284,7 @@ def read_tasks(options: schema.TaskOptions) -> list[Task]:
     tasks: dict[str, Task] = {}
     for source, metric in zip(options.path, metrics_for(options, len(options.path)), strict=True):
         task = read_task(source, options, metric)
-        resolve_metric(metric, task.scheme.kind)
+        resolve_metric(metric, task.scheme)
         name = task.name if task.name not in tasks else f"{task.name}_{len(tasks) + 1}"
         tasks[name] = dataclasses.replace(task, name=name)
     return list(tasks.values())

@@ -1,4 +1,4 @@
-"""The task head's outputs for a set of examples: each exactly once, on any mesh."""
+"""The task head's readings for a set of examples: each exactly once, on any mesh."""
 
 import collections
 from collections.abc import Iterator
@@ -7,10 +7,11 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from tlm_jax.kinds import metrics
 from tlm_jax.model.network import Network, Weights, head_name
 from tlm_jax.records.packing import Layout, Rows
 from tlm_jax.records.store import Examples, TaskRecords
+from tlm_jax.runs.answers import Answers
+from tlm_jax.runtime import hosts
 from tlm_jax.runtime import mesh as meshes
 
 _BATCHES_IN_FLIGHT = 4
@@ -23,7 +24,7 @@ class Evaluator:
             with network.execution.precision():
                 return model.heads[head_name(0)](model.encoder(rows), rows, slots)
 
-        self._mesh, self._outputs = mesh, network.outputs[0]
+        self._mesh = mesh
         self._forward = jax.jit(forward, static_argnums=2, out_shardings=meshes.replicated(mesh))
 
     def _batches(
@@ -40,32 +41,32 @@ class Evaluator:
                 yield pending.popleft()
         yield from pending
 
-    def outputs(
+    def readings(
         self, weights: Weights, examples: Examples, layout: Layout, size: int
     ) -> np.ndarray:
-        """[N, C] logits, or [N, 1] values in the task's units, in batches of `size` rows."""
+        """[N, C] probabilities or values, computed in batches of `size` rows."""
         assert layout.scheme
         size += -size % meshes.row_shards(self._mesh)
-        outputs = np.zeros((len(examples.lengths), self._outputs), np.float32)
+        outputs = np.zeros((len(examples.lengths), layout.scheme.outputs), np.float32)
         for numbers, outputs_BMC in self._batches(weights, examples, layout, size):
             outputs[numbers[numbers >= 0]] = np.asarray(outputs_BMC)[numbers >= 0]
-        return outputs * layout.scheme.deviation + layout.scheme.mean
+        return layout.scheme.readings(outputs)
 
 
-class Answers:
-    """The labels of one split, to score outputs against."""
+class TaskScorer:
+    """An evaluator for the splits of one task."""
 
-    def __init__(self, task: TaskRecords, split: str) -> None:
-        examples = task.splits[split]
-        records = [examples[i]._replace(tokens=[]) for i in range(len(examples.lengths))]
-        labels = [record.label for record in records if record.label is not None]
-        self._kind, self._classes = task.scheme.kind, task.scheme.outputs + len(task.unseen)
-        self.truth = metrics.targets_of(self._kind, labels, self._classes)
-        self.labelled = bool(labels)
-        self.in_train = np.array([record.in_train for record in records])
+    def __init__(
+        self, task: TaskRecords, network: Network, mesh: Mesh, layout: Layout, size: int
+    ) -> None:
+        self.task = task
+        self._evaluator = Evaluator(network, mesh)
+        self._layout = layout
+        self._size = size
+        self._dev = hosts.on_all(lambda: Answers(task, "dev"))
 
-    def scores(
-        self, outputs: np.ndarray, rows: np.ndarray | slice = slice(None)
-    ) -> dict[str, float]:
-        guess = metrics.decisions(self._kind, outputs[rows])
-        return metrics.scores(self._kind, self.truth[rows], guess, self._classes)
+    def readings(self, weights: Weights, split: str) -> np.ndarray:
+        return self._evaluator.readings(weights, self.task.splits[split], self._layout, self._size)
+
+    def dev(self, weights: Weights) -> dict[str, float]:
+        return self._dev.scores(self.task.scheme.guess(self.readings(weights, "dev")))

@@ -10,7 +10,7 @@ from tlm_jax.model import flops
 
 
 class Masked(NamedTuple):
-    """The P places of each row that may be predicted. `weights` is 1 for those that are."""
+    """The P places of each row that may be predicted. `weights` is 0 for those that are not."""
 
     places: jax.Array
     originals: jax.Array

@@ -1,20 +1,25 @@
-"""TLM's objective, `ρ1·E_S[mlm] + E_T[ρ2·mlm + task]`.
+"""TLM's objective, `ρ1·E_S[mlm] + E_T[ρ2·mlm + task]`, and the task's loss alone after it.
 
 ρ1 is a ratio of batches, which `Mix` sets. ρ2 is a weight within a batch of the task.
 """
 
+import abc
 import dataclasses
-from typing import Any, NamedTuple
+import functools
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
-import optax
 
+from tlm_jax.model import flops
 from tlm_jax.model.dropout import Seed, branch
 from tlm_jax.model.encoder import at_places
-from tlm_jax.model.network import Model, head_name
+from tlm_jax.model.network import Model, Network
 from tlm_jax.records.packing import Batch
+from tlm_jax.training import adversary, losses
+from tlm_jax.training.losses import TaskLoss
 from tlm_jax.training.masking import Masked, Masking
+
+Terms = dict[str, jax.Array]  # `loss`, which is trained on, and what it is made of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,97 +34,140 @@ class Mix:
         if not self.tasks:
             return None, step
         cycle, place = divmod(step, self.rho1 + 1)
-        return (
-            (None, step - cycle) if place < self.rho1 else (cycle % self.tasks, cycle // self.tasks)
-        )
+        if place < self.rho1:
+            return None, step - cycle
+        return cycle % self.tasks, cycle // self.tasks
 
-    def task_steps(self, steps: int) -> int:
-        return steps // (self.rho1 + 1) if self.tasks else 0
-
-
-@jax.custom_jvp
-def _cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
-    return optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+    def count(self, task: int | None, steps: int) -> int:
+        """How many of the first `steps` are of that task, or of S."""
+        cycles = steps // (self.rho1 + 1) if self.tasks else 0
+        return steps - cycles if task is None else len(range(task, cycles, self.tasks))
 
 
-@_cross_entropy.defjvp
-def _cross_entropy_slope(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    # softmax - one_hot is one pass over the logits. Autodiff would scatter into a copy of them.
-    logits, labels = primals
-    slope = jax.nn.softmax(logits) - jax.nn.one_hot(labels, logits.shape[-1])
-    return _cross_entropy(logits, labels), (slope * tangents[0]).sum(-1)
+class Inputs(NamedTuple):
+    """What a loss reads. Each array has a row for each of the batch's, so passes can split it.
+
+    The weights sum to 1 over the whole batch, so the losses of its parts add up to its mean.
+    """
+
+    batch: Batch
+    masked: Masked | None = None
+    example_weights_BM: jax.Array | None = None
 
 
-class Totals(NamedTuple):
-    """What each sum is divided by: counts over the whole batch, however that is split."""
+class StepCount(NamedTuple):
+    """How far a stage has come, for a loss that changes over it. `step` counts from 0."""
 
-    masked: jax.Array
-    examples: jax.Array
+    step: jax.Array | int
+    steps: int
+
+
+class Objective(abc.ABC):
+    """The loss on one source of batches. It must be hashable, as a step is compiled for each."""
+
+    @abc.abstractmethod
+    def prepare(self, key: jax.Array, batch: Batch, empty_rows: int = 0) -> Inputs:
+        """Draws what is random, and counts what is averaged over, for the whole batch."""
+
+    @abc.abstractmethod
+    def terms(self, model: Model, inputs: Inputs, seed: Seed, when: StepCount) -> Terms:
+        """These rows' share of the batch's float32 loss."""
+
+    @abc.abstractmethod
+    def flops_a_row(self, network: Network, length: int) -> float:
+        """The matrix products that training on one row takes."""
+
+    @property
+    def passes(self) -> float:
+        """The cost of a step, over that of one forward and one backward pass."""
+        return 1.0
+
+
+def _masked(masking: Masking, key: jax.Array, batch: Batch, empty_rows: int) -> Inputs:
+    tokens, masked = masking(key, batch.rows.tokens, batch.rows.segments, empty_rows)
+    batch = batch._replace(rows=batch.rows._replace(tokens=tokens))
+    return Inputs(batch, masked._replace(weights=losses.normalised(masked.weights)))
 
 
 @dataclasses.dataclass(frozen=True)
-class Objective:
-    """The loss on one kind of batch: S has no `task`, and fine-tuning has no `masking`."""
+class ExternalObjective(Objective):
+    """`mlm`, on a batch of S."""
 
-    task: int | None
-    masking: Masking | None
-    rho2: float = 0.0
-    kind: str = "classification"
-    class_weights: tuple[float, ...] = ()
+    masking: Masking
+
+    def prepare(self, key: jax.Array, batch: Batch, empty_rows: int = 0) -> Inputs:
+        return _masked(self.masking, key, batch, empty_rows)
+
+    def terms(self, model: Model, inputs: Inputs, seed: Seed, when: StepCount) -> Terms:
+        assert inputs.masked
+        hidden_BPD = model.encoder(inputs.batch.rows, branch(seed, 0), inputs.masked.places)
+        mlm = losses.mlm(model, hidden_BPD, inputs.masked)
+        return {"loss": mlm, "external_mlm_loss": mlm}
+
+    def flops_a_row(self, network: Network, length: int) -> float:
+        return flops.model_flops_a_row(network, length, self.masking.rate, mlm_only=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class JointObjective(Objective):
+    """`(ρ2·mlm + task) / (ρ2 + 1)`, both on one masked batch of T."""
+
+    task: TaskLoss
+    masking: Masking
+    rho2: float
+
+    def prepare(self, key: jax.Array, batch: Batch, empty_rows: int = 0) -> Inputs:
+        inputs = _masked(self.masking, key, batch, empty_rows)
+        return inputs._replace(example_weights_BM=self.task.example_weights(batch))
+
+    def terms(self, model: Model, inputs: Inputs, seed: Seed, when: StepCount) -> Terms:
+        batch, masked, weights_BM = inputs
+        assert masked and weights_BM is not None
+        hidden_BLD = model.encoder(batch.rows, branch(seed, 0))
+        mlm = losses.mlm(model, at_places(hidden_BLD, masked.places), masked)
+        task = self.task(model, hidden_BLD, batch, weights_BM, branch(seed, 1))
+        loss = (self.rho2 * mlm + task) / (self.rho2 + 1)
+        return {"loss": loss, "task_mlm_loss": mlm, "task_loss": task}
+
+    def flops_a_row(self, network: Network, length: int) -> float:
+        return flops.model_flops_a_row(network, length, self.masking.rate, mlm_only=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class TaskObjective(Objective):
+    """`task`, on a batch of T whose texts an adversary has moved so far, if at all."""
+
+    task: TaskLoss
     adversarial: float = 0.0
 
-    def combine(self, mlm: jax.Array, task: jax.Array) -> jax.Array:
-        if self.task is None:
-            return mlm
-        return (self.rho2 * mlm + task) / (self.rho2 + 1)
+    def prepare(self, key: jax.Array, batch: Batch, empty_rows: int = 0) -> Inputs:
+        return Inputs(batch, example_weights_BM=self.task.example_weights(batch))
 
-    def _example_weights(self, batch: Batch) -> jax.Array:
-        present_BM = jnp.asarray(batch.examples >= 0, jnp.float32)
-        if self.class_weights and self.kind == "classification":
-            return present_BM * jnp.array(self.class_weights)[batch.targets]
-        return present_BM
+    def terms(self, model: Model, inputs: Inputs, seed: Seed, when: StepCount) -> Terms:
+        batch, _, weights_BM = inputs
+        assert weights_BM is not None
 
-    def totals(self, batch: Batch, masked: Masked | None) -> Totals:
-        sums = (
-            jnp.zeros(()) if masked is None else masked.weights.sum(),
-            self._example_weights(batch).sum(),
-        )
-        return Totals(*(jnp.where(total > 0, total, 1) for total in sums))
+        def loss(model: Model, nudge_BLD: jax.Array | None) -> jax.Array:
+            hidden_BLD = model.encoder(batch.rows, branch(seed, 0), nudge_BLD=nudge_BLD)
+            return self.task(model, hidden_BLD, batch, weights_BM, branch(seed, 1))
 
-    def _task_losses(self, outputs_BMC: jax.Array, targets: jax.Array) -> jax.Array:
-        if self.kind == "regression":
-            return (outputs_BMC[..., 0] - targets) ** 2
-        if self.kind == "multilabel":
-            weights = jnp.where(targets > 0, jnp.array(self.class_weights or 1.0), 1.0)
-            return (weights * optax.sigmoid_binary_cross_entropy(outputs_BMC, targets)).mean(-1)
-        return _cross_entropy(outputs_BMC, targets)
-
-    def __call__(
-        self,
-        model: Model,
-        batch: Batch,
-        masked: Masked | None,
-        totals: Totals,
-        seed: Seed,
-        nudge_BLD: jax.Array | None = None,
-    ) -> tuple[jax.Array, dict[str, jax.Array]]:
-        """These rows' share of the batch's float32 loss, and of its terms."""
-        only_BP = masked.places if masked is not None and self.task is None else None
-        hidden = model.encoder(batch.rows, branch(seed, 0), only_BP, nudge_BLD)
-        mlm = task = jnp.zeros(())
-        terms = {}
-        if masked is not None:
-            hidden_BPD = at_places(hidden, masked.places) if only_BP is None else hidden
-            losses_N = _cross_entropy(model.mlm_logits(hidden_BPD), masked.originals.ravel())
-            mlm = (losses_N * masked.weights.ravel()).sum() / totals.masked
-            terms["external_mlm_loss" if self.task is None else "task_mlm_loss"] = mlm
-        if self.task is not None:
-            head, slots = model.heads[head_name(self.task)], batch.examples.shape[1]
-            losses_BM = self._task_losses(
-                head(hidden, batch.rows, slots, branch(seed, 1)), batch.targets
+        nudge_BLD = None
+        if self.adversarial:
+            distance = self.adversarial * adversary.ramp(when.step, when.steps)
+            fixed = jax.lax.stop_gradient(model)  # the weights do not learn to mislead it
+            nudge_BLD = adversary.nudge(
+                functools.partial(loss, fixed),
+                batch.rows.segments,
+                model.encoder.spec.width,
+                distance,
             )
-            task = terms["task_loss"] = (
-                losses_BM * self._example_weights(batch)
-            ).sum() / totals.examples
-        loss = self.combine(mlm, task)
-        return loss, {"loss": loss, **terms}
+        task = loss(model, nudge_BLD)
+        return {"loss": task, "task_loss": task}
+
+    def flops_a_row(self, network: Network, length: int) -> float:
+        return self.passes * flops.model_flops_a_row(network, length, 0.0, mlm_only=False)
+
+    @property
+    def passes(self) -> float:
+        """An adversary adds a forward pass and a backward one with no kernel gradients: 4 to 6."""
+        return 10 / 6 if self.adversarial else 1.0

@@ -1,58 +1,57 @@
-"""The end of fine-tuning: the best checkpoint's predictions and scores, test's for the one time."""
+"""The end of a task's training: the best checkpoint's predictions and scores, test's only once."""
 
-from collections.abc import Callable
-from typing import Any
+import functools
 
 import numpy as np
-import orjson
 
-from tlm_jax.io import storage
 from tlm_jax.io.progress import log
-from tlm_jax.kinds import metrics
-from tlm_jax.records.store import TaskRecords
+from tlm_jax.model.network import Weights
 from tlm_jax.runs import predictions
+from tlm_jax.runs.answers import Answers
+from tlm_jax.runs.run_folder import Results
 from tlm_jax.runtime import hosts
 from tlm_jax.tasks.splits import SPLITS
-from tlm_jax.training import trained
-from tlm_jax.training.evaluation import Answers
+from tlm_jax.training.evaluation import TaskScorer
 
 
-def _save_predictions(run: str, task: TaskRecords, split: str, outputs: np.ndarray) -> None:
-    has_text = task.splits[split].lengths > 2 + task.scheme.paired
-    lines = b"".join(
-        orjson.dumps(row) + b"\n" for row in predictions.rows(task.scheme, outputs, has_text)
-    )
-    hosts.on_leader(lambda: storage.write_bytes(f"{run}/{trained.predictions_file(split)}", lines))
+def _predict(run: str, scorer: TaskScorer, weights: Weights, split: str) -> np.ndarray:
+    """Stores a split's predictions, and returns its guess."""
+    scheme = scorer.task.scheme
+    readings = scorer.readings(weights, split)
+    special_tokens = 3 if scheme.paired else 2
+    rows = predictions.rows(scheme, readings, scorer.task.splits[split].lengths > special_tokens)
+    hosts.on_leader(functools.partial(predictions.write, run, split, rows))
+    return scheme.guess(readings)
 
 
-def _test_scores(answers: Answers, metric: str, outputs: np.ndarray) -> dict[str, Any]:
-    scores, clean = answers.scores(outputs), ~answers.in_train
+def _test_scores(answers: Answers, metric: str, guess: np.ndarray) -> Results:
+    scores = answers.scores(guess)
+    leaked = answers.in_train
     results = {
         "test": scores[metric],
         "test_scores": scores,
-        "test_texts_in_train": int((~clean).sum()),
+        "test_texts_in_train": int(leaked.sum()),
     }
-    if clean.any() and not clean.all():
-        results["test_without_train_texts"] = answers.scores(outputs, clean)[metric]
+    if leaked.any() and not leaked.all():
+        results["test_without_train_texts"] = answers.scores(guess, ~leaked)[metric]
     return results
 
 
-def write(
-    run: str, task: TaskRecords, metric: str, outputs_on: Callable[[str], np.ndarray]
-) -> dict[str, Any]:
+def write(run: str, scorer: TaskScorer, weights: Weights, metric: str) -> Results:
     """Writes the predictions for dev and test, and returns their part of the results."""
-    outputs = {split: outputs_on(split) for split in task.splits if split != "train"}
-    for split, its_outputs in outputs.items():
-        _save_predictions(run, task, split, its_outputs)
-    guesses = metrics.decisions(task.scheme.kind, outputs["dev"])
-    if len(guesses) > 1 and (guesses == guesses[0]).all():
+    task = scorer.task
+    guess = _predict(run, scorer, weights, "dev")
+    if len(guess) > 1 and (guess == guess[0]).all():
         log.warning(
             "The model predicts one class only, for every dev text. Train for longer, lower "
             "finetune.learning_rate, or set task.class_weights."
         )
-    dev_scores = Answers(task, "dev").scores(outputs["dev"])
+    dev_scores = Answers(task, "dev").scores(guess)
     results = {"task": task.name, "metric": metric, "dev": dev_scores[metric], "test": None}
-    if "test" in outputs and (answers := Answers(task, "test")).labelled:
-        results |= _test_scores(answers, metric, outputs["test"])
+    if "test" in task.splits:
+        guess = _predict(run, scorer, weights, "test")
+        answers = Answers(task, "test")
+        if answers.labelled:
+            results |= _test_scores(answers, metric, guess)
     examples = {s: len(task.splits[s].lengths) if s in task.splits else 0 for s in SPLITS}
     return results | {"dev_scores": dev_scores, "examples": examples}

@@ -1,4 +1,4 @@
-"""The one training step, for every kind of batch in both stages, and the state that it updates."""
+"""The one training step, for every objective in every stage, and the state that it updates."""
 
 import functools
 from typing import Any, NamedTuple
@@ -13,9 +13,8 @@ from tlm_jax.model.dropout import branch
 from tlm_jax.model.network import Network, Weights
 from tlm_jax.records.packing import Batch
 from tlm_jax.runtime import mesh as meshes
-from tlm_jax.training import adversary, optimizer
-from tlm_jax.training.masking import Masked
-from tlm_jax.training.objective import Objective
+from tlm_jax.training import optimizer
+from tlm_jax.training.objective import Inputs, Objective, StepCount, Terms
 
 Metrics = dict[str, jax.Array]
 
@@ -31,53 +30,43 @@ def gradients(
     weights: Weights,
     batch: Batch,
     key: jax.Array,
-    passes: int,
-    ramp: jax.Array | float = 1.0,
+    when: StepCount,
+    passes: int = 1,
     empty_rows: int = 0,
-) -> tuple[Weights, Metrics]:
+) -> tuple[Weights, Terms]:
     """Masks and counts are those of the whole batch, so `passes` changes only the rounding."""
     mask_key, dropout_key = jax.random.split(key)
-    masked, seed = None, jax.random.bits(dropout_key, dtype=jnp.uint32)
-    if objective.masking:
-        tokens, masked = objective.masking(
-            mask_key, batch.rows.tokens, batch.rows.segments, empty_rows
-        )
-        batch = batch._replace(rows=batch.rows._replace(tokens=tokens))
-    totals = objective.totals(batch, masked)
+    seed = jax.random.bits(dropout_key, dtype=jnp.uint32)
+    inputs = objective.prepare(mask_key, batch, empty_rows)
 
-    def one_pass(rows: tuple[Batch, Masked | None], number: Any) -> tuple[Weights, Metrics]:
-        def loss(weights: Weights, nudge_BLD: jax.Array | None) -> tuple[jax.Array, Metrics]:
-            return objective(network.bind(weights), *rows, totals, branch(seed, number), nudge_BLD)
+    def one_pass(rows: Inputs, number: Any) -> tuple[Weights, Terms]:
+        def loss(weights: Weights) -> tuple[jax.Array, Terms]:
+            terms = objective.terms(network.bind(weights), rows, branch(seed, number), when)
+            return terms["loss"], terms
 
-        nudge_BLD = None
-        if objective.adversarial:
-            segments_BL, width = rows[0].rows.segments, network.spec.width
-            nudge_BLD = ramp * adversary.nudge(
-                lambda x_BLD: loss(weights, x_BLD)[0], segments_BL, width, objective.adversarial
-            )
-        return jax.grad(loss, has_aux=True)(weights, nudge_BLD)
+        return jax.grad(loss, has_aux=True)(weights)
 
     if passes == 1:
-        return one_pass((batch, masked), 0)
+        return one_pass(inputs, 0)
 
     def add_pass(number: jax.Array, total: Any) -> Any:
         def share(x: jax.Array) -> jax.Array:  # every n-th row, so that none changes device
-            return network.execution.by_rows(
-                x.reshape(len(x) // passes, passes, *x.shape[1:])[:, number]
-            )
+            by_pass = x.reshape(len(x) // passes, passes, *x.shape[1:])
+            return network.execution.by_rows(by_pass[:, number])
 
-        return jax.tree.map(jnp.add, total, one_pass(jax.tree.map(share, (batch, masked)), number))
+        return jax.tree.map(jnp.add, total, one_pass(jax.tree.map(share, inputs), number))
 
-    zeros = optax.tree.zeros_like(jax.eval_shape(one_pass, (batch, masked), 0))
+    zeros = optax.tree.zeros_like(jax.eval_shape(one_pass, inputs, 0))
     return jax.lax.fori_loop(0, passes, add_pass, zeros)
 
 
 class Stepper:
     """The compiled functions of one stage."""
 
-    def __init__(self, network: Network, stage: StageOptions, mesh: Mesh) -> None:
-        self.network, self._stage, self._mesh = network, stage, mesh
-        self._optimizer = optimizer.build(stage, mesh)
+    def __init__(self, network: Network, options: StageOptions, mesh: Mesh) -> None:
+        self.network = network
+        self._options = options
+        self._optimizer = optimizer.build(options, mesh)
         shapes = State(network.shapes, jax.eval_shape(self._optimizer.init, network.shapes))
         self.shapes: State = meshes.placed_shapes(shapes, mesh)
         self._shardings = meshes.shardings(shapes, mesh)
@@ -108,12 +97,17 @@ class Stepper:
         number: Any,
     ) -> tuple[State, Metrics]:
         """`stop_B` rides along with the rows, so all hosts learn of a signal at the same step."""
-        key, passes = jax.random.fold_in(key, number), self._stage.accumulation
-        ramp = adversary.ramp(number, self._stage.steps)
-        empty_rows = max(0, len(stop_B) - self._stage.batch_size)
+        options = self._options
         with self.network.execution.precision():
             grads, metrics = gradients(
-                self.network, objective, state.weights, batch, key, passes, ramp, empty_rows
+                self.network,
+                objective,
+                state.weights,
+                batch,
+                jax.random.fold_in(key, number),
+                StepCount(number, options.steps),
+                passes=options.accumulation,
+                empty_rows=max(0, len(stop_B) - options.batch_size),
             )
             updates, optimizer_state = self._optimizer.update(grads, state.optimizer, state.weights)
         metrics |= {"gradient_norm": optax.tree.norm(grads), "stop": stop_B.any()}

@@ -1,52 +1,21 @@
-"""What a RUN folder holds, and how a model is found in it."""
+"""A trained model, and how one is found in a RUN."""
 
 import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from tlm_jax.config import checking, history
+from tlm_jax import kinds
 from tlm_jax.errors import TlmError
 from tlm_jax.io import artifacts, storage
+from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.model.network import Network, Weights
 from tlm_jax.model.spec import Spec
 from tlm_jax.readers import model_files
 from tlm_jax.records import vocabulary
 from tlm_jax.records.vocabulary import Vocabulary
-from tlm_jax.runs import logs
-from tlm_jax.tasks.labels import Scheme
-from tlm_jax.training import checkpoints
-
-CONFIG_FILE, MODEL_FILE = "config.json", "model.json"
-RESULTS_FILE, FINDINGS_FILE, REPORT_FILE = "results.json", "findings.json", "report.html"
-
-
-def predictions_file(split: str) -> str:
-    return f"{split}_predictions.jsonl"
-
-
-FORMAT = artifacts.Format(
-    "run",
-    1,
-    (
-        *("checkpoints", "tasks", logs.EVENTS_FOLDER, logs.METRICS_FILE, vocabulary.FILE),
-        *(CONFIG_FILE, MODEL_FILE, RESULTS_FILE, FINDINGS_FILE, REPORT_FILE),
-        *map(predictions_file, ("dev", "test")),
-    ),
-    {name: value for name, value in history.added_keys().items() if checking.is_binding(name)},
-)
-
-
-def remembered_values(folder: artifacts.Folder) -> dict[str, Any]:
-    """The keys that a run keeps when it is continued, by dotted name."""
-    path = f"{folder.path}/{CONFIG_FILE}"
-    config = checking.flatten(storage.read_json(path)) if storage.exists(path) else {}
-    values = history.added_keys() | config | folder.settings
-    return {k: v for k, v in values.items() if k in checking.KEYS and checking.is_remembered(k)}
-
-
-def settled_rho1(run: str) -> int | None:
-    """The ρ1 that a run has begun with, which a later release might size otherwise."""
-    return _configured(run, "joint", "rho1").get("rho1")
+from tlm_jax.runs import run_folder
+from tlm_jax.runs.run_folder import Results
+from tlm_jax.training import checkpoints, stages
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,23 +38,24 @@ class Description:
     origins: tuple[Origin, ...]
 
     def save(self, run: str) -> None:
-        storage.write_json(f"{run}/{MODEL_FILE}", dataclasses.asdict(self))
+        fields = dataclasses.asdict(self) | {"schemes": [s.to_json() for s in self.schemes]}
+        storage.write_json(f"{run}/{run_folder.MODEL_FILE}", fields)
 
     @classmethod
     def load(cls, run: str) -> "Description":
-        fields = storage.read_json(f"{run}/{MODEL_FILE}")
+        path = f"{run}/{run_folder.MODEL_FILE}"
+        fields = storage.read_json(path)
         try:
-            schemes = tuple(map(Scheme.from_json, fields["schemes"]))
+            schemes = tuple(map(kinds.from_json, fields["schemes"]))
             origins = tuple(Origin(**origin) for origin in fields["origins"])
             spec = Spec.from_json(fields["spec"])
             return cls(spec, schemes, fields["length"], fields["vocabulary"], origins)
         except (KeyError, TypeError) as error:
-            raise TlmError(f"{run}/{MODEL_FILE} is damaged: {error!r}.") from error
+            raise TlmError(f"{path} is damaged: {error!r}.") from error
 
     def network(self, stage: str) -> Network:
-        return Network(
-            self.spec, tuple(scheme.outputs for scheme in self.schemes), stage == "joint"
-        )
+        outputs = tuple(scheme.outputs for scheme in self.schemes)
+        return Network(self.spec, outputs, stages.STAGES[stage].has_mlm)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,8 +69,7 @@ class Trained:
         schemes: one for each head.
         length: the most tokens that its texts had.
         results: the run's, if they are this checkpoint's.
-        reading: the keys of the run's `task` section that decide a file's labels and splits.
-        tuning: the optimiser and the rate of the run's `finetune` section.
+        config: the run's, by dotted key.
     """
 
     spec: Spec
@@ -110,66 +79,70 @@ class Trained:
     schemes: tuple[Scheme, ...]
     length: int
     origin: Origin = dataclasses.field(default_factory=Origin)
-    results: dict[str, Any] = dataclasses.field(default_factory=dict)
-    reading: dict[str, Any] = dataclasses.field(default_factory=dict)
-    tuning: dict[str, Any] = dataclasses.field(default_factory=dict)
+    results: Results = dataclasses.field(default_factory=dict)
+    config: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
-def _configured(run: str, section: str, *keys: str) -> dict[str, Any]:
-    path = f"{run}/{CONFIG_FILE}"
-    values = storage.read_json(path).get(section, {}) if storage.exists(path) else {}
-    return {key: values[key] for key in keys if key in values}
+def _saved(run: str) -> str:
+    """The run's checkpoints, for a message."""
+    return ", ".join(
+        f"{stage}/{step}" for stage in stages.STAGES for step in checkpoints.saved_steps(run, stage)
+    )
 
 
-def _choose(folder: artifacts.Folder, where: model_files.Location, prefer: str) -> tuple[str, int]:
-    saved = {stage: checkpoints.saved_steps(folder.path, stage) for stage in ("joint", "finetune")}
-    listed = ", ".join(f"{stage}/{step}" for stage, steps in saved.items() for step in steps)
-    stage, step = where.stage, where.step
-    if stage is None:
-        if not folder.finished:
-            raise TlmError(
-                f"The run {folder.path} is unfinished. Run its command again, or name one of its "
-                f"checkpoints, as RUN/checkpoints/STAGE/STEP ({listed or 'it has none yet'})."
-            )
-        results = folder.counts
-        stage = prefer if "joint" in results["stages"] else "finetune"
-        if stage == "finetune" and "tasks" in results:
-            names = ", ".join(f"{folder.path}/tasks/{name}" for name in results["tasks"])
-            raise TlmError(f"This run has several tasks. Name one: {names}.")
-    if step is None and stage == "finetune":
+def _default_stage(folder: artifacts.Folder, encoder: bool) -> str:
+    if not folder.finished:
+        saved = _saved(folder.path) or "it has none yet"
+        raise TlmError(
+            f"The run {folder.path} is unfinished. Run its command again, or name one of its "
+            f"checkpoints, as RUN/checkpoints/STAGE/STEP ({saved})."
+        )
+    shared = [name for name in folder.counts["stages"] if stages.STAGES[name].shared]
+    if encoder and shared:
+        return shared[-1]
+    if "tasks" in folder.counts:
+        names = ", ".join(f"{folder.path}/tasks/{name}" for name in folder.counts["tasks"])
+        raise TlmError(f"This run has several tasks. Name one: {names}.")
+    return stages.LAST
+
+
+def _choose_step(folder: artifacts.Folder, stage: str, step: int | None) -> int:
+    saved = checkpoints.saved_steps(folder.path, stage)
+    if step is None and stage == stages.LAST:
         step = folder.counts.get("best_step")
-    if step is None and saved[stage]:
-        step = saved[stage][-1]
-    if step not in saved[stage]:
+    if step is None and saved:
+        step = saved[-1]
+    if step not in saved:
         raise TlmError(
             f"The run {folder.path} has no checkpoint {stage}/{'' if step is None else step}. "
-            f"It has {listed or 'none'}. Was it only partly copied?"
+            f"It has {_saved(folder.path) or 'none'}. Was it only partly copied?"
         )
-    return stage, step
+    return step
 
 
-def open_trained(source: str, prefer: str) -> Trained:
-    """A run's model. Unless `source` names a checkpoint, it is that of the stage to `prefer`.
+def open_run(source: str, *, encoder: bool = False) -> Trained:
+    """The checkpoint that `source` names, or else the run's best classifier.
 
-    That is the last checkpoint of the joint stage, or the best of fine-tuning.
+    With `encoder`, the default is the last checkpoint of the shared stages, if the run had any.
     """
     where = model_files.locate(source)
-    folder = artifacts.load(where.folder, FORMAT, finished=False)
-    stage, step = _choose(folder, where, prefer)
+    folder = artifacts.load(where.folder, run_folder.FORMAT, finished=False)
+    stage = where.stage or _default_stage(folder, encoder)
+    step = _choose_step(folder, stage, where.step)
+    is_best = stage == stages.LAST and step == folder.counts.get("best_step")
     description = Description.load(folder.path)
 
-    def weights() -> Any:
+    def weights() -> Weights:
         return checkpoints.read_weights(folder.path, stage, step, description.network(stage).shapes)
 
     return Trained(
-        description.spec,
-        f"run {folder.fingerprint}, {stage} step {step}",
-        weights,
-        vocabulary.load_stored(folder.path, description.vocabulary),
-        description.schemes,
-        description.length,
-        description.origins[0],
-        folder.counts if (stage, step) == ("finetune", folder.counts.get("best_step")) else {},
-        _configured(folder.path, "task", "label_separator", "split_seed"),
-        _configured(folder.path, "finetune", "optimizer", "learning_rate"),
+        spec=description.spec,
+        identity=f"run {folder.fingerprint}, {stage} step {step}",
+        weights=weights,
+        vocabulary=vocabulary.load_stored(folder.path, description.vocabulary),
+        schemes=description.schemes,
+        length=description.length,
+        origin=description.origins[0],
+        results=folder.counts if is_best else {},
+        config=run_folder.stored_config(folder.path),
     )

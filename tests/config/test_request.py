@@ -1,0 +1,65 @@
+"""Which keys a user has given, and what a folder may settle for the rest."""
+
+import copy
+import pickle
+
+import pytest
+from ml_collections import ConfigDict
+
+import tlm_jax
+from tests import support
+from tlm_jax import TlmError
+from tlm_jax.config import checking, tracking
+from tlm_jax.config.loading import load_request
+
+
+def test_a_key_is_given_by_any_assignment_even_of_its_default():
+    config = tlm_jax.load_config("demo", {"seed": 0})
+    config.joint.steps = config.joint.steps
+    config.model.update(layers=2)
+    config["rows"]["packed"] = True
+    config.checkpoint = {"every": 5}
+    wanted = {"seed", "joint.steps", "model.layers", "rows.packed", "checkpoint.every"}
+    for same in (config, copy.deepcopy(config), pickle.loads(pickle.dumps(config))):
+        request = tracking.as_request(same)
+        assert (request.given, request.recipe) == (wanted, "demo")
+
+
+def test_a_plain_config_gives_every_key_and_equals_its_source():
+    config = tlm_jax.load_config("cpu")
+    plain = ConfigDict(config.to_dict(), type_safe=False).lock()
+    assert tracking.as_request(plain).given == set(checking.KEYS) and plain == config == plain
+
+
+def test_a_users_file_gives_what_it_sets_and_so_does_the_papers(tmp_path):
+    (path := tmp_path / "cpu.py").write_text(
+        "import tlm_jax\ndef get_config():\n c = tlm_jax.load_config('gpu')\n c.seed = 1\n return c"
+    )
+    request = load_request(path, {"joint.steps": 5})
+    assert (request.given, request.recipe) == ({"seed", "joint.steps"}, "gpu")
+    assert {"model.layers", "joint.rho1"} < load_request("paper:ag,large").given
+
+
+@pytest.mark.parametrize(("recipe", "steps"), [("cpu", 9), ("", 9), ("demo", 6000)])
+def test_a_folder_settles_the_open_keys_unless_another_recipe_made_it(caplog, recipe, steps):
+    stored = {"seed": 2, "joint.steps": 9}
+    settings = load_request("cpu", {"seed": 1}).remembering(stored, recipe, "RUN").settings
+    assert (settings.seed, settings.joint.steps) == (1, steps)
+    assert ("RUN keeps the settings it was made with: joint.steps=9." in caplog.text) == (
+        steps == 9
+    )
+
+
+def test_the_data_steps_reuse_their_folders_with_flags_left_out(corpus, task, tmp_path):
+    index, selection, records = (tmp_path / name for name in ("index", "selection", "records"))
+    tlm_jax.build_index(corpus, index, max_words=7)
+    tlm_jax.select_data(index, task, selection, top_k=3, method="random", seed=4, scoring="okapi")
+    tlm_jax.write_records(task, support.config(), records, selection=selection, top_k=2)
+    before = support.contents(tmp_path)
+    tlm_jax.build_index(corpus, index)
+    tlm_jax.select_data(index, task, selection)
+    tlm_jax.write_records(task, tlm_jax.load_config("cpu"), records, selection=selection)
+    assert support.contents(tmp_path) == before
+    with pytest.raises(TlmError, match="was 200 trained pieces, and is now 32768"):
+        tlm_jax.write_records(task, tlm_jax.load_config("tpu"), records, selection=selection)
+    assert tlm_jax.build_index(corpus, index, overwrite=True)["passages"] == 600

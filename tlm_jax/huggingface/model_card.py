@@ -1,0 +1,65 @@
+"""The README.md of an exported model."""
+
+from tlm_jax.huggingface import hf_config
+from tlm_jax.io import escaping
+from tlm_jax.kinds.scheme import Scheme
+from tlm_jax.runs.run_folder import Results
+from tlm_jax.training.trained import Trained
+
+_LABELS_ON_CARD = 100
+_TOP = """\
+---
+library_name: transformers
+pipeline_tag: {pipeline}
+tags: [tlm-jax]
+---
+
+# {title}
+
+A {family} of {layers} layers and width {width}, exported by tlm-jax, an implementation of \
+task-driven language modelling (Yao et al., 2022). It reads the first {length} tokens of a {unit}.
+
+```python
+from transformers import pipeline
+
+model = pipeline("{pipeline}", "PATH"{options})
+```
+"""
+
+
+def _labels(scheme: Scheme) -> str:
+    names = scheme.labels[:_LABELS_ON_CARD]
+    return "## Labels\n\n" + "".join(f"- {escaping.markdown(name)}\n" for name in names)
+
+
+def _scores(results: Results) -> str:
+    rows = "".join(
+        f"| {split} | {results['examples'][split]:,} | {results[split]:.2f} |\n"
+        for split in ("dev", "test")
+        if results[split] is not None
+    )
+    return (
+        f"## Scores\n\n| split | examples | {results['metric']} |\n| --- | --- | --- |\n{rows}\n"
+        f"The run took {results['flops']:.2e} FLOPs, not counting any model it started from.\n"
+    )
+
+
+def text(model: Trained, scheme: Scheme | None) -> str:
+    """Of a classifier, or with no scheme of the encoder with its MLM head."""
+    task = escaping.markdown(model.results.get("task", "Text"))
+    top = _TOP.format(
+        pipeline="text-classification" if scheme else "fill-mask",
+        title=f"{task} classifier" if scheme else "Text encoder",
+        family=hf_config.family_of(model.spec).title,
+        layers=model.spec.layers,
+        width=model.spec.width,
+        length=model.length,
+        unit="pair of texts" if scheme and scheme.paired else "text",
+        options=", truncation=True" if scheme else "",
+    )
+    sections = [top]
+    if scheme and scheme.labels:
+        sections.append(_labels(scheme))
+    if scheme and model.results:
+        sections.append(_scores(model.results))
+    return "\n".join(sections)

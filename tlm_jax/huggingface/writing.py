@@ -1,0 +1,69 @@
+"""Writes a model as a folder that stock transformers loads."""
+
+import dataclasses
+from typing import Any
+
+import safetensors.numpy
+
+from tlm_jax.errors import TlmError
+from tlm_jax.huggingface import hf_config, model_card, weight_names
+from tlm_jax.io import storage
+from tlm_jax.kinds.scheme import Scheme
+from tlm_jax.model.network import Weights, head_name
+from tlm_jax.records import vocabulary
+from tlm_jax.records.vocabulary import Vocabulary
+from tlm_jax.training import inheriting
+from tlm_jax.training.trained import Trained
+
+FILES = ("config.json", "model.safetensors", "tokenizer_config.json", vocabulary.FILE, "README.md")
+
+
+def _weights(model: Trained, scheme: Scheme | None, source: str) -> Weights:
+    weights = model.weights()
+    if scheme is None:
+        if "mlm" not in weights:
+            raise TlmError(
+                f"{source} has no MLM head: only a checkpoint of the joint stage has one."
+            )
+        return {"encoder": weights["encoder"], "mlm": weights["mlm"]}
+    in_task_units = dataclasses.replace(scheme, mean=0.0, deviation=1.0)
+    head = inheriting.head_in_units(weights["heads"][head_name(0)], scheme, in_task_units)
+    return {"encoder": weights["encoder"], "heads": {head_name(0): head}}
+
+
+def _tokenizer_config(model: Trained, tokens: Vocabulary) -> dict[str, Any]:
+    roles = {
+        "pad": tokens.pad,
+        "unk": tokens.unknown,
+        "cls": tokens.cls,
+        "sep": tokens.sep,
+        "mask": tokens.mask,
+    }
+    present = [role for role, number in roles.items() if number is not None]
+    return {
+        "tokenizer_class": "PreTrainedTokenizerFast",  # takes tokenizer.json as it is
+        "model_max_length": model.length,
+        "model_input_names": hf_config.family_of(model.spec).input_names,
+        **{f"{role}_token": f"[{role.upper()}]" for role in present},
+    }
+
+
+def write(model: Trained, scheme: Scheme | None, source: str, out: str) -> None:
+    """A classifier, or with no scheme the encoder with its MLM head. `source` is for messages."""
+    spec = model.spec
+    if scheme and spec.head_activation == "gelu" and hf_config.family_of(spec).gelu_head:
+        raise TlmError(
+            f"{source} has a GELU head, and that of stock BERT has tanh. Export it with "
+            "--head mlm, or fine-tune it, which gives it a new head."
+        )
+    tensors = weight_names.to_transformers(model.spec, _weights(model, scheme, source))
+    tokens = model.vocabulary
+    assert tokens
+    storage.remove(f"{out}/config.json")  # and written last, so that half an export never loads
+    storage.write_bytes(
+        f"{out}/model.safetensors", safetensors.numpy.save(tensors, {"format": "pt"})
+    )
+    tokens.save(out)
+    storage.write_json(f"{out}/tokenizer_config.json", _tokenizer_config(model, tokens))
+    storage.write_bytes(f"{out}/README.md", model_card.text(model, scheme).encode())
+    storage.write_json(f"{out}/config.json", hf_config.write(model.spec, tokens, scheme))

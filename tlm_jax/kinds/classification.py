@@ -1,0 +1,103 @@
+"""One class for each text. A truth or a guess is [N] class numbers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tlm_jax.kinds import label_names, metrics
+from tlm_jax.kinds.label_names import Label
+from tlm_jax.kinds.scheme import Array, LossParts, Scheme
+
+_MAX_MATRIX_CLASSES = 40  # a larger confusion matrix cannot be read
+
+
+def _class_counts(truth: np.ndarray, guess: np.ndarray, classes: int) -> metrics.ClassCounts:
+    return metrics.ClassCounts(
+        right=np.bincount(truth[truth == guess], minlength=classes),
+        true=np.bincount(truth, minlength=classes),
+        predicted=np.bincount(guess, minlength=classes),
+    )
+
+
+class Classification(Scheme):
+    kind = "classification"
+    metrics = ("macro_f1", "micro_f1", "accuracy", "matthews")
+    problem_type = "single_label_classification"
+
+    @classmethod
+    def faults(cls, labels: Sequence[Label]) -> dict[Label, str]:
+        message = "a list of labels needs task.kind=multilabel."
+        return {label: message for label in labels if isinstance(label, tuple)}
+
+    @classmethod
+    def respelt(cls, label: Label, spellings: Mapping[str, str]) -> Label:
+        return spellings[label_names.names_in(label)[0]]
+
+    def targets(
+        self, slots: int, filled: np.ndarray, values: np.ndarray, counts: np.ndarray
+    ) -> np.ndarray:
+        targets = np.zeros(slots, np.int32)
+        targets[filled] = values
+        return targets
+
+    def class_weights(self, counts: Sequence[int], examples: int) -> tuple[float, ...]:
+        """Each class weighs as much in all as any other."""
+        return tuple(examples / (len(counts) * count) for count in counts)
+
+    def example_weights(self, parts: LossParts, targets: Array, weights: Sequence[float]) -> Array:
+        return parts.numpy.array(weights)[targets] if weights else 1.0
+
+    def losses(
+        self, parts: LossParts, outputs_BMC: Array, targets: Array, weights: Sequence[float]
+    ) -> Array:
+        return parts.softmax_cross_entropy(outputs_BMC, targets)
+
+    def readings(self, outputs_NC: np.ndarray) -> np.ndarray:
+        logits = outputs_NC.astype(np.float64)
+        odds = np.exp(logits - logits.max(-1, keepdims=True))
+        return odds / odds.sum(-1, keepdims=True)
+
+    def label_of(self, reading_C: list[float]) -> str:
+        return self.labels[reading_C.index(max(reading_C))]
+
+    def truth(self, encoded: Sequence[Sequence[float]], classes: int) -> np.ndarray:
+        return np.array([label[0] for label in encoded])
+
+    def guess(self, readings_NC: np.ndarray) -> np.ndarray:
+        return readings_NC.argmax(-1)
+
+    def scores(self, truth: np.ndarray, guess: np.ndarray, classes: int) -> dict[str, float]:
+        counts = _class_counts(truth, guess, classes)
+        # As in scikit-learn, a class that is neither true nor predicted is not averaged.
+        present = counts.true + counts.predicted > 0
+        return {
+            "macro_f1": float(counts.f1[present].mean()),
+            "micro_f1": counts.micro_f1,
+            "accuracy": 100 * float(np.mean(truth == guess)),
+            "matthews": counts.matthews,
+        }
+
+    def breakdown(
+        self, truth: np.ndarray, guess: np.ndarray, names: Sequence[str]
+    ) -> dict[str, Any]:
+        size = len(names)
+        found: dict[str, Any] = {"classes": _class_counts(truth, guess, size).table(names)}
+        if size <= _MAX_MATRIX_CLASSES:
+            pairs = np.bincount(truth * size + guess, minlength=size**2)
+            found["confusion"] = pairs.reshape(size, size).tolist()
+        return found
+
+    def mistake_sizes(self, truth: np.ndarray, readings_NC: np.ndarray) -> np.ndarray:
+        return np.where(truth == self.guess(readings_NC), 0.0, readings_NC.max(-1))
+
+    def spell(self, answer: Any, names: Sequence[str]) -> str:
+        return names[answer]
+
+    def constant_guess(self, counts: Sequence[int], examples: int) -> Any:
+        return np.argmax(counts)
+
+    def linear_model(self, cost: float) -> Any:
+        from sklearn import svm  # slow to import
+
+        return svm.LinearSVC(C=cost, random_state=0)

@@ -1,0 +1,96 @@
+"""Any number of classes for each text. A truth or a guess is [N, classes] booleans."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tlm_jax.kinds import label_names, metrics
+from tlm_jax.kinds.label_names import Label
+from tlm_jax.kinds.scheme import Array, LossParts, Scheme
+
+_THRESHOLD = 0.5
+
+
+def _widened(guess: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """A class that the scheme lacks is never predicted."""
+    return np.pad(guess.astype(bool), [(0, 0), (0, truth.shape[1] - guess.shape[1])])
+
+
+def _class_counts(truth: np.ndarray, guess: np.ndarray) -> metrics.ClassCounts:
+    guess = _widened(guess, truth)
+    return metrics.ClassCounts((truth & guess).sum(0), truth.sum(0), guess.sum(0))
+
+
+class Multilabel(Scheme):
+    kind = "multilabel"
+    metrics = ("macro_f1", "micro_f1", "accuracy")
+    problem_type = "multi_label_classification"
+
+    @classmethod
+    def recognises(cls, labels: Sequence[Label]) -> bool:
+        return any(isinstance(label, tuple) for label in labels)
+
+    @classmethod
+    def respelt(cls, label: Label, spellings: Mapping[str, str]) -> Label:
+        return tuple(sorted({spellings[name] for name in label_names.names_in(label)}))
+
+    def targets(
+        self, slots: int, filled: np.ndarray, values: np.ndarray, counts: np.ndarray
+    ) -> np.ndarray:
+        targets = np.zeros((slots, self.outputs), np.float32)
+        targets[filled.repeat(counts), values.astype(np.int64)] = 1
+        return targets
+
+    def class_weights(self, counts: Sequence[int], examples: int) -> tuple[float, ...]:
+        """Each class weighs as much in all as its absence."""
+        return tuple(max(1, examples - count) / count for count in counts)
+
+    def losses(
+        self, parts: LossParts, outputs_BMC: Array, targets: Array, weights: Sequence[float]
+    ) -> Array:
+        weights_BMC = parts.numpy.where(targets > 0, parts.numpy.array(weights or 1.0), 1.0)
+        return (weights_BMC * parts.sigmoid_cross_entropy(outputs_BMC, targets)).mean(-1)
+
+    def readings(self, outputs_NC: np.ndarray) -> np.ndarray:
+        return np.exp(-np.logaddexp(0, -outputs_NC.astype(np.float64)))
+
+    def label_of(self, reading_C: list[float]) -> list[str]:
+        return [name for name, p in zip(self.labels, reading_C, strict=True) if p > _THRESHOLD]
+
+    def truth(self, encoded: Sequence[Sequence[float]], classes: int) -> np.ndarray:
+        truth = np.zeros((len(encoded), classes), bool)
+        for row, label in zip(truth, encoded, strict=True):
+            row[np.array(label, int)] = True
+        return truth
+
+    def guess(self, readings_NC: np.ndarray) -> np.ndarray:
+        return readings_NC > _THRESHOLD
+
+    def scores(self, truth: np.ndarray, guess: np.ndarray, classes: int) -> dict[str, float]:
+        counts = _class_counts(truth, guess)
+        return {
+            "macro_f1": float(counts.f1.mean()),
+            "micro_f1": counts.micro_f1,
+            "accuracy": 100 * float((truth == _widened(guess, truth)).all(1).mean()),
+        }
+
+    def breakdown(
+        self, truth: np.ndarray, guess: np.ndarray, names: Sequence[str]
+    ) -> dict[str, Any]:
+        return {"classes": _class_counts(truth, guess).table(names)}
+
+    def mistake_sizes(self, truth: np.ndarray, readings_NC: np.ndarray) -> np.ndarray:
+        errors = abs(truth[:, : self.outputs] - readings_NC).max(-1)
+        return np.where(errors > _THRESHOLD, errors, 0.0)
+
+    def spell(self, answer: Any, names: Sequence[str]) -> str:
+        return ", ".join(names[number] for number in np.flatnonzero(answer).tolist())
+
+    def constant_guess(self, counts: Sequence[int], examples: int) -> Any:
+        return 2 * np.array(counts) > examples
+
+    def linear_model(self, cost: float) -> Any:
+        from sklearn import multiclass, svm  # slow to import
+
+        return multiclass.OneVsRestClassifier(svm.LinearSVC(C=cost, random_state=0))

@@ -1,0 +1,131 @@
+"""A number for each text. A truth or a guess is [N] numbers in the task's units."""
+
+import re
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from tlm_jax.kinds import metrics
+from tlm_jax.kinds.label_names import Label, as_number
+from tlm_jax.kinds.scheme import Array, LossParts, Scheme
+
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+
+def _values(labels: Sequence[Label]) -> list[float]:
+    return [as_number(label) or 0.0 for label in labels]
+
+
+def _first_with_thousands(labels: Sequence[Label]) -> Label | None:
+    """The first label like `1,200`, if the rest suggest that its comma parts thousands."""
+    values = {label: number for label in labels if (number := as_number(label)) is not None}
+    commas = [label for label in values if "," in label]
+    if not commas or not all(_GROUPED.fullmatch(str(label)) for label in commas):
+        return None
+    largest = max(abs(values[label]) for label in commas)
+    others = (label for label in values if "," not in label)
+    return commas[0] if any("." in n or abs(values[n]) > largest + 1 for n in others) else None
+
+
+class Regression(Scheme):
+    kind = "regression"
+    metrics = ("pearson", "spearman")
+    problem_type = "regression"
+
+    @classmethod
+    def recognises(cls, labels: Sequence[Label]) -> bool:
+        """Numbers, of which some are fractions and many differ."""
+        numbers = {as_number(label) for label in set(labels)}
+        fractions = any(number is not None and not number.is_integer() for number in numbers)
+        mostly_numbers = sum(as_number(label) is not None for label in labels) > 0.9 * len(labels)
+        return fractions and mostly_numbers and len(numbers) > 10
+
+    @classmethod
+    def faults(cls, labels: Sequence[Label]) -> dict[Label, str]:
+        faults = {
+            label: f"'{label}' is not a number, but the task is a regression. Correct it, or set "
+            "task.kind=classification."
+            for label in labels
+            if as_number(label) is None
+        }
+        if label := _first_with_thousands(labels):
+            faults[label] = (
+                f"the comma in '{label}' could part thousands or decimals. Save the numbers with "
+                "no thousands separator, or with a decimal point."
+            )
+        return faults
+
+    @classmethod
+    def respelt(cls, label: Label, spellings: Mapping[str, str]) -> Label:
+        return label
+
+    @classmethod
+    def strata(cls, labels: Sequence[Label]) -> Sequence[object]:
+        values = _values(labels)
+        bounds = statistics.quantiles(values, n=5) if len(values) > 20 else []
+        return [sum(value > bound for bound in bounds) for value in values]
+
+    @classmethod
+    def of(cls, labels: Sequence[Label], paired: bool) -> Self:
+        values = _values(labels)
+        return cls((), paired, statistics.fmean(values), statistics.pstdev(values))
+
+    @property
+    def is_trivial(self) -> bool:
+        return self.deviation == 0
+
+    def encode(self, labels: Sequence[Label]) -> tuple[list[Sequence[float]], tuple[str, ...]]:
+        return [[value] for value in _values(labels)], ()
+
+    @property
+    def outputs(self) -> int:
+        return 1
+
+    def targets(
+        self, slots: int, filled: np.ndarray, values: np.ndarray, counts: np.ndarray
+    ) -> np.ndarray:
+        targets = np.zeros(slots, np.float32)
+        targets[filled] = (values.astype(np.float64) - self.mean) / self.deviation
+        return targets
+
+    def losses(
+        self, parts: LossParts, outputs_BMC: Array, targets: Array, weights: Sequence[float]
+    ) -> Array:
+        return (outputs_BMC[..., 0] - targets) ** 2
+
+    def readings(self, outputs_NC: np.ndarray) -> np.ndarray:
+        return outputs_NC * self.deviation + self.mean
+
+    def label_of(self, reading_C: list[float]) -> float:
+        return reading_C[0]
+
+    def reading_of(self, prediction: Mapping[str, Any]) -> list[float]:
+        return [self.mean if prediction["label"] is None else prediction["label"]]
+
+    def truth(self, encoded: Sequence[Sequence[float]], classes: int) -> np.ndarray:
+        return np.array([label[0] for label in encoded])
+
+    def guess(self, readings_NC: np.ndarray) -> np.ndarray:
+        return readings_NC[:, 0]
+
+    def scores(self, truth: np.ndarray, guess: np.ndarray, classes: int) -> dict[str, float]:
+        return {
+            "pearson": metrics.pearson(truth, guess),
+            "spearman": metrics.spearman(truth, guess),
+        }
+
+    def mistake_sizes(self, truth: np.ndarray, readings_NC: np.ndarray) -> np.ndarray:
+        return abs(truth - self.guess(readings_NC))
+
+    def spell(self, answer: Any, names: Sequence[str]) -> str:
+        return f"{answer:.4g}"
+
+    def constant_guess(self, counts: Sequence[int], examples: int) -> Any:
+        return self.mean
+
+    def linear_model(self, cost: float) -> Any:
+        from sklearn import linear_model  # slow to import
+
+        return linear_model.Ridge(1 / cost)

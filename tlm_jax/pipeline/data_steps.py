@@ -1,0 +1,170 @@
+"""The three data steps as public functions, whose arguments are their commands' flags. No JAX."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from tlm_jax.config import checking, tracking
+from tlm_jax.config.request import Request
+from tlm_jax.errors import TlmError
+from tlm_jax.io import artifacts, storage
+from tlm_jax.io.runners import DEFAULT_MEMORY_GB, Resources
+from tlm_jax.pipeline import remembering, sizing
+from tlm_jax.readers import selected
+from tlm_jax.records import store, vocabulary, writing
+from tlm_jax.tasks import checks, reading
+
+Sources = storage.PathLike | Sequence[storage.PathLike]
+
+
+def build_index(
+    corpus: Sources,
+    out: storage.PathLike,
+    *,
+    max_words: int | None = None,
+    text_column: str | None = None,
+    encoding: str | None = None,
+    skip_bad_files: bool = False,
+    append: bool = False,
+    overwrite: bool = False,
+    shard_mb: float | None = None,
+    threads: int = 0,
+    memory_gb: float = DEFAULT_MEMORY_GB,
+    runner: str = "",
+    beam_options: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Cuts a corpus into passages and indexes them. Returns the manifest's counts.
+
+    The arguments are the flags of `tools/build_index.py`.
+    """
+    from tlm_jax.retrieval import building  # Numba is slow to import, and training needs none
+
+    request = Request().giving(
+        {
+            "corpus.path": corpus,
+            "corpus.max_words": max_words,
+            "corpus.text_column": text_column,
+            "corpus.encoding": encoding,
+            "corpus.skip_bad_files": skip_bad_files,
+        }
+    )
+    if not overwrite:
+        request = remembering.index(request, out, append=append)
+    options = request.settings.corpus
+    resources = Resources(threads, memory_gb, runner, beam_options)
+    shard_mb = building.DEFAULT_SHARD_MB if shard_mb is None else shard_mb
+    return building.build(
+        options, out, resources, shard_mb=shard_mb, append=append, overwrite=overwrite
+    ).counts
+
+
+def select_data(
+    index: storage.PathLike,
+    task: Sources,
+    out: storage.PathLike,
+    *,
+    top_k: int | None = None,
+    method: str | None = None,
+    queries: str | None = None,
+    overlap_words: int | None = None,
+    seed: int | None = None,
+    engine: str | None = None,
+    scoring: str | None = None,
+    task_options: dict[str, Any] | None = None,
+    overwrite: bool = False,
+    threads: int = 0,
+    memory_gb: float = DEFAULT_MEMORY_GB,
+    runner: str = "",
+    beam_options: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Selects the passages for a task. Returns the manifest's counts.
+
+    The arguments are the flags of `tools/select_data.py`. `task_options` holds keys of a config's
+    `task` section, such as `text_column`. With no `top_k`, it is the one that `cpu.py` would take.
+    """
+    from tlm_jax.retrieval import selection
+    from tlm_jax.retrieval.index import Index
+
+    request = Request().giving(
+        {
+            "seed": seed,
+            "selection.top_k": top_k,
+            "selection.method": method,
+            "selection.queries": queries,
+            "selection.overlap_words": overlap_words,
+            "task.path": task,
+            **{f"task.{key}": value for key, value in (task_options or {}).items()},
+        }
+    )
+    stored = None if overwrite else artifacts.peek(storage.resolve(out), selected.FORMAT)
+    if stored:
+        request = remembering.selection(request, out)
+        engine = engine or stored.settings["engine"]
+        if engine == stored.settings["engine"]:
+            scoring = scoring or stored.settings["scoring"]
+    settings = request.settings
+    engine = engine or "tlm"
+    scoring = scoring or ("okapi" if engine == "rank_bm25" else "lucene")
+    if (engine, scoring) not in (("tlm", "lucene"), ("tlm", "okapi"), ("rank_bm25", "okapi")):
+        raise TlmError(
+            f"The engine {engine} has no scoring {scoring}: tlm has lucene and okapi, and "
+            "rank_bm25 has okapi."
+        )
+    if settings.selection.method == "none":
+        raise TlmError("The method none selects nothing. Run write_records with no selection.")
+    resources = Resources(threads, memory_gb, runner, beam_options)
+    opened = Index(index)
+    tasks = checks.described(reading.read_tasks(settings.task))
+    return selection.select(
+        opened,
+        tasks,
+        sizing.with_top_k(settings, reading.training_texts(tasks)).selection,
+        out,
+        resources,
+        seed=settings.seed,
+        engine=engine,
+        scoring=scoring,
+        overwrite=overwrite,
+    ).counts
+
+
+def write_records(
+    task: Sources,
+    config: ConfigDict,
+    out: storage.PathLike,
+    *,
+    selection: Sources | None = None,
+    top_k: int | None = None,
+    overwrite: bool = False,
+    runner: str = "",
+    beam_options: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Tokenizes a task and a selection with the config's vocabulary. Returns the manifest's counts.
+
+    The whole selection is written, whatever K the config has, unless `top_k` is given.
+    """
+    request = tracking.as_request(config)
+    stored = None if overwrite else artifacts.peek(storage.resolve(out), store.FORMAT)
+    if stored:
+        request = remembering.records(request, out)
+        top_k = top_k or stored.settings["top_k"]
+    settings = request.settings
+    chosen = Request().giving({"selection.path": selection, "selection.top_k": top_k}).settings
+    resources = Resources(0, settings.memory_gb, runner, beam_options)
+    options = dataclasses.replace(settings.task, path=checking.as_paths(task))
+    tasks = checks.described(reading.read_tasks(options))
+    tokens = vocabulary.choose(settings.init_from, settings.vocabulary.name)
+    text = None
+    if chosen.selection.path:
+        text = selected.open_selected(chosen.selection.path, chosen.selection.top_k)
+    return writing.write(
+        tasks,
+        text,
+        tokens or settings.vocabulary.size,
+        out,
+        resources,
+        recipe=request.recipe,
+        overwrite=overwrite,
+    ).counts

@@ -1,0 +1,110 @@
+"""The `Setup` that stages are built from: read from RECORDS to train, or assumed to plan."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jax.sharding import Mesh
+
+from tlm_jax.config.schema import Settings
+from tlm_jax.errors import TlmError
+from tlm_jax.io.progress import log
+from tlm_jax.kinds.classification import Classification
+from tlm_jax.model.spec import Execution, Spec
+from tlm_jax.pipeline import resolving
+from tlm_jax.records.store import Records, TaskRecords
+from tlm_jax.runtime import devices
+from tlm_jax.runtime import mesh as meshes
+from tlm_jax.training.stages import Setup, TokenIds
+from tlm_jax.training.trained import Trained
+
+_MANY_CUT = 0.25
+
+
+def execution_for(settings: Settings, spec: Spec, mesh: Mesh) -> tuple[Execution, str]:
+    """How to compute on the mesh, and why with that attention kernel."""
+    meshes.check_fits(spec, mesh)
+    lengths = list(settings.lengths.values())
+    rows = meshes.rows_a_pass(settings.stages.values(), mesh)
+    return devices.choose_execution(settings.device, spec, mesh, lengths, rows)
+
+
+def assumed(spec: Spec, execution: Execution, classes: int) -> Setup:
+    """For one task of so many classes, with no data."""
+    scheme = Classification(tuple(map(str, range(classes))))
+    return Setup(spec, execution, TokenIds(spec.vocabulary_size), (scheme,), ((),))
+
+
+def _has_heads_for(start: Trained | None, tasks: Sequence[TaskRecords]) -> bool:
+    found = [(scheme.kind, scheme.labels) for scheme in start.schemes] if start else []
+    return found == [(task.scheme.kind, task.scheme.labels) for task in tasks]
+
+
+def _keeps_heads(settings: Settings, start: Trained | None, tasks: Sequence[TaskRecords]) -> bool:
+    """With no steps of its own, fine-tuning must score the head that it is given."""
+    if not settings.finetune.steps:
+        return True
+    same_task = start is not None and start.origin.fingerprint == tasks[0].fingerprint
+    trained = settings.joint.steps > 0 or (same_task and _has_heads_for(start, tasks))
+    return settings.finetune.keep_head and trained and not settings.joint.external_only
+
+
+def _check_inputs(settings: Settings, records: Records, start: Trained | None) -> None:
+    if settings.uses_external and not records.counts["external"]["records"]:
+        raise TlmError(
+            f"The records {records.path} hold no selected text. Write them with a selection, "
+            "or set selection.method=none to train on the task alone."
+        )
+    if not settings.trains and not _has_heads_for(start, records.tasks):
+        raise TlmError(
+            "With no steps at all, init_from must have a head with this task's labels. "
+            "Set finetune.steps to train one."
+        )
+    cycle = 1 + (settings.joint.rho1 or 0) if settings.uses_external else 1
+    if not settings.finetune.steps and 0 < settings.joint.steps < cycle * len(records.tasks):
+        log.warning("finetune.steps=0 scores a head that so few joint.steps never train.")
+
+
+def _class_weights(task: TaskRecords) -> tuple[float, ...]:
+    return task.scheme.class_weights(task.counts, len(task.splits["train"].lengths))
+
+
+def for_records(
+    settings: Settings, records: Records, start: Trained | None, mesh: Mesh
+) -> tuple[Setup, str]:
+    """The setup, and why it has that attention kernel."""
+    tokens = records.vocabulary
+    tasks = records.tasks
+    spec = resolving.spec_for(settings, tokens.size, start)
+    _check_inputs(settings, records, start)
+    execution, why_kernel = execution_for(settings, spec, mesh)
+    weighted = settings.task.class_weights
+    setup = Setup(
+        spec=spec,
+        execution=execution,
+        tokens=TokenIds(tokens.size, tokens.pad or 0, tokens.sep, tokens.mask, tokens.special),
+        schemes=tuple(task.scheme for task in tasks),
+        class_weights=tuple(_class_weights(task) if weighted else () for task in tasks),
+        keeps_heads=_keeps_heads(settings, start, tasks),
+    )
+    return setup, why_kernel
+
+
+def announce(
+    settings: Settings, setup: Setup, why_kernel: str, tasks: Sequence[TaskRecords]
+) -> None:
+    spec = setup.spec
+    execution = setup.execution
+    assert execution.mesh is not None
+    log.info(
+        f"Training {spec.arch} ({spec.layers} layers of width {spec.width}) on "
+        f"{execution.mesh.size} × {execution.mesh.devices.flat[0].device_kind}, mesh "
+        f"{meshes.describe(execution.mesh.shape)}, in {execution.dtype}. "
+        f"Attention: {execution.kernel}, as {why_kernel}."
+    )
+    length = settings.rows.task_length
+    for task in tasks:
+        share = np.mean(task.splits["train"].lengths > length)
+        tell = log.warning if share > _MANY_CUT else log.info
+        tell(f"{task.name}: {share:.1%} of the texts are cut short at rows.task_length={length}.")
+    if settings.uses_external:
+        log.info("ρ1 is %d, and ρ2 is %g.", settings.joint.rho1, settings.joint.rho2)

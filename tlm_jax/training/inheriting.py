@@ -1,0 +1,58 @@
+"""The weights that a stage starts from: those of the stage before it, or of `init_from`."""
+
+from collections.abc import Callable, Sequence
+
+from jax.sharding import Mesh
+
+from tlm_jax.io.progress import log
+from tlm_jax.kinds.scheme import Scheme
+from tlm_jax.model.network import Weights, head_name
+from tlm_jax.runtime import hosts
+from tlm_jax.runtime import mesh as meshes
+from tlm_jax.training.stages import Stage
+from tlm_jax.training.trained import Trained
+
+Donor = Callable[[Stage], Weights]  # reads a stage's first weights, if it has no checkpoint yet
+
+
+def head_in_units(head: Weights, old: Scheme, new: Scheme) -> Weights:
+    """A regression's head works in its scheme's standard deviations. This gives the same values."""
+    scale = old.deviation / new.deviation
+    shift = (old.mean - new.mean) / new.deviation
+    out = head["out"]
+    return head | {"out": {"kernel": out["kernel"] * scale, "bias": out["bias"] * scale + shift}}
+
+
+def _taken(weights: Weights, tasks: Sequence[int], stage: Stage) -> Weights:
+    """The parts that `stage` inherits, of weights whose heads are for `tasks`."""
+    taken = {}
+    for part in stage.inherits:
+        if part in weights:
+            taken[part] = weights[part]
+        else:
+            log.warning("init_from has no %s head, so that starts from random weights.", part)
+    if "heads" in taken:
+        taken["heads"] = {
+            head_name(head): weights["heads"][head_name(tasks.index(task))]
+            for head, task in enumerate(stage.tasks)
+        }
+    return taken
+
+
+def from_stage(before: Stage, read: Callable[[], Weights]) -> Donor:
+    return lambda stage: _taken(read(), before.tasks, stage)
+
+
+def from_model(start: Trained | None, schemes: Sequence[Scheme], mesh: Mesh) -> Donor:
+    """With no model to start from, every weight is new."""
+
+    def donor(stage: Stage) -> Weights:
+        if start is None:
+            return {}
+        weights = _taken(hosts.on_all(start.weights), range(len(schemes)), stage)
+        for head, task in enumerate(stage.tasks if "heads" in weights else ()):
+            heads, name = weights["heads"], head_name(head)
+            heads[name] = head_in_units(heads[name], start.schemes[task], schemes[task])
+        return meshes.put_weights(weights, mesh)
+
+    return donor

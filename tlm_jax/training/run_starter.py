@@ -1,0 +1,60 @@
+"""Starts a RUN, or finds that these inputs have started it already."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from tlm_jax.io import artifacts, storage
+from tlm_jax.model.spec import Spec
+from tlm_jax.records.store import Records
+from tlm_jax.runs import run_folder
+from tlm_jax.runs.run_folder import Results
+from tlm_jax.training.trained import Description, Origin, Trained
+
+
+@dataclasses.dataclass(frozen=True)
+class RunStarter:
+    """What a RUN says of itself, before any training.
+
+    Attributes:
+        binding: the settings that it cannot be continued without, as they were asked for.
+        config: every setting, resolved.
+        length: of a task's rows.
+        metrics: one for each task.
+    """
+
+    recipe: str
+    binding: dict[str, Any]
+    config: dict[str, Any]
+    records: Records
+    init_from: Trained | None
+    spec: Spec
+    length: int
+    metrics: Sequence[str]
+
+    def _description(self, numbers: Sequence[int]) -> Description:
+        tasks = self.records.tasks
+        return Description(
+            self.spec,
+            tuple(tasks[n].scheme for n in numbers),
+            self.length,
+            self.records.vocabulary.hash,
+            tuple(Origin(tasks[n].fingerprint, tasks[n].columns, self.metrics[n]) for n in numbers),
+        )
+
+    def start(self, path: str, numbers: Sequence[int], *, overwrite: bool = False) -> Results:
+        """For the tasks with those numbers. Returns the results, which are empty until the end."""
+        inputs = {
+            "vocabulary": self.records.vocabulary.hash,
+            "records": self.records.fingerprint,
+            "tasks": list(numbers),
+            "init_from": self.init_from.identity if self.init_from else None,
+        }
+        folder = artifacts.start(
+            path, run_folder.FORMAT, self.binding, inputs, recipe=self.recipe, overwrite=overwrite
+        )
+        if not folder.finished:
+            storage.write_json(f"{path}/{run_folder.CONFIG_FILE}", self.config)
+            self.records.vocabulary.save(path)
+            self._description(numbers).save(path)
+        return folder.counts
