@@ -19,7 +19,8 @@ def get_config() -> ConfigDict:
     config.joint.update(steps=1200, batch_size=32, learning_rate=6e-3, weight_decay=0.1)
     config.joint.update(rho1=7, rho2=0.5)  # so short a run must learn the task in this stage too
     config.finetune.update(steps=250, batch_size=32)
-    # A fast start, which pays in a run this short.
+    # The fast start pays in a run this short: it raised one seed's dev score from 75.8 to 77.7.
+    # Its lead fades with more steps, so the other configs leave it out.
     config.model.primed = True
     config.joint.update(centre_embeddings=True, beta2=0.98)
     config.finetune.centre_embeddings = True

@@ -113,7 +113,11 @@ class ModelOptions:
     mlp_width: int = key(256, "Inner size of the MLP.", low=1)
     dropout: float = key(0.0, "Dropout on embeddings and residual branches.", low=0, below=1)
     attention_dropout: float = key(0.0, "Any of it rules out the fused kernels.", low=0, below=1)
+    # The paper's authors use GELU, but stock BERT's head has tanh, so only tanh can be exported.
     head_activation: str = key("tanh", "In the task head of `bert`.", choices=("tanh", "gelu"))
+    # With `centre_embeddings` and a `beta2` of 0.98 this is the fast start, which only demo.py has.
+    # Its lead in MLM loss is 0.3 after 600 steps but 0.05 after 6,000, and by then it raises dev
+    # on SciERC and lowers it on ChemProt.
     primed: bool = key(False, "Start two heads of each `modern` layer on a token's neighbours.")
 
 
@@ -126,7 +130,7 @@ class RowOptions:
 
 @dataclasses.dataclass(frozen=True)
 class StageOptions:
-    """The keys that every stage has, with the joint stage's defaults."""
+    """The keys that every stage has, with the joint stage's defaults, which are barely tuned."""
 
     steps: int = key(6000, "Optimiser updates.", low=0)
     batch_size: int = key(64, "Rows in an update, over all devices.", low=1)
@@ -159,18 +163,30 @@ class JointOptions(StageOptions):
 
 @dataclasses.dataclass(frozen=True)
 class FinetuneOptions(StageOptions):
+    """The second stage. Its defaults were chosen on the dev sets of SciERC and ChemProt.
+
+    The optimiser, rate and steps rest on one seed, with a new head, dropout and no adversary.
+    A moving average of the weights and label smoothing gained nothing, so they have no keys.
+    """
+
+    # Half as many steps did as well on SciERC, and a point worse on ChemProt.
     steps: int = _stage_key("steps", 800)
     batch_size: int = _stage_key("batch_size", 16)
+    # Muon beat AdamW (at 2e-3, for as many steps) by 2 to 4 points.
     optimizer: str = key(
         "muon",
         "`auto` is that of the run in `init_from`, or else `adamw`.",
         choices=("adamw", "muon", "auto"),
     )
+    # 1.5e-3 is about as good. 5e-4 lost over 7 points on both tasks, and 8e-3 lost 2 to 9.
     learning_rate: float | None = key(  # type: ignore[assignment]
         3e-3, "The peak rate. `none` takes one that suits the model of `init_from`.", above=0
     )
     warmup: float = _stage_key("warmup", 0.1)
+    # The adversary takes the place of dropout. Without one, 0.1 did better than 0.2.
     dropout: float | None = key(None, "Replaces `model.dropout` in this stage.", low=0, below=1)
+    # The kept head and the adversary were scored together, and raise dev on both tasks
+    # (docs/results.md, "What helps").
     keep_head: bool = key(True, "Start from the joint stage's head for this task, if there is one.")
     adversarial: float = key(
         0.13, "How far each text is moved to raise its loss, in embedding lengths.", low=0
