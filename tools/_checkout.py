@@ -3,6 +3,9 @@
 import sys
 from pathlib import Path
 
-_root = Path(__file__).resolve().parents[1]
-if (_root / "pyproject.toml").exists():
-    sys.path.insert(0, str(_root))
+
+def main(command: str) -> None:
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+    from tlm_jax.commands import launcher
+
+    launcher.main(command)

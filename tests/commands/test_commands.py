@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import command
-from tlm_jax.commands import cli
+from tlm_jax.commands import console
 from tlm_jax.errors import StoppedError
 
 
@@ -49,7 +49,7 @@ def test_the_data_tools_chain_and_never_import_jax(corpus, task, tmp_path):
         (["build_index", "--corpus", "missing", "--out", "x"], "missing does not exist"),
         (
             ["build_index", "--corpus", ".", "--out", "x", "--max_word", "3"],
-            "Unknown flags: --max_word",
+            "Did you mean --max_words?",
         ),
         (
             ["select_data", "--index", "missing", "--task", "t", "--out", "x"],
@@ -70,5 +70,5 @@ def test_a_stopped_run_is_not_told_to_repeat_overwrite(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["main", "--overwrite"])
     monkeypatch.setattr("tlm_jax.io.progress.show", lambda: None)
     with pytest.raises(SystemExit, match="143"):
-        cli.run(stopped)
+        console.run(stopped)
     assert "Leave out --overwrite" in capsys.readouterr().err

@@ -1,17 +1,18 @@
 """Cuts a corpus into passages and indexes them for BM25.
 
+    tlm build-index --corpus 'corpus/*.jsonl' --out INDEX
+
 Run it again to continue a build that was stopped.
 """
 
-import _checkout  # noqa: F401
+from argparse import Namespace
 
-from tlm_jax.commands import cli
+from tlm_jax.commands import cli, console
 from tlm_jax.config.schema import CorpusOptions
 from tlm_jax.pipeline import data_steps
 
 
-def main() -> None:
-    parser = cli.Parser(__doc__)
+def add_flags(parser: cli.Parser) -> None:
     parser.paths("corpus", "Files, folders, globs, URLs, tfds:NAME or wikipedia:GB.", required=True)
     parser.flag("out", "The INDEX folder.", required=True)
     parser.flag(
@@ -23,15 +24,13 @@ def main() -> None:
     parser.switch("append", "Add these files to a finished index.")
     parser.switch("skip_bad_files", "Leave out files that cannot be read.")
     cli.add_work_flags(parser)
-    flags, beam_options = parser.parse_known_args()
-    counts = data_steps.build_index(**vars(flags), beam_options=beam_options)
-    cli.show(
+
+
+def run(flags: Namespace) -> None:
+    counts = data_steps.build_index(**vars(flags))
+    console.show(
         f"Indexed {counts['passages']:,} passages ({counts['text_bytes'] / 1e6:,.1f} MB) from "
         f"{len(counts['files']):,} files, in {len(counts['shards']):,} shards."
     )
     for reason in counts["skipped"].values():
-        cli.show(f"Skipped: {reason}")
-
-
-if __name__ == "__main__":
-    cli.run(main)
+        console.show(f"Skipped: {reason}")

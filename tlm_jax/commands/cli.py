@@ -1,16 +1,14 @@
-"""What every command shares: flag conventions, and one message for a user's mistake."""
+"""How flags are declared and read, and the flags that several commands share."""
 
 import argparse
-import os
-import signal
-import sys
-from collections.abc import Callable, Sequence
+import difflib
+import re
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from tlm_jax.config import checking
-from tlm_jax.config.schema import Settings
-from tlm_jax.errors import StoppedError, TlmError
-from tlm_jax.io import progress
+from tlm_jax.config import checking, loading
+from tlm_jax.config.schema import Settings, TaskOptions
+from tlm_jax.errors import TlmError
 
 TASK_FLAGS = (
     "text_column",
@@ -26,18 +24,22 @@ TASK_FLAGS = (
 class Parser(argparse.ArgumentParser):
     """Takes `--top-k` for `--top_k`, and reports a wrong flag like any other mistake."""
 
-    def __init__(self, description: str | None) -> None:
+    def __init__(self, command: str, description: str | None) -> None:
         super().__init__(
+            prog=f"tlm {command}",
+            usage="%(prog)s [flags]",
             description=description,
             allow_abbrev=False,
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
 
-    def flag(self, name: str, text: str, **options: object) -> None:
-        spellings = dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"])
-        if options.get("default") not in (None, ""):
+    def flag(self, name: str, text: str, **options: Any) -> None:
+        if options.get("required"):
+            text += " (required)"
+        elif options.get("default") not in (None, ""):
             text += " (default: %(default)s)"
-        self.add_argument(*spellings, dest=name, help=text, **options)  # type: ignore[arg-type]
+        action = self.add_argument(f"--{name}", f"--{name.replace('_', '-')}", help=text, **options)
+        action.option_strings = [f"--{name}"]  # the other spelling is still read, but is not shown
 
     def paths(self, name: str, text: str, *, required: bool = False) -> None:
         """A flag that takes several values, at once or by being repeated."""
@@ -47,34 +49,52 @@ class Parser(argparse.ArgumentParser):
         self.flag(name, text, action="store_true")
 
     def error(self, message: str) -> NoReturn:
-        raise TlmError(f"{message}. See --help.")
+        raise TlmError(f"{message}. See {self.prog} --help.")
+
+    def read(self, arguments: Sequence[str]) -> argparse.Namespace:
+        """The flags, with `overrides` beside a `config`, and `beam_options` beside a `runner`."""
+        known = list(self._option_string_actions)
+        extras: dict[str, Any] = {}
+        if "--config" in known:
+            extras["overrides"], arguments = loading.split_overrides(arguments)
+            known += [f"--config.{key}" for key in checking.KEYS]
+        # Before parsing, which would report a misspelt required flag as a missing one.
+        self._check_spelling(arguments, known)
+        flags, unknown = self.parse_known_args(arguments, argparse.Namespace(**extras))
+        if unknown and not getattr(flags, "runner", ""):
+            self.error(f"No flag takes {' '.join(unknown)}")
+        if "--runner" in known:
+            flags.beam_options = unknown
+        return flags
+
+    def _check_spelling(self, arguments: Sequence[str], known: list[str]) -> None:
+        given = [word.partition("=")[0] for word in arguments]
+        uses_beam = "--runner" in known and "--runner" in given
+        names = {flag[2:].replace("-", "_") for flag in known if flag != "-h"}
+        for flag in given:
+            if flag in known or not re.fullmatch(r"--?[A-Za-z][\w.-]*", flag):
+                continue
+            name = flag.lstrip("-").replace("-", "_").lower()
+            if f"config.{name}" in names and name not in names:
+                name = f"config.{name}"
+            # Beam ignores what it does not know, so a near miss of ours is not passed on to it.
+            close = difflib.get_close_matches(name, names, n=1, cutoff=0.85 if uses_beam else 0.5)
+            if close:
+                raise TlmError(f"There is no flag {flag}. Did you mean --{close[0]}?")
+            if not uses_beam:
+                self.error(f"There is no flag {flag}")
 
 
-def show(text: str) -> None:
-    """Prints a result."""
-    print(progress.printable(text), flush=True)
+def add_config_flags(parser: Parser, default: str | None = None) -> None:
+    text = "A file, or demo, cpu, gpu, tpu, finetune or paper:TASK,SCALE."
+    parser.flag("config", text, default=default, required=default is None)
+    parser.epilog = "Any key of the config can be set with --config.KEY=VALUE."
 
 
-def _fail(message: str, status: int) -> NoReturn:
-    print(progress.printable(message), file=sys.stderr, flush=True)
-    sys.exit(status)
-
-
-def run(command: Callable[[], None]) -> None:
-    """Runs a command with progress on standard error, and turns errors into exit statuses."""
-    progress.show()
-    caveat = " Leave out --overwrite, which starts afresh." * ("--overwrite" in sys.argv)
-    try:
-        command()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(128 + signal.SIGPIPE)
-    except (TlmError, OSError) as error:
-        _fail(f"error: {error}", 2)
-    except StoppedError as stop:
-        _fail(f"{stop}{caveat}", 128 + signal.SIGTERM)
-    except KeyboardInterrupt:
-        _fail(f"Interrupted. Run the same command again to continue.{caveat}", 128 + signal.SIGINT)
+def add_host_flags(parser: Parser) -> None:
+    parser.flag("coordinator", "HOST:PORT of the first host. A TPU slice and Slurm need none.")
+    parser.flag("num_processes", "The number of hosts, with --coordinator.", type=int)
+    parser.flag("process_id", "This host's number from 0, with --coordinator.", type=int)
 
 
 def add_task_flags(parser: Parser, names: Sequence[str] = TASK_FLAGS) -> None:
@@ -83,9 +103,13 @@ def add_task_flags(parser: Parser, names: Sequence[str] = TASK_FLAGS) -> None:
         parser.flag(name, checking.KEYS[f"task.{name}"].metadata["doc"])
 
 
-def task_options(flags: argparse.Namespace) -> dict[str, Any]:
+def given_task_flags(flags: argparse.Namespace) -> dict[str, Any]:
     given = {name: getattr(flags, name, None) for name in TASK_FLAGS}
     return {k: checking.checked(f"task.{k}", v) for k, v in given.items() if v is not None}
+
+
+def task_options(flags: argparse.Namespace) -> TaskOptions:
+    return TaskOptions(**given_task_flags(flags))
 
 
 def add_model_flags(parser: Parser) -> None:

@@ -1,34 +1,30 @@
 """Scores a model on labelled text, with each class's scores and a confusion matrix.
 
+    tlm evaluate --run RUN --task labelled.csv
+
 Of a folder of splits it scores test, or dev if test has no labels. It scores all of a single file,
 unless that is the one that the run was trained on, of which it scores the same test rows.
 """
 
 import json
+from argparse import Namespace
 
-import _checkout  # noqa: F401
-
-from tlm_jax.commands import cli
-from tlm_jax.config.schema import TaskOptions
-from tlm_jax.inference import evaluating
-from tlm_jax.inference.predictor import Predictor
+from tlm_jax.commands import cli, console
 from tlm_jax.tasks.splits import SPLITS
 
 
-def main() -> None:
-    parser = cli.Parser(__doc__)
+def add_flags(parser: cli.Parser) -> None:
     cli.add_model_flags(parser)
     parser.flag("task", "A folder of splits, or one labelled file.", required=True)
     parser.flag("split", "The split to score.", choices=SPLITS)
     parser.switch("json", "Print JSON.")
     cli.add_task_flags(parser, [name for name in cli.TASK_FLAGS if name != "kind"])
-    flags = parser.parse_args()
+
+
+def run(flags: Namespace) -> None:
+    from tlm_jax.inference import evaluating
+    from tlm_jax.inference.predictor import Predictor
+
     model = Predictor(flags.run, flags.vocabulary)
-    report = evaluating.evaluate(
-        model, flags.task, flags.split, TaskOptions(**cli.task_options(flags))
-    )
-    cli.show(json.dumps(report, indent=2) if flags.json else evaluating.as_text(report))
-
-
-if __name__ == "__main__":
-    cli.run(main)
+    report = evaluating.evaluate(model, flags.task, flags.split, cli.task_options(flags))
+    console.show(json.dumps(report, indent=2) if flags.json else evaluating.as_text(report))

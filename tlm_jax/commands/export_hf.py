@@ -1,23 +1,25 @@
-"""Writes a model as a folder that stock transformers loads, with its tokenizer and a model card."""
+"""Writes a model as a folder that stock transformers loads, with its tokenizer and a model card.
 
-import _checkout  # noqa: F401
+    tlm export-hf --run RUN --out MODEL
 
-from tlm_jax.commands import cli
-from tlm_jax.inference import exporting
+The weights are written as safetensors.
+"""
+
+from argparse import Namespace
+
+from tlm_jax.commands import cli, console
 
 
-def main() -> None:
-    parser = cli.Parser(__doc__)
+def add_flags(parser: cli.Parser) -> None:
     cli.add_model_flags(parser)
     parser.flag("out", "The folder to write.", required=True)
-    parser.flag(
-        "head", "mlm is the joint stage's encoder.", choices=exporting.HEADS, default="classifier"
-    )
+    heads = ("classifier", "mlm")
+    parser.flag("head", "mlm is the joint stage's encoder.", choices=heads, default="classifier")
     parser.switch("overwrite", "Replace an earlier export.")
-    flags = parser.parse_args()
+
+
+def run(flags: Namespace) -> None:
+    from tlm_jax.inference import exporting
+
     exporting.export_hf(**vars(flags))
-    cli.show(f"The model is in {flags.out}.")
-
-
-if __name__ == "__main__":
-    cli.run(main)
+    console.show(f"The model is in {flags.out}.")

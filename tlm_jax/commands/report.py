@@ -1,19 +1,20 @@
-"""Draws a finished run's report.html again. It needs only the RUN."""
+"""Draws a finished run's report.html again.
 
-import _checkout  # noqa: F401
+    tlm report --run RUN
 
-from tlm_jax.commands import cli
+It needs only the RUN.
+"""
+
+from argparse import Namespace
+
+from tlm_jax.commands import cli, console
 
 
-def main() -> None:
-    parser = cli.Parser(__doc__)
+def add_flags(parser: cli.Parser) -> None:
     parser.flag("run", "A finished RUN.", required=True)
-    flags = parser.parse_args()
 
+
+def run(flags: Namespace) -> None:
     from tlm_jax.report import page
 
-    cli.show(page.write(flags.run))
-
-
-if __name__ == "__main__":
-    cli.run(main)
+    console.show(page.write(flags.run))

@@ -1,13 +1,16 @@
 """Selects the union of each training text's top K passages, and prints a summary.
 
+    tlm select-data --index INDEX --task TASK --top_k 50 --out SELECTION
+
 With --selection in place of --index and --task, it takes a smaller K with no new search.
 """
 
-import _checkout  # noqa: F401
+from argparse import Namespace
 
-from tlm_jax.commands import cli
+from tlm_jax.commands import cli, console
 from tlm_jax.config import checking
 from tlm_jax.config.schema import SelectionOptions
+from tlm_jax.errors import TlmError
 from tlm_jax.io import artifacts
 from tlm_jax.pipeline import data_steps
 from tlm_jax.readers import selected
@@ -16,8 +19,7 @@ from tlm_jax.retrieval import scoring, selection
 _NO_EFFECT = {"engine": "tlm"}
 
 
-def main() -> None:
-    parser = cli.Parser(__doc__)
+def add_flags(parser: cli.Parser) -> None:
     parser.flag("index", "The INDEX folder.")
     parser.paths("task", "A folder of splits, or one file. Several give the union of their hits.")
     parser.flag("selection", "A SELECTION with a larger K.")
@@ -35,23 +37,19 @@ def main() -> None:
     parser.flag("scoring", "okapi ranks as rank_bm25 does.", choices=scoring.SCORINGS)
     cli.add_task_flags(parser)
     cli.add_work_flags(parser)
-    flags, beam_options = parser.parse_known_args()
+
+
+def run(flags: Namespace) -> None:
     to_search = ("index", "task", "method", "queries", "overlap_words", "seed", "engine", "scoring")
     asks_search = any(
         getattr(flags, name) not in (None, _NO_EFFECT.get(name)) for name in to_search
     )
-    if flags.selection and flags.top_k and not (asks_search or beam_options):
+    if flags.selection and flags.top_k and not (asks_search or flags.beam_options):
         top_k = checking.checked("selection.top_k", flags.top_k)
         selection.narrow(flags.selection, top_k, flags.out, overwrite=flags.overwrite)
     elif flags.index and flags.task and not flags.selection:
         own = {k: v for k, v in vars(flags).items() if k not in ("selection", *cli.TASK_FLAGS)}
-        data_steps.select_data(
-            **own, task_options=cli.task_options(flags), beam_options=beam_options
-        )
+        data_steps.select_data(**own, task_options=cli.given_task_flags(flags))
     else:
-        parser.error("Give --index and --task, or else only --selection, --top_k and --out")
-    cli.show(selection.summary(artifacts.load(flags.out, selected.FORMAT)))
-
-
-if __name__ == "__main__":
-    cli.run(main)
+        raise TlmError("Give --index and --task, or else only --selection, --top_k and --out.")
+    console.show(selection.summary(artifacts.load(flags.out, selected.FORMAT)))

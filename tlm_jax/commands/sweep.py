@@ -1,27 +1,22 @@
 """Runs a table of settings over several seeds, and writes it as Markdown, CSV and a plot.
 
-    python tools/sweep.py --config cpu --workdir SWEEP --task TASK --config.corpus.path='GLOB' \\
+    tlm sweep --config cpu --workdir SWEEP --task TASK --config.corpus.path='GLOB' \\
         --grid joint.rho1 3 19 99 --tune finetune.learning_rate 1e-3 3e-3
 
-Any config key can be set with --config.KEY=VALUE. Sweeps in one workdir share their data and their
-runs. Run the same command again to continue.
+Sweeps in one workdir share their data and their runs. Run the same command again to continue.
 """
 
-import sys
+from argparse import Namespace
 from pathlib import Path
 
-import _checkout  # noqa: F401
-
-from tlm_jax.commands import cli
-from tlm_jax.config import loading
+from tlm_jax.commands import cli, console
 from tlm_jax.errors import TlmError
 from tlm_jax.io import storage
 from tlm_jax.runtime import allocator
 
 
-def main() -> None:
-    parser = cli.Parser(__doc__)
-    parser.flag("config", "What every row starts from.", default="cpu")
+def add_flags(parser: cli.Parser) -> None:
+    cli.add_config_flags(parser, default="cpu")
     parser.flag("workdir", "The folder for the data, the runs and the tables.", required=True)
     parser.paths("task", "A column for each. task.metric may have a value for each.")
     parser.flag("study", "Named rows: a TOML file, or the name of a shipped one.", default="")
@@ -32,8 +27,9 @@ def main() -> None:
     parser.flag("seeds", "Fine-tuning seeds for each setting.", type=int, default=3)
     parser.switch("whole_seeds", "Give each seed its own joint stage too.")
     parser.flag("name", "Of the tables' files. The study's, or else `results`.")
-    overrides, arguments = loading.split_overrides(sys.argv[1:])
-    flags = parser.parse_args(arguments)
+
+
+def run(flags: Namespace) -> None:
     if flags.seeds < 1:
         raise TlmError("--seeds must be at least 1.")
 
@@ -46,7 +42,7 @@ def main() -> None:
     defaults = SweepDefaults(workdir)
     cells = studies.plan(
         flags.config,
-        overrides,
+        flags.overrides,
         tasks=flags.task or (),
         study=flags.study,
         grid=flags.grid or (),
@@ -62,8 +58,4 @@ def main() -> None:
     ):
         outcomes.append(outcome)
         table = sweep_tables.write(outcomes, workdir, name or "results")
-    cli.show(table.rstrip())
-
-
-if __name__ == "__main__":
-    cli.run(main)
+    console.show(table.rstrip())

@@ -1,16 +1,16 @@
 """Trains a text classifier by task-driven language modelling, from raw text to a test score.
 
-    python -m tlm_jax.main --config cpu --workdir RUN \\
+    tlm train --config cpu --workdir RUN \\
         --config.task.path=TASK --config.corpus.path='GLOB'
 
-Any config key can be set with --config.KEY=VALUE. Run the same command again to continue.
+`python -m tlm_jax.main` is the same job. Run the same command again to continue.
 """
 
-import sys
+from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from tlm_jax.commands import cli
+from tlm_jax.commands import cli, console
 from tlm_jax.config import loading
 from tlm_jax.runtime import allocator
 
@@ -36,36 +36,29 @@ def results_table(results: dict[str, Any]) -> str:
     return "\n".join([*lines, cost])
 
 
-def main() -> None:
-    parser = cli.Parser(__doc__)
-    parser.flag(
-        "config", "A file, or demo, cpu, gpu, tpu, finetune or paper:TASK,SCALE.", required=True
-    )
+def _default_workdir(config: str) -> str:
+    file, _, argument = config.partition(":")
+    words = [Path(file).stem, *argument.split(",")]
+    return "runs/" + "-".join(filter(None, words))
+
+
+def add_flags(parser: cli.Parser) -> None:
+    cli.add_config_flags(parser)
     parser.flag("workdir", "The RUN folder, local or gs://. runs/CONFIG if not given.")
     parser.switch("overwrite", "Train afresh, and replace data that other inputs made.")
-    parser.flag("coordinator", "HOST:PORT of the first host. A TPU slice and Slurm need none.")
-    parser.flag("num_processes", "The number of hosts, with --coordinator.", type=int)
-    parser.flag("process_id", "This host's number from 0, with --coordinator.", type=int)
-    overrides, arguments = loading.split_overrides(sys.argv[1:])
-    flags = parser.parse_args(arguments)
-    config = loading.load_config(flags.config, overrides)
-    file, _, argument = flags.config.partition(":")
-    workdir = flags.workdir or "-".join(
-        [f"runs/{Path(file).stem}", *filter(None, argument.split(","))]
-    )
+    cli.add_host_flags(parser)
+
+
+def run(flags: Namespace) -> None:
+    config = loading.load_config(flags.config, flags.overrides)
+    workdir = flags.workdir or _default_workdir(flags.config)
 
     allocator.keep_freed_memory()
-    from tlm_jax.pipeline import (
-        job,  # JAX takes seconds to import, and a wrong flag should not wait
-    )
+    from tlm_jax.pipeline import job
     from tlm_jax.runtime import devices, hosts
 
     devices.prepare()
     hosts.start(flags.coordinator, flags.num_processes, flags.process_id)
     results = job.train(config, workdir, overwrite=flags.overwrite)
     if hosts.is_leader():
-        cli.show(f"{results_table(results)}\nThe run is in {workdir}. Open report.html there.")
-
-
-if __name__ == "__main__":
-    cli.run(main)
+        console.show(f"{results_table(results)}\nThe run is in {workdir}. Open report.html there.")

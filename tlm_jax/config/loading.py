@@ -19,11 +19,11 @@ from tlm_jax.io import storage
 _PREFIX = "--config."
 
 
-def shipped_dir(name: str) -> Path:
-    """`configs` or `tools`: inside the package in a wheel, and beside it in a checkout."""
+def configs_dir() -> Path:
+    """The shipped configs: inside the package in a wheel, and beside it in a checkout."""
     package = Path(__file__).parents[1]
-    installed = package / "_shipped" / name
-    return installed if installed.is_dir() else package.parent / name
+    installed = package / "_shipped/configs"
+    return installed if installed.is_dir() else package.parent / "configs"
 
 
 def default_config() -> ConfigDict:
@@ -33,7 +33,7 @@ def default_config() -> ConfigDict:
 
 def _find_config_file(file: str) -> Path:
     path = Path(file).expanduser()
-    folder = shipped_dir("configs")
+    folder = configs_dir()
     if not path.is_file() and path.parent in (Path(), Path("configs")):
         path = folder / f"{path.stem}.py"
     if not path.is_file():
@@ -44,7 +44,7 @@ def _find_config_file(file: str) -> Path:
 
 def _is_shipped(path: Path) -> bool:
     """By its content, as a checkout's `configs/` lies apart from the installed ones."""
-    ours = shipped_dir("configs") / path.name
+    ours = configs_dir() / path.name
     return ours.is_file() and ours.read_bytes() == path.read_bytes()
 
 
@@ -100,7 +100,8 @@ def load_config(name: storage.PathLike, overrides: Mapping[str, Any] | None = No
 def split_overrides(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
     """Separates `--config.KEY=VALUE` and `--config.KEY VALUE` from the other arguments."""
     overrides: dict[str, Any] = {}
-    others, queue = [], list(arguments)
+    others = []
+    queue = list(arguments)
     while queue:
         argument = queue.pop(0)
         if not argument.startswith(_PREFIX):

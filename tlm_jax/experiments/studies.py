@@ -32,7 +32,7 @@ class Cell:
 
 def _read_study(name: str) -> tuple[dict[str, Overrides], list[str]]:
     """Its rows, and the columns that it has when no task is given."""
-    folder = loading.shipped_dir("configs") / "studies"
+    folder = loading.configs_dir() / "studies"
     path = Path(name) if Path(name).is_file() else folder / f"{name}.toml"
     if not path.is_file():
         shipped = ", ".join(sorted(p.stem for p in folder.glob("*.toml")))
