@@ -52,9 +52,11 @@ def open_stream(case: Case) -> Any:
 
     records = store.Records(case.records)
     if case.task is None:
-        examples, scheme = records.external, None
+        examples = records.external
+        scheme = None
     else:
-        examples, scheme = records.tasks[case.task].splits["train"], records.tasks[case.task].scheme
+        examples = records.tasks[case.task].splits["train"]
+        scheme = records.tasks[case.task].scheme
     tokens = records.vocabulary
     layout = packing.Layout(case.length, case.packed, tokens.pad or 0, tokens.sep, scheme)
     return streams.stream(examples, layout, (0, 0))
@@ -65,8 +67,10 @@ def feed(case: Case, steps: range, clock: str) -> tuple[float, str]:
     if case not in _streams:
         _streams.clear()
         _streams[case] = open_stream(case)
-    stream, now = _streams[case], CLOCKS[clock]
-    seconds, digest = 0.0, hashlib.sha256()
+    stream = _streams[case]
+    now = CLOCKS[clock]
+    seconds = 0.0
+    digest = hashlib.sha256()
     for step in steps:
         rows = (step * case.size + np.arange(case.size // case.hosts)).tolist()
         start = now()

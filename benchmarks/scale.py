@@ -85,7 +85,8 @@ def main() -> None:
         "--work", type=Path, required=True, help="a folder for the inputs and outputs"
     )
     flags = parser.parse_args()
-    paths, work = sorted(glob.glob(flags.corpus)), flags.work
+    paths = sorted(glob.glob(flags.corpus))
+    work = flags.work
     if not (work / "task-100000/dev.jsonl.zst").exists():
         make_inputs(paths, work)
         os.execv(sys.executable, sys.orig_argv)  # or our own peak would count as each child's
@@ -105,11 +106,10 @@ def main() -> None:
         (10, 5000, 10_000, 2),
         (1, 5000, 10_000, 0.7),
     ]:
-        measure(
-            f"select from {size}×, {queries:,} queries, K={k:,}, bound {memory} GB",
-            *("select_data", work / "selection", "--index", work / f"index-{size}"),
-            *("--task", work / f"task-{queries}", "--top_k", k, "--memory_gb", memory),
-        )
+        title = f"select from {size}×, {queries:,} queries, K={k:,}, bound {memory} GB"
+        arguments = ["--index", work / f"index-{size}", "--task", work / f"task-{queries}"]
+        arguments += ["--top_k", str(k), "--memory_gb", str(memory)]
+        measure(title, "select_data", work / "selection", *arguments)
 
 
 if __name__ == "__main__":

@@ -62,10 +62,8 @@ def tantivy_engine(index: Index, threads: int) -> Engine:
         return tantivy.Query.boolean_query([(tantivy.Occur.Should, term) for term in terms])
 
     def prepare(texts: Sequence[str], k: int) -> Callable[[], np.ndarray]:
-        queries, pool = (
-            [any_of(index.analyser.words(t)) for t in texts],
-            ThreadPoolExecutor(threads),
-        )
+        queries = [any_of(index.analyser.words(t)) for t in texts]
+        pool = ThreadPoolExecutor(threads)
         return lambda: np.array(list(pool.map(functools.partial(scores, k=k), queries)))
 
     return prepare
@@ -87,12 +85,14 @@ PEERS = {
 
 def compare(index: Index, peer: str, engine: Engine, case: str, flags: argparse.Namespace) -> None:
     path, k_text, *limit = case.split(",")
-    task, k = reading.read_task(path, schema.TaskOptions()), int(k_text)
+    task = reading.read_task(path, schema.TaskOptions())
+    k = int(k_text)
     texts = [example.text for example in task.splits["train"]][: int(limit[0]) if limit else None]
     _, scoring, tolerance = PEERS[peer]
     engine(texts[:2], k)()  # both compile on first use
     search.top_k(index, texts[:2], k, flags.threads, scoring)
-    theirs, found = engine(texts, k), {}
+    theirs = engine(texts, k)
+    found: dict[str, np.ndarray] = {}
     contenders = {
         "ours": lambda: found.update(ours=search.top_k(index, texts, k, flags.threads, scoring)),
         peer: lambda: found.update(theirs=theirs()),

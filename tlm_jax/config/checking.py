@@ -121,15 +121,16 @@ def checked(name: str, value: Any) -> Any:
     """The value of a key in its declared type. Text is parsed, as it comes from a flag."""
     if name not in KEYS:
         raise unknown_key(name)
-    value, rules = _convert(name, value), KEYS[name].metadata
+    value = _convert(name, value)
+    rules = KEYS[name].metadata
     if value is None:
         return None
     if "choices" in rules:
-        for item in (value or ("",)) if isinstance(value, tuple) else (value,):
+        items = value if isinstance(value, tuple) else (value,)
+        for item in items or ("",):
             if item not in rules["choices"]:
-                raise TlmError(
-                    f"{name} must be one of {', '.join(rules['choices'])}: not {item!r}."
-                )
+                choices = ", ".join(rules["choices"])
+                raise TlmError(f"{name} must be one of {choices}: not {item!r}.")
     for rule, (holds, words) in _BOUNDS.items():
         if rule in rules and not holds(value, rules[rule]):
             raise TlmError(f"{name} must be {words} {rules[rule]}, not {value}.")

@@ -64,10 +64,11 @@ def _columns(paths: Sequence[str], overrides: Overrides) -> dict[str, Overrides]
     columns: dict[str, Overrides] = {}
     for number, path in enumerate(paths):
         name = files.split_suffix(storage.resolve(path))[0]
-        column = columns[name if name not in columns else path] = {"task.path": path}
+        column = {"task.path": path}
         if "task.metric" in overrides:
             asked = TaskOptions(metric=checking.checked("task.metric", overrides["task.metric"]))
             column["task.metric"] = metrics_for(asked, len(paths))[number]
+        columns[path if name in columns else name] = column
     return columns
 
 
@@ -112,7 +113,7 @@ def plan(
         }
     columns = _columns(tasks, fixed) or {name: {} for name in own_columns or [""]}
     return [
-        _cell(row, column, keys | its_keys, settle)
-        for column, its_keys in columns.items()
+        _cell(row, column, keys | column_keys, settle)
+        for column, column_keys in columns.items()
         for row, keys in rows.items()
     ]

@@ -32,7 +32,7 @@ def _stored(workdir: str) -> dict[str, dict[str, Any]]:
     return content["defaults"]
 
 
-def _todays(recipe: str) -> dict[str, Any]:
+def _current_defaults(recipe: str) -> dict[str, Any]:
     request = Request() if recipe == DEFAULT_RECIPE else loading.load_request(recipe)
     return checking.values_of(request.settings)
 
@@ -45,7 +45,7 @@ class SweepDefaults:
     def settle(self, request: Request) -> Settings:
         """A recipe that this workdir has not seen before gets today's defaults."""
         if request.recipe not in self._by_recipe:
-            self._by_recipe[request.recipe] = _todays(request.recipe)
+            self._by_recipe[request.recipe] = _current_defaults(request.recipe)
         defaults = history.added_keys() | self._by_recipe[request.recipe]
         return request.with_defaults(defaults, self._workdir).settings
 

@@ -5,6 +5,7 @@ import dataclasses
 import io
 import statistics
 from collections.abc import Sequence
+from typing import Any
 
 from tlm_jax.experiments.sweeps import Outcome
 from tlm_jax.io import escaping, storage
@@ -13,7 +14,7 @@ from tlm_jax.report import plots
 
 
 @dataclasses.dataclass(frozen=True)
-class Line:
+class ResultLine:
     """A row's result on one task. Scores are means over `seeds`."""
 
     row: str
@@ -31,15 +32,18 @@ class Line:
     run: str = ""
 
 
-def _line(outcome: Outcome, workdir: str) -> Line:
-    first, scores = outcome.results[0], {}
+def _result_line(outcome: Outcome, workdir: str) -> ResultLine:
+    first = outcome.results[0]
+    scores: dict[str, Any] = {}
     for split in ("dev", "test"):
         values = [results[split] for results in outcome.results if results[split] is not None]
         scores[split] = statistics.fmean(values) if values else None
-        scores[f"{split}_deviation"] = statistics.stdev(values) if values[1:] else None
-    return Line(
-        *(outcome.cell.row, outcome.cell.column or first["task"], first["metric"]),
-        **scores,  # type: ignore[arg-type]
+        scores[f"{split}_deviation"] = statistics.stdev(values) if len(values) > 1 else None
+    return ResultLine(
+        row=outcome.cell.row,
+        task=outcome.cell.column or first["task"],
+        metric=first["metric"],
+        **scores,
         seeds=len(outcome.results),
         parameters=first["parameters"],
         flops=first["flops"],
@@ -49,38 +53,36 @@ def _line(outcome: Outcome, workdir: str) -> Line:
     )
 
 
-def _with_baselines(outcomes: Sequence[Outcome], workdir: str) -> list[Line]:
-    lines: dict[tuple[str, str], Line] = {}
+def _with_baselines(outcomes: Sequence[Outcome], workdir: str) -> list[ResultLine]:
+    lines: dict[tuple[str, str], ResultLine] = {}
     for outcome in outcomes:
-        line = _line(outcome, workdir)
+        line = _result_line(outcome, workdir)
         for key, scores in outcome.findings["baselines"].items():
             name = baselines.NAMES[key]
-            lines.setdefault((name, line.task), Line(name, line.task, line.metric, **scores))
+            lines.setdefault((name, line.task), ResultLine(name, line.task, line.metric, **scores))
         lines[line.row, line.task] = line
     return list(lines.values())
 
 
 def _score(mean: float | None, deviation: float | None) -> str:
-    return (
-        "" if mean is None else f"{mean:.1f}" + ("" if deviation is None else f" ± {deviation:.1f}")
-    )
+    if mean is None:
+        return ""
+    return f"{mean:.1f}" if deviation is None else f"{mean:.1f} ± {deviation:.1f}"
 
 
-def _markdown(lines: Sequence[Line]) -> str:
+def _markdown(lines: Sequence[ResultLine]) -> str:
     """A row for each setting and two columns for each task. Sizes are means over the tasks."""
     metric_of = {line.task: line.metric for line in lines}
     header = ["", "parameters", "FLOPs", "selected tokens"]
     header += [f"{task} {split} {m}" for task, m in metric_of.items() for split in ("dev", "test")]
-    table = [[*map(escaping.markdown, header)], ["---"] * len(header)]
+    table = [[escaping.markdown(title) for title in header], ["---"] * len(header)]
     for row in dict.fromkeys(line.row for line in lines):
-        its, cells = (
-            {line.task: line for line in lines if line.row == row},
-            [escaping.markdown(row)],
-        )
+        by_task = {line.task: line for line in lines if line.row == row}
+        cells = [escaping.markdown(row)]
         for field, form in (("parameters", ",.0f"), ("flops", ".2e"), ("selected_tokens", ",.0f")):
-            sizes = [getattr(line, field) for line in its.values()]
+            sizes = [getattr(line, field) for line in by_task.values()]
             cells.append("" if None in sizes else format(statistics.fmean(sizes), form))
-        for line in map(its.get, metric_of):
+        for line in map(by_task.get, metric_of):
             cells.append(_score(line.dev, line.dev_deviation) if line else "")
             cells.append(_score(line.test, line.test_deviation) if line else "")
         table.append(cells)
@@ -89,16 +91,14 @@ def _markdown(lines: Sequence[Line]) -> str:
         for line in lines
         if line.chosen
     ]
-    return (
-        "".join(f"| {' | '.join(cells)} |\n" for cells in table)
-        + "\n" * bool(notes)
-        + "".join(notes)
-    )
+    text = "".join(f"| {' | '.join(cells)} |\n" for cells in table)
+    return f"{text}\n{''.join(notes)}" if notes else text
 
 
-def _csv(lines: Sequence[Line]) -> str:
-    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-    writer.writerow(field.name for field in dataclasses.fields(Line))
+def _csv(lines: Sequence[ResultLine]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(field.name for field in dataclasses.fields(ResultLine))
     for line in lines:
         writer.writerow(
             escaping.csv_cell(v) if isinstance(v, str) else v for v in dataclasses.astuple(line)
@@ -117,5 +117,6 @@ def write(outcomes: Sequence[Outcome], workdir: str, name: str) -> str:
             panels.setdefault(f"{line.task}: {split} {line.metric}", {})[line.row] = point
     storage.write_bytes(f"{workdir}/{name}.csv", _csv(lines).encode())
     storage.write_bytes(f"{workdir}/{name}.png", plots.score_against_flops(panels))
-    storage.write_bytes(f"{workdir}/{name}.md", (markdown := _markdown(lines)).encode())
+    markdown = _markdown(lines)
+    storage.write_bytes(f"{workdir}/{name}.md", markdown.encode())
     return markdown

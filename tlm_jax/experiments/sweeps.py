@@ -7,7 +7,6 @@ runs/JOINT/FINETUNE      ordinary runs. Those in one folder train their joint st
 import dataclasses
 import statistics
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import jax
 from ml_collections import ConfigDict
@@ -20,9 +19,9 @@ from tlm_jax.io.progress import log
 from tlm_jax.pipeline import preparation
 from tlm_jax.report import findings
 from tlm_jax.runs import run_folder
+from tlm_jax.runs.run_folder import Results
 from tlm_jax.training import checkpoints
 
-Results = dict[str, Any]
 Train = Callable[[ConfigDict, str], Results]
 
 _NOT_OF_THE_JOINT_STAGE = ("finetune", "mesh", "checkpoint", "memory_gb")
@@ -55,19 +54,22 @@ def _run(settings: Settings, workdir: str, train: Train) -> Results:
     joint_keys = {key: value for key, value in keys.items() if key not in _NOT_OF_THE_JOINT_STAGE}
     family = f"{workdir}/runs/{storage.digest(joint_keys)}"
     path = f"{family}/{storage.digest(keys['finetune'])}"
-    config, borrowed = ConfigDict(dataclasses.asdict(settings)), 0.0
+    config = ConfigDict(dataclasses.asdict(settings))
+    joint_flops = 0.0
     config.records = preparation.shared_records(settings, f"{workdir}/data")
     if donor := _donor(family, path):
-        config.init_from, config.joint.steps = checkpoints.folder_of(donor.path, "joint"), 0
-        borrowed = donor.counts["stages"]["joint"]["flops"]
+        config.init_from = checkpoints.folder_of(donor.path, "joint")
+        config.joint.steps = 0
+        joint_flops = donor.counts["stages"]["joint"]["flops"]
     results = train(config, path)
     jax.clear_caches()  # or the compiled steps of every run would stay in memory
-    return results | {"run": path, "flops": results["flops"] + borrowed}
+    return results | {"run": path, "flops": results["flops"] + joint_flops}
 
 
 def _seeded(settings: Settings, offset: int, whole: bool) -> Settings:
     finetune = dataclasses.replace(settings.finetune, seed=settings.finetune_seed + offset)
-    return dataclasses.replace(settings, seed=settings.seed + offset * whole, finetune=finetune)
+    seed = settings.seed + offset if whole else settings.seed
+    return dataclasses.replace(settings, seed=seed, finetune=finetune)
 
 
 def run(
@@ -80,5 +82,5 @@ def run(
             choice: [_run(_seeded(settings, n, whole_seeds), workdir, train) for n in range(seeds)]
             for choice, settings in cell.choices.items()
         }
-        best, results = max(tried.items(), key=lambda t: statistics.fmean(r["dev"] for r in t[1]))
-        yield Outcome(cell, best, results, findings.read(results[0]["run"]))
+        best = max(tried, key=lambda choice: statistics.fmean(r["dev"] for r in tried[choice]))
+        yield Outcome(cell, best, tried[best], findings.read(tried[best][0]["run"]))

@@ -78,7 +78,7 @@ def _current_name(name: str, spec: Spec) -> str:
 
 def _listed(names: Iterable[str]) -> str:
     names = sorted(names)
-    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if names[6:] else "")
+    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
 
 
 def _fill(spec: Spec, shapes: Weights, tensors: Tensors, source: str) -> Weights:
@@ -89,7 +89,8 @@ def _fill(spec: Spec, shapes: Weights, tensors: Tensors, source: str) -> Weights
     weights = jax.tree.map(lambda leaf: np.empty(leaf.shape, np.float32), shapes)
     arrays = weight_names.flatten(weights)
     for name, pieces in by_name.items():
-        tensor, views = tensors.pop(name), [piece.view(arrays) for piece in pieces]
+        tensor = tensors.pop(name)
+        views = [piece.view(arrays) for piece in pieces]
         wanted = (len(views) * len(views[0]), *views[0].shape[1:])
         if tensor.shape != wanted:
             raise TlmError(

@@ -38,8 +38,9 @@ def _links(spec: Spec, paths: list[str]) -> Iterator[tuple[str, Piece]]:
     for module, theirs in modules.items():
         for leaf in (leaf for leaf in _LEAVES if f"{module}/{leaf}" in paths):
             for i in range(spec.layers) if "/layers/" in module else [None]:
-                last = i is None or i + 1 == spec.layers
-                following = "final_norm" if last else f"layers.{(i or 0) + 1}.attn_norm"
+                following = "final_norm"
+                if i is not None and i + 1 < spec.layers:
+                    following = f"layers.{i + 1}.attn_norm"
                 name = theirs.format(i=i, following_norm=following)
                 yield f"{name}.{_LEAVES[leaf]}", Piece(f"{module}/{leaf}", i)
 

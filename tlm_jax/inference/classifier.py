@@ -20,7 +20,8 @@ class Classifier:
 
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
-        self.labels, self.kind = predictor.scheme.labels, predictor.scheme.kind
+        self.labels = predictor.scheme.labels
+        self.kind = predictor.scheme.kind
 
     def stream(self, texts: Texts) -> Iterator[dict[str, Any]]:
         """`predict` for any number of texts, in order and in bounded memory."""

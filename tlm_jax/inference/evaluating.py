@@ -52,10 +52,10 @@ def _split(
     """A split of its own files, or else cut as training cut it."""
     if split in groups and {"dev", "test"} & set(groups) and (split != "train" or "dev" in groups):
         return _read(model, groups[split], options, need_labels=split != "test")
-    parts = reading.read_task(source, options, hints=model.origin.columns).splits
-    if split not in parts:
+    by_split = reading.read_task(source, options, hints=model.origin.columns).splits
+    if split not in by_split:
         raise TlmError(f"{source} has no {split} split.")
-    return parts[split]
+    return by_split[split]
 
 
 def _withheld(model: Predictor, examples: list[Example]) -> bool:
@@ -68,7 +68,8 @@ def _examples(
     model: Predictor, source: str, split: str | None, options: schema.TaskOptions
 ) -> tuple[str, list[Example]]:
     """The rows to score, and their name. A lone file is taken whole, unless it is the run's own."""
-    found, options = sources.find(source), _as_trained(model, options)
+    found = sources.find(source)
+    options = _as_trained(model, options)
     if len(found) == 1 and split is None:
         with contextlib.suppress(TlmError):  # it may be too small to split
             task = reading.read_task(source, options, hints=model.origin.columns)
@@ -121,9 +122,8 @@ def evaluate(
 def as_text(report: dict[str, Any]) -> str:
     lines = [f"{report['examples']:,} examples ({report['split']})"]
     for name, score in report["scores"].items():
-        lines.append(
-            f"{name:<10}{score:7.2f}" + "  (the model's metric)" * (name == report["metric"])
-        )
+        note = "  (the model's metric)" if name == report["metric"] else ""
+        lines.append(f"{name:<10}{score:7.2f}{note}")
     names = [f"{i:>2} {excerpt(name, 30)}" for i, name in enumerate(report.get("classes", ()))]
     width = max(map(len, names), default=0)
     if names:

@@ -49,6 +49,6 @@ def only_scheme(model: trained.Trained, source: storage.PathLike) -> Scheme:
         raise TlmError(
             f"{source} has no task head. Train one with --config finetune and init_from."
         )
-    if model.schemes[1:]:
+    if len(model.schemes) > 1:
         raise TlmError(f"{source} has a head for each of several tasks. Name one: RUN/tasks/NAME.")
     return model.schemes[0]

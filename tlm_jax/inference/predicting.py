@@ -23,7 +23,8 @@ from tlm_jax.tasks import reading
 
 def _csv_lines(rows: Iterable[Prediction], names: tuple[str, ...]) -> Iterator[bytes]:
     def line(cells: list[object]) -> bytes:
-        csv.writer(text := io.StringIO(), lineterminator="\n").writerow(cells)
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerow(cells)
         return text.getvalue().encode()
 
     yield line(["label", *(f"probabilities.{name}" for name in names)])
@@ -47,7 +48,8 @@ def _texts(
 ) -> Iterator[str | tuple[str, str]]:
     wanted = reading.columns_of(reading_options(model, options), "ignored", model.origin.columns)
     for file in found:
-        empty, first = 0, 0
+        empty_rows = 0
+        first_empty_line = 0
         with tables.open_table(file, wanted) as table:
             if model.scheme.paired and table.columns and "pair" not in table.columns:
                 raise TlmError(
@@ -58,12 +60,12 @@ def _texts(
             )
             for line, text, pair, _ in table.rows:
                 if not text or pair == "":
-                    empty, first = empty + 1, first or line
+                    empty_rows += 1
+                    first_empty_line = first_empty_line or line
                 yield text if pair is None else (text, pair)
-        if empty:
-            log.warning(
-                "%s: %d rows have no text and get no label, first line %d.", file.name, empty, first
-            )
+        if empty_rows:
+            message = "%s: %d rows have no text and get no label, first line %d."
+            log.warning(message, file.name, empty_rows, first_empty_line)
 
 
 def find_inputs(source: str, out: str, overwrite: bool) -> list[File]:
@@ -80,6 +82,12 @@ def find_inputs(source: str, out: str, overwrite: bool) -> list[File]:
     return found
 
 
+def _open_output(out: str) -> contextlib.AbstractContextManager[IO[bytes]]:
+    if out == files.STDIN:
+        return contextlib.nullcontext(sys.stdout.buffer)
+    return storage.writing(storage.resolve(out))
+
+
 def predict_files(
     model: Predictor, found: list[File], out: str, options: schema.TaskOptions
 ) -> None:
@@ -94,9 +102,6 @@ def predict_files(
         lines: Iterable[bytes] = (orjson.dumps(row) + b"\n" for row in rows())
         if out.lower().endswith(".csv"):
             lines = _csv_lines(rows(), model.scheme.labels)
-        target: contextlib.AbstractContextManager[IO[bytes]] = contextlib.nullcontext(
-            sys.stdout.buffer
-        )
-        with target if out == files.STDIN else storage.writing(storage.resolve(out)) as file:
+        with _open_output(out) as file:
             file.writelines(lines)
             file.flush()

@@ -23,7 +23,8 @@ from tlm_jax.training.evaluation import Evaluator
 
 _SHORTEST_ROW = 64
 _TOKENS_A_DEVICE = {"cpu": 2048}  # small enough for the caches; an accelerator gets 16 times that
-_CHUNK_TEXTS, _CHUNK_CHARS = 4096, 8 << 20
+_CHUNK_TEXTS = 4096
+_CHUNK_CHARS = 8 << 20
 
 
 def _power_of_two(at_least: int) -> int:
@@ -78,14 +79,16 @@ class Predictor:
             chars += len(text) if isinstance(text, str) else sum(map(len, text))
             if len(chunk) == _CHUNK_TEXTS or chars > _CHUNK_CHARS:
                 yield chunk
-                chunk, chars = [], 0
+                chunk = []
+                chars = 0
         if chunk:
             yield chunk
 
     def _forward(self, texts: Sequence[TextOrPair], tokens: list[list[int]]) -> np.ndarray:
         """Texts of like length are packed into rows of like length, which wastes little."""
-        vocabulary, platform = self._model.vocabulary, self._mesh.devices.flat[0].platform
+        vocabulary = self._model.vocabulary
         assert vocabulary
+        platform = self._mesh.devices.flat[0].platform
         budget = self._mesh.size * _TOKENS_A_DEVICE.get(platform, 16 * _TOKENS_A_DEVICE["cpu"])
         groups: dict[tuple[int, bool], list[int]] = {}
         for number, (text, ids) in enumerate(zip(texts, tokens, strict=True)):

@@ -95,7 +95,8 @@ def peek(path: str, form: Format) -> Folder | None:
         return None
     manifest = storage.read_json(f"{path}/{MANIFEST}")
     try:
-        kind, version = manifest["kind"], int(manifest["format_version"])
+        kind = manifest["kind"]
+        version = int(manifest["format_version"])
         if kind != form.kind:
             raise TlmError(f"{path} is a folder of kind '{kind}', where '{form.kind}' is needed.")
         if version > form.version:
@@ -133,17 +134,21 @@ def differences(stored: dict[str, Any], wanted: dict[str, Any], prefix: str = ""
     """One phrase for each key whose value differs."""
     found = []
     for key in {**stored, **wanted}:
-        old, new = stored.get(key), wanted.get(key)
+        old = stored.get(key)
+        new = wanted.get(key)
         if isinstance(old, dict) and isinstance(new, dict):
             found += differences(old, new, f"{prefix}{key}.")
         elif old != new:
-            was, now = ("absent" if value is None else value for value in (old, new))
+            was = "absent" if old is None else old
+            now = "absent" if new is None else new
             found.append(f"{prefix}{key} was {was}, and is now {now}")
     return found
 
 
 def mismatch(folder: Folder, changes: list[str], remedy: str = "") -> MismatchError:
-    shown = "; ".join(changes[:8]) + (f"; and {len(changes) - 8} more" if changes[8:] else "")
+    shown = "; ".join(changes[:8])
+    if len(changes) > 8:
+        shown += f"; and {len(changes) - 8} more"
     return MismatchError(
         f"The {folder.format.kind} folder {folder.path} was made from other inputs: {shown}. "
         f"{remedy}Choose another folder, or pass --overwrite to replace this one."

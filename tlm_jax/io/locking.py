@@ -46,9 +46,12 @@ class _Lease:
     """
 
     def __init__(self, workdir: str) -> None:
-        self._workdir, self._path = workdir, f"{workdir}/.lease"
-        self._owner, self._beat = uuid.uuid4().hex.encode(), LEASE_SECONDS / _RENEWALS_A_LEASE
-        self._released, self._lost = threading.Event(), False
+        self._workdir = workdir
+        self._path = f"{workdir}/.lease"
+        self._owner = uuid.uuid4().hex.encode()
+        self._beat = LEASE_SECONDS / _RENEWALS_A_LEASE
+        self._released = threading.Event()
+        self._lost = False
 
     def _read(self) -> bytes:
         try:

@@ -94,7 +94,8 @@ def run_on_beam(
     beam = import_extra("apache_beam", "beam", "--runner")
     errors = f"{scratch}/errors"
     storage.remove(errors)
-    runner, flags = resources.runner, list(resources.beam_options)
+    runner = resources.runner
+    flags = list(resources.beam_options)
     if runner.lower() in ("direct", "directrunner", "fnapirunner"):
         # Under the name DirectRunner, Beam downloads and starts a separate program.
         runner = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"

@@ -16,11 +16,11 @@ from tlm_jax.readers import selected
 from tlm_jax.records import store, vocabulary, writing
 from tlm_jax.tasks import checks, reading
 
-Sources = storage.PathLike | Sequence[storage.PathLike]
+PathOrPaths = storage.PathLike | Sequence[storage.PathLike]
 
 
 def build_index(
-    corpus: Sources,
+    corpus: PathOrPaths,
     out: storage.PathLike,
     *,
     max_words: int | None = None,
@@ -62,7 +62,7 @@ def build_index(
 
 def select_data(
     index: storage.PathLike,
-    task: Sources,
+    task: PathOrPaths,
     out: storage.PathLike,
     *,
     top_k: int | None = None,
@@ -131,11 +131,11 @@ def select_data(
 
 
 def write_records(
-    task: Sources,
+    task: PathOrPaths,
     config: ConfigDict,
     out: storage.PathLike,
     *,
-    selection: Sources | None = None,
+    selection: PathOrPaths | None = None,
     top_k: int | None = None,
     overwrite: bool = False,
     runner: str = "",

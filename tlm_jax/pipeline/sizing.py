@@ -9,7 +9,8 @@ from tlm_jax.config.schema import Settings
 _TOKENS_A_PASSAGE = 100
 _MAX_TOP_K = 5000  # the paper's for its small tasks
 _TASK_PASSES = 12  # the paper's small scale makes 9 over ChemProt, and 12 over SciERC
-_MIN_RHO1, _MAX_RHO1 = 3, 999
+_MIN_RHO1 = 3
+_MAX_RHO1 = 999
 
 
 def _two_digits(value: float, low: int, high: int) -> int:

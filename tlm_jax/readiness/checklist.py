@@ -1,4 +1,4 @@
-"""Runs every check, whichever of them fail, and lays out the findings for a bug report."""
+"""Runs every check, whichever of them fail, and lays out the results for a bug report."""
 
 import contextlib
 import functools
@@ -19,12 +19,12 @@ from tlm_jax.readiness import kernels, machine, speed, trial
 from tlm_jax.runtime import devices, hosts
 from tlm_jax.runtime import mesh as meshes
 
-Findings = dict[str, Any]
+Diagnosis = dict[str, Any]  # what `tlm check --json` prints
 
 _SPEED_KEYS = ("tokens_per_second", "share_of_peak")
 
 
-def _attempt(findings: Findings, name: str, check: Callable[[], Findings]) -> bool:
+def _attempt(diagnosis: Diagnosis, name: str, check: Callable[[], dict[str, Any]]) -> bool:
     log.info("Checking: %s.", name)
     start = time.monotonic()
     try:
@@ -34,7 +34,7 @@ def _attempt(findings: Findings, name: str, check: Callable[[], Findings]) -> bo
     except Exception as error:  # whatever a driver or a library raises is the finding
         reason = str(error) if isinstance(error, TlmError) else f"{type(error).__name__}: {error}"
         outcome = {"ok": False, "detail": reason.strip()[:2000]}
-    findings["checks"][name] = outcome | {"seconds": round(time.monotonic() - start, 1)}
+    diagnosis["checks"][name] = outcome | {"seconds": round(time.monotonic() - start, 1)}
     return outcome["ok"]
 
 
@@ -56,47 +56,47 @@ def _settings_and_mesh() -> tuple[Settings, Mesh]:
     return settings, meshes.build(settings.mesh, settings.model, found)
 
 
-def _check_devices(findings: Findings, join_hosts: Callable[[], None]) -> Findings:
+def _check_devices(diagnosis: Diagnosis, join_hosts: Callable[[], None]) -> dict[str, Any]:
     devices.prepare()
     join_hosts()
     on_cpu = speed.settings_for("cpu", 1)
     devices.split_cpu(on_cpu.model.width, on_cpu.stages.values())
     _, mesh = _settings_and_mesh()
-    findings |= machine.hardware(mesh)
+    diagnosis |= machine.hardware(mesh)
     machine.check_no_accelerator_is_idle(mesh)
-    kinds = ", ".join(f"{count} × {kind}" for kind, count in findings["devices"].items())
+    kinds = ", ".join(f"{count} × {kind}" for kind, count in diagnosis["devices"].items())
     axes = meshes.describe(mesh.shape)
-    return {"detail": f"{kinds} in {findings['hosts']} process(es), mesh {axes}"}
+    return {"detail": f"{kinds} in {diagnosis['hosts']} process(es), mesh {axes}"}
 
 
-def _check_training(findings: Findings, workdir: str) -> None:
+def _check_training(diagnosis: Diagnosis, workdir: str) -> None:
     settings, mesh = _settings_and_mesh()
-    platform = findings["platform"]
+    platform = diagnosis["platform"]
     for kernel in kernels.BY_PLATFORM[platform]:
-        _attempt(findings, f"{kernel} attention", functools.partial(kernels.check, kernel, mesh))
+        _attempt(diagnosis, f"{kernel} attention", functools.partial(kernels.check, kernel, mesh))
     with _scratch(workdir) as folder:
-        if _attempt(findings, "train, save, restore", lambda: trial.train(folder)):
-            _attempt(findings, "predict", lambda: trial.predict(folder, platform))
-    if _attempt(findings, "speed", lambda: speed.measure(settings, mesh)):
-        findings |= {key: findings["checks"]["speed"][key] for key in _SPEED_KEYS}
+        if _attempt(diagnosis, "train, save, restore", lambda: trial.train(folder)):
+            _attempt(diagnosis, "predict", lambda: trial.predict(folder, platform))
+    if _attempt(diagnosis, "speed", lambda: speed.measure(settings, mesh)):
+        diagnosis |= {key: diagnosis["checks"]["speed"][key] for key in _SPEED_KEYS}
 
 
-def run(workdir: str, join_hosts: Callable[[], None]) -> Findings:
+def run(workdir: str, join_hosts: Callable[[], None]) -> Diagnosis:
     """`workdir` is where the trial run is saved, or empty for a temporary folder."""
-    findings: Findings = machine.software() | {"checks": {}}
-    if _attempt(findings, "devices", lambda: _check_devices(findings, join_hosts)):
-        _check_training(findings, workdir)
-    return {"ok": all(check["ok"] for check in findings["checks"].values()), **findings}
+    diagnosis: Diagnosis = machine.software() | {"checks": {}}
+    if _attempt(diagnosis, "devices", lambda: _check_devices(diagnosis, join_hosts)):
+        _check_training(diagnosis, workdir)
+    return {"ok": all(check["ok"] for check in diagnosis["checks"].values()), **diagnosis}
 
 
-def as_text(findings: Findings) -> str:
+def as_text(diagnosis: Diagnosis) -> str:
     lines = [
-        findings["system"],
-        ", ".join(f"{name} {version}" for name, version in findings["versions"].items()),
+        diagnosis["system"],
+        ", ".join(f"{name} {version}" for name, version in diagnosis["versions"].items()),
     ]
-    lines += [f"{name}={value}" for name, value in findings["environment"].items()]
-    lines += ["", "This machine is ready." if findings["ok"] else "This machine is NOT ready."]
-    for name, check in findings["checks"].items():
+    lines += [f"{name}={value}" for name, value in diagnosis["environment"].items()]
+    lines += ["", "This machine is ready." if diagnosis["ok"] else "This machine is NOT ready."]
+    for name, check in diagnosis["checks"].items():
         mark = "ok" if check["ok"] else "FAILED"
         lines.append(f"{mark:<8}{name:<22}{check['seconds']:>5.0f} s  {check['detail']}")
     return "\n".join(lines)

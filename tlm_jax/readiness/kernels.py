@@ -18,7 +18,11 @@ from tlm_jax.runtime import mesh as meshes
 # With no TPU, splash runs in an interpreter, which shows that this JAX can still build it.
 BY_PLATFORM = {"tpu": ("plain", "splash"), "gpu": ("plain", "cudnn"), "cpu": ("plain", "splash")}
 
-_ROWS_A_DEVICE, _LENGTH, _HEADS, _HEAD_SIZE, _WINDOW = 2, 256, 2, 64, 16
+_ROWS_A_DEVICE = 2
+_LENGTH = 256
+_HEADS = 2
+_HEAD_SIZE = 64
+_WINDOW = 16
 _SPEC = Spec("modern", 64, 1, _HEADS * _HEAD_SIZE, _HEADS, 64, _LENGTH, 1e-5)
 _TOLERANCE = 0.02  # bfloat16 alone is off by about 0.005, and a wrong mask by over 0.3
 

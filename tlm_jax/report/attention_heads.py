@@ -14,7 +14,8 @@ from tlm_jax.training.trained import Trained
 
 PAPER_SENTENCE = "crystallographic comparison with the structurally related."
 _SHARE = 0.9
-_SHORTEST_ROW, _TOKENS_A_BATCH = 32, 512
+_SHORTEST_ROW = 32
+_TOKENS_A_BATCH = 512
 
 
 class Shares(NamedTuple):
@@ -42,7 +43,8 @@ class Inspector:
     def __init__(self, model: Trained, weights: Weights) -> None:
         assert model.vocabulary
         network = Network(model.spec, ())
-        self._vocabulary, self._length = model.vocabulary, model.length
+        self._vocabulary = model.vocabulary
+        self._length = model.length
         self._weights = jax.device_put({"encoder": weights["encoder"]})
 
         def maps(weights: Weights, rows: Rows) -> jax.Array:
@@ -52,16 +54,20 @@ class Inspector:
         self._maps = jax.jit(maps)
 
     def _encode(self, texts: Sequence[str], length: int) -> list[list[int]]:
-        length, sep = min(length, self._length), self._vocabulary.sep
+        length = min(length, self._length)
+        sep = self._vocabulary.sep
         return [packing.truncate(t, length, sep, False) for t in self._vocabulary.encode(texts)]
 
-    def _each(self, texts: list[list[int]], most: int) -> Iterator[tuple[list[int], np.ndarray]]:
+    def _maps_of_each(
+        self, texts: list[list[int]], most: int
+    ) -> Iterator[tuple[list[int], np.ndarray]]:
         """Each text with its maps, longest first. A batch has up to `most` texts."""
         texts = sorted(texts, key=len, reverse=True)
         while texts:
             length = min(self._length, max(_SHORTEST_ROW, 1 << (len(texts[0]) - 1).bit_length()))
             size = min(most, max(1, _TOKENS_A_BATCH // length))
-            batch, texts = texts[:size], texts[size:]
+            batch = texts[:size]
+            texts = texts[size:]
             layout = Layout(length, False, self._vocabulary.pad or 0, self._vocabulary.sep)
             rows = layout.rows([[tokens] for tokens in batch] + [[]] * (size - len(batch)))
             maps_NBHLL = np.asarray(self._maps(self._weights, rows))
@@ -70,18 +76,21 @@ class Inspector:
 
     def maps(self, text: str, length: int = 128) -> tuple[list[str], np.ndarray]:
         """Up to `length` tokens of the text, and their weights as [layer, head, query, key]."""
-        tokens, maps = next(self._each(self._encode([text], length), 1))
+        tokens, maps = next(self._maps_of_each(self._encode([text], length), 1))
         return [self._vocabulary.tokenizer.id_to_token(token) or "" for token in tokens], maps
 
     def shares(self, texts: Sequence[str]) -> Shares:
         """Over the rows of all the texts together."""
-        tokens, rows, counts = self._vocabulary, 0, np.zeros(())
+        tokens = self._vocabulary
         markers = [tokens.cls, tokens.sep, tokens.tokenizer.token_to_id(".") or tokens.sep]
+        rows = 0
+        counts = np.zeros(())
         with progress.bar("attention", len(texts), "text") as bar:
-            for ids, maps in self._each(self._encode(texts, self._length), len(texts)):
-                counts, rows = counts + count_rows(maps, np.isin(ids, markers)), rows + len(ids)
+            for ids, maps in self._maps_of_each(self._encode(texts, self._length), len(texts)):
+                counts = counts + count_rows(maps, np.isin(ids, markers))
+                rows += len(ids)
                 bar.update()
-        return Shares(*counts / rows)
+        return Shares(adjacent=counts[0] / rows, marker=counts[1] / rows)
 
 
 def as_text(shares: Shares) -> str:

@@ -18,7 +18,8 @@ from tlm_jax.training import trained
 Findings = dict[str, Any]
 
 _VERSION = 1
-_MISTAKES, _MISTAKE_CHARS = 12, 400
+_MISTAKES = 12
+_MISTAKE_CHARS = 400
 _ATTENTION_TOKENS = 20
 
 
@@ -73,7 +74,8 @@ def exist(run: str) -> bool:
 def write(run: str, records: Records) -> None:
     """For a finished run of one task. Every host must call it, as all take part in a restore."""
     model = hosts.on_all(lambda: trained.open_run(run))
-    weights, path = model.weights(), f"{run}/{run_folder.FINDINGS_FILE}"
+    weights = model.weights()
+    path = f"{run}/{run_folder.FINDINGS_FILE}"
 
     def gather_and_write() -> None:
         findings = _gather(run, model, weights, records)

@@ -15,15 +15,19 @@ from tlm_jax.records.store import Records
 from tlm_jax.report import findings, plots
 from tlm_jax.report.findings import Findings
 from tlm_jax.runs import logs, run_folder
+from tlm_jax.runs.run_folder import Results
 from tlm_jax.runtime import hosts
 from tlm_jax.training import trained
 
-_MANY_PASSES, _MANY_CUT = 8, 0.25
+_MANY_PASSES = 8
+_MANY_CUT = 0.25
 
 
-def advice(results: dict[str, Any], found: Findings, config: dict[str, Any]) -> Iterator[str]:
+def advice(results: Results, found: Findings, config: dict[str, Any]) -> Iterator[str]:
     """What to change when TF-IDF wins, most promising first."""
-    joint, rows, tokens = config["joint"], config["rows"], found["external"]["tokens"]
+    joint = config["joint"]
+    rows = config["rows"]
+    tokens = found["external"]["tokens"]
     if found["cut_short"] > _MANY_CUT:
         yield (
             f"{found['cut_short']:.0%} of the texts are cut short, and TF-IDF reads them whole. "
@@ -51,9 +55,11 @@ def _embedded(png: bytes) -> str:
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
-def _section(run: str, results: dict[str, Any], shared_logs: list[Any]) -> dict[str, Any]:
-    found, config = findings.read(run), storage.read_json(f"{run}/{run_folder.CONFIG_FILE}")
-    split, tfidf = found["split"], found["baselines"].get("tfidf")
+def _section(run: str, results: Results, shared_logs: list[Any]) -> dict[str, Any]:
+    found = findings.read(run)
+    config = storage.read_json(f"{run}/{run_folder.CONFIG_FILE}")
+    split = found["split"]
+    tfidf = found["baselines"].get("tfidf")
     scores = {baselines.NAMES[name]: score for name, score in found["baselines"].items()}
     return {
         "results": results,
@@ -66,17 +72,19 @@ def _section(run: str, results: dict[str, Any], shared_logs: list[Any]) -> dict[
     }
 
 
-def _task_runs(run: str, results: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    return {f"{run}/tasks/{name}": its for name, its in results.get("tasks", {}).items()}
+def _task_runs(run: str, results: Results) -> dict[str, Results]:
+    return {f"{run}/tasks/{name}": task for name, task in results.get("tasks", {}).items()}
 
 
 def write(run: storage.PathLike) -> str:
     """Draws the report of a finished run from the RUN alone, and returns its path."""
     folder = artifacts.load(run, run_folder.FORMAT)
-    run, results = folder.path, folder.counts
-    sections = [
-        _section(path, its, logs.read(run)) for path, its in _task_runs(run, results).items()
-    ] or [_section(run, results, [])]
+    run = folder.path
+    results = folder.counts
+    if task_runs := _task_runs(run, results):
+        sections = [_section(path, task, logs.read(run)) for path, task in task_runs.items()]
+    else:
+        sections = [_section(run, results, [])]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tlm_jax.report", ""),
         autoescape=True,
@@ -93,18 +101,19 @@ def write(run: storage.PathLike) -> str:
         spec=trained.Description.load(run).spec,
         bert_flops=flops.PRETRAINING_FLOPS["BERT-Base"],
     )
-    storage.write_bytes(path := f"{run}/{run_folder.REPORT_FILE}", page.encode())
+    path = f"{run}/{run_folder.REPORT_FILE}"
+    storage.write_bytes(path, page.encode())
     return path
 
 
-def complete(run: str, results: dict[str, Any], records: Records) -> None:
+def complete(run: str, results: Results, records: Records) -> None:
     """Gives a finished run, and each of its tasks, whatever of its report is missing."""
     if hosts.on_leader(lambda: storage.exists(f"{run}/{run_folder.REPORT_FILE}")) and (
         "tasks" in results or hosts.on_leader(lambda: findings.exist(run))
     ):
         return
-    for path, its_results in _task_runs(run, results).items():
-        complete(path, its_results, records)
+    for path, task_results in _task_runs(run, results).items():
+        complete(path, task_results, records)
     if "tasks" not in results:
         log.info("Scoring the baselines of %s, for the report.", results["task"])
         findings.write(run, records)

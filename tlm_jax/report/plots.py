@@ -25,8 +25,9 @@ def _figure(width: float, height: float) -> Any:
 
 
 def _png(figure: Any) -> bytes:
+    image = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):  # of glyphs that the font lacks
-        figure.savefig(image := io.BytesIO(), format="png", metadata={"Software": None})
+        figure.savefig(image, format="png", metadata={"Software": None})
     return image.getvalue()
 
 
@@ -41,25 +42,24 @@ def curves(rows: Sequence[dict[str, Any]], metric: str) -> bytes:
     """A panel for each stage's losses and one for dev, from the rows of `metrics.jsonl`."""
 
     def series(stage: str, fields: Mapping[str, str]) -> dict[str, Points]:
-        return {
-            name: points
-            for field, name in fields.items()
-            if (
-                points := [
-                    (r["step"], r[field]) for r in rows if r["stage"] == stage and field in r
-                ]
-            )
-        }
+        found: dict[str, Points] = {}
+        for field, name in fields.items():
+            points = [(r["step"], r[field]) for r in rows if r["stage"] == stage and field in r]
+            if points:
+                found[name] = points
+        return found
 
     panels = {}
     for stage in STAGE_NAMES:
         panels[f"{stage}: loss"] = series(stage, _LOSSES)
         panels[f"{stage}: dev {metric}"] = series(stage, {"dev": "dev"})
-    figure, shown = _figure(9, 2.6), [title for title, lines in panels.items() if lines]
+    figure = _figure(9, 2.6)
+    shown = [title for title, lines in panels.items() if lines]
     for number, title in enumerate(shown, 1):
         axes = figure.add_subplot(1, len(shown), number)
         for name, points in panels[title].items():
-            axes.plot(*zip(*points, strict=True), ".-" if len(points) < 30 else "-", label=name)
+            steps, values = zip(*points, strict=True)
+            axes.plot(steps, values, ".-" if len(points) < 30 else "-", label=name)
         _tidy(axes, title, "step")
         if len(panels[title]) > 1:
             axes.legend(frameon=False, fontsize=8)
@@ -72,7 +72,8 @@ def attention_grid(maps_NHLL: np.ndarray, title: str = "") -> bytes:
     side = length + 1  # a blank line parts the maps
     tiles = np.pad(maps_NHLL, [(0, 0), (0, 0), (0, 1), (0, 1)], constant_values=np.nan)
     inches = min(1.2, 9 / max(layers, heads))
-    figure = _figure(max(4 * bool(title), heads * inches + 0.6), layers * inches + 0.6)
+    title_inches = 4 if title else 0
+    figure = _figure(max(title_inches, heads * inches + 0.6), layers * inches + 0.6)
     axes = figure.add_subplot()
     mosaic = tiles.swapaxes(1, 2).reshape(layers * side, heads * side)
     axes.imshow(mosaic, cmap="Blues", vmin=-0.06, vmax=1, interpolation="nearest")

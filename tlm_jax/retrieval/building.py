@@ -1,6 +1,5 @@
 """Builds an INDEX, continues one, or adds files to one."""
 
-import contextlib
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -12,29 +11,32 @@ from tlm_jax.io import artifacts, progress, runners, storage
 from tlm_jax.io.progress import log
 from tlm_jax.readers import sources, tables
 from tlm_jax.readers.columns import Columns
-from tlm_jax.readers.files import UnreadableFileError
+from tlm_jax.readers.files import File, UnreadableFileError
 from tlm_jax.retrieval import index, indexing
 from tlm_jax.retrieval.analyser import Analyser
-from tlm_jax.retrieval.indexing import Indexer, Part
+from tlm_jax.retrieval.indexing import CorpusPart, Indexer
 
 DEFAULT_SHARD_MB = 32.0
 _MAX_PASSAGES = 2**32 - 1
 _MEMORY_FOR_A_SHARD = 10  # times its text
 
 
-def _check_readable(files: Part, indexer: Indexer) -> None:
+def _is_empty(file: File, indexer: Indexer) -> bool:
+    try:
+        with tables.open_table(file, indexer.columns) as table:
+            return not any(row.text for row in table.rows)
+    except UnreadableFileError:  # the build reports it, and keeps its work
+        return False
+    except TlmError:
+        if indexer.skip_bad_files:
+            return False
+        raise
+
+
+def _check_readable(files: CorpusPart, indexer: Indexer) -> None:
     """Finds an empty corpus or a wrong column name before anything is written."""
-    for file in files:
-        with contextlib.suppress(UnreadableFileError):  # the build reports it, and keeps its work
-            try:
-                with tables.open_table(file, indexer.columns) as table:
-                    if not any(row.text for row in table.rows):
-                        continue
-            except TlmError:
-                if not indexer.skip_bad_files:
-                    raise
-        return
-    raise TlmError(f"The corpus is empty: there is no text in {next(iter(files)).path}.")
+    if all(_is_empty(file, indexer) for file in files):
+        raise TlmError(f"The corpus is empty: there is no text in {next(iter(files)).path}.")
 
 
 def _accept_mended_files(stored: artifacts.Folder, files: dict[str, str], indexer: Indexer) -> None:
@@ -44,7 +46,9 @@ def _accept_mended_files(stored: artifacts.Folder, files: dict[str, str], indexe
         dataclasses.replace(stored, inputs={"files": files}).save()
 
 
-def _index_parts(todo: Sequence[Part], indexer: Indexer, resources: runners.Resources) -> None:
+def _index_parts(
+    todo: Sequence[CorpusPart], indexer: Indexer, resources: runners.Resources
+) -> None:
     if resources.runner:
         runners.run_on_beam("Index", indexer, todo, resources, indexer.folder)
         return
@@ -54,7 +58,7 @@ def _index_parts(todo: Sequence[Part], indexer: Indexer, resources: runners.Reso
     passages = 0
     with progress.bar("index", sum(file.size for part in todo for file in part), "B") as bar:
         for result in indexer.record(runners.map_threads(write, items, workers)):
-            if isinstance(result, indexing.PartRead):
+            if isinstance(result, indexing.EndOfPart):
                 bar.update(sum(file.size for file in result.part))
             else:
                 passages += result.passages
@@ -63,7 +67,7 @@ def _index_parts(todo: Sequence[Part], indexer: Indexer, resources: runners.Reso
 
 
 def _add_files(
-    folder: artifacts.Folder, files: Part, indexer: Indexer, resources: runners.Resources
+    folder: artifacts.Folder, files: CorpusPart, indexer: Indexer, resources: runners.Resources
 ) -> artifacts.Folder:
     """Indexes `files`, and only then replaces the manifest, so the index is never half changed."""
     if not storage.exists(f"{folder.path}/{index.ANALYSER_FILE}"):
@@ -94,8 +98,9 @@ def _add_files(
     return folder
 
 
-def _new_files(stored: artifacts.Folder, files: Part) -> Part:
-    known, taken = set(stored.inputs["files"].values()), set(stored.inputs["files"])
+def _new_files(stored: artifacts.Folder, files: CorpusPart) -> CorpusPart:
+    known = set(stored.inputs["files"].values())
+    taken = set(stored.inputs["files"])
     for file in files:
         if file.name in stored.counts["files"] and files[file] not in known:
             log.warning(
@@ -147,12 +152,7 @@ def build(
         return _add_files(stored, files, indexer, resources)
     if stored and not stored.finished:
         _accept_mended_files(stored, identities, indexer)
-    if (
-        stored
-        and stored.finished
-        and not overwrite
-        and stored.inputs["files"].items() < identities.items()
-    ):
+    elif stored and not overwrite and stored.inputs["files"].items() < identities.items():
         changes = artifacts.differences(stored.inputs, {"files": identities})
         raise artifacts.mismatch(stored, changes, "build_index --append adds the new files. ")
     if overwrite or not stored:

@@ -27,7 +27,8 @@ def load_analyser(folder: str) -> Analyser:
 class Index:
     def __init__(self, path: storage.PathLike) -> None:
         folder = artifacts.load(path, FORMAT)
-        self.path, self.counts = folder.path, folder.counts
+        self.path = folder.path
+        self.counts = folder.counts
         self.shards = [shards.Shard(**shard) for shard in self.counts["shards"]]
         self.firsts = [0, *itertools.accumulate(shard.passages for shard in self.shards)]
         self.passages: int = self.counts["passages"]

@@ -19,7 +19,7 @@ from tlm_jax.readers.files import File, UnreadableFileError
 from tlm_jax.retrieval import index, shards
 from tlm_jax.retrieval.analyser import Analyser
 
-Part = dict[File, str]  # each file, and the identity of its content
+CorpusPart = dict[File, str]  # each file, and the identity of its content
 
 _ROW_BYTES = 64  # what a row costs beside its text, so that tiny rows fill a shard too
 _ROWS = pa.schema({"text": pa.large_string(), "source": pa.string(), "row": pa.int64()})
@@ -33,17 +33,18 @@ class Chunk(NamedTuple):
     rows: pa.Table
 
 
-class PartRead(NamedTuple):
+class EndOfPart(NamedTuple):
     """Follows the last chunk of a part."""
 
-    part: Part
+    part: CorpusPart
     shard_names: list[str]
     skipped: dict[str, str]
 
 
 class _BadFileError(Exception):
     def __init__(self, file: File, reason: str) -> None:
-        self.file, self.reason = file, reason
+        self.file = file
+        self.reason = reason
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,10 +59,10 @@ class Indexer:
     def folder(self) -> str:
         return f"{self.path}/shards"
 
-    def _key(self, part: Part) -> str:
+    def _key(self, part: CorpusPart) -> str:
         return storage.digest([self.shard_bytes, [(file.name, part[file]) for file in part]])
 
-    def receipt(self, part: Part) -> str:
+    def receipt(self, part: CorpusPart) -> str:
         """The file that lists a finished part's shards."""
         return f"{self.folder}/{self._key(part)}.json"
 
@@ -72,8 +73,10 @@ class Indexer:
     def _batches(self, file: File) -> Iterator[pa.RecordBatch]:
         texts: list[str] = []
         numbers: list[int] = []
-        empty, first_empty = 0, 0
-        size, limit = 0, min(_BATCH_BYTES, self.shard_bytes // 4)
+        empty = 0
+        first_empty = 0
+        size = 0
+        limit = min(_BATCH_BYTES, self.shard_bytes // 4)
         try:
             with tables.open_table(file, self.columns) as table:
                 for number, (line, text, _, _) in enumerate(table.rows):
@@ -82,42 +85,44 @@ class Indexer:
                         numbers.append(number)
                         size += len(text) + _ROW_BYTES
                     else:
-                        empty, first_empty = empty + 1, first_empty or line
+                        empty += 1
+                        first_empty = first_empty or line
                     if size >= limit and texts:
                         yield pa.record_batch([texts, [file.name] * len(texts), numbers], _ROWS)
-                        texts, numbers, size = [], [], 0
+                        texts = []
+                        numbers = []
+                        size = 0
         except (UnreadableFileError, ColumnError) as error:
             raise _BadFileError(file, str(error)) from error
         if empty and table.columns["text"] != tables.EACH_LINE:
-            log.warning(
-                "%s: left out %d rows with no text, the first at line %d.",
-                file.path,
-                empty,
-                first_empty,
-            )
+            message = "%s: left out %d rows with no text, the first at line %d."
+            log.warning(message, file.path, empty, first_empty)
         if texts:
             yield pa.record_batch([texts, [file.name] * len(texts), numbers], _ROWS)
 
     def _tables(self, files: Iterable[File]) -> Iterator[pa.Table]:
-        batches, size = [], 0
+        batches = []
+        size = 0
         for file in files:
             for batch in self._batches(file):
                 batches.append(batch)
                 size += batch.nbytes
                 if size >= self.shard_bytes:
                     yield pa.Table.from_batches(batches)
-                    batches, size = [], 0
+                    batches = []
+                    size = 0
         if batches:
             yield pa.Table.from_batches(batches)
 
-    def read(self, part: Part) -> Iterator[Chunk | PartRead]:
+    def read(self, part: CorpusPart) -> Iterator[Chunk | EndOfPart]:
         """Streams a part. A skipped file is left out whole, wherever the damage is in it."""
-        sound, skipped = dict(part), {}
+        readable = dict(part)
+        skipped: dict[str, str] = {}
         while True:
             names: list[str] = []
             try:
-                for rows in self._tables(sound):
-                    names.append(f"{self._key(sound)}-{len(names):05d}")
+                for rows in self._tables(readable):
+                    names.append(f"{self._key(readable)}-{len(names):05d}")
                     yield Chunk(names[-1], rows)
             except _BadFileError as bad:
                 if not self.skip_bad_files:
@@ -128,23 +133,23 @@ class Indexer:
                     ) from bad
                 log.warning("Skipping a file. %s", bad.reason)
                 skipped[bad.file.name] = bad.reason.replace(bad.file.path, bad.file.name)
-                del sound[bad.file]
+                del readable[bad.file]
             else:
-                yield PartRead(part, names, skipped)
+                yield EndOfPart(part, names, skipped)
                 return
 
-    def write(self, item: Chunk | PartRead, analyser: Analyser) -> shards.Shard | PartRead:
-        if isinstance(item, PartRead):
+    def write(self, item: Chunk | EndOfPart, analyser: Analyser) -> shards.Shard | EndOfPart:
+        if isinstance(item, EndOfPart):
             return item
         return shards.write(self.folder, item.name, item.rows, analyser, self.max_words)
 
     def record(
-        self, results: Iterable[shards.Shard | PartRead]
-    ) -> Iterator[shards.Shard | PartRead]:
+        self, results: Iterable[shards.Shard | EndOfPart]
+    ) -> Iterator[shards.Shard | EndOfPart]:
         """Passes results on, and writes each part's receipt once its shards are stored."""
         written: dict[str, shards.Shard] = {}
         for result in results:
-            if isinstance(result, PartRead):
+            if isinstance(result, EndOfPart):
                 listed = [dataclasses.asdict(written.pop(name)) for name in result.shard_names]
                 receipt = {"shards": listed, "skipped": result.skipped}
                 storage.write_json(self.receipt(result.part), receipt)
@@ -152,7 +157,7 @@ class Indexer:
                 written[result.name] = result
             yield result
 
-    def __call__(self, part: Part) -> None:
+    def __call__(self, part: CorpusPart) -> None:
         """Indexes a part on this thread."""
         analyser = index.load_analyser(self.path)
         for _ in self.record(self.write(item, analyser) for item in self.read(part)):

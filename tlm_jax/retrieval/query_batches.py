@@ -32,7 +32,7 @@ _TEXTS_AT_ONCE = 2048
 
 
 @dataclasses.dataclass(frozen=True)
-class Batch:
+class QueryBatch:
     """`copies[i]` of the task's texts have the same terms as `texts[i]`, and are searched once."""
 
     path: str
@@ -43,7 +43,9 @@ class Batch:
         return np.array(storage.read_json(f"{self.path}.json"), np.uint64)
 
 
-def plan(index: Index, texts: Sequence[str], k: int, work: str, spare_bytes: int) -> list[Batch]:
+def plan(
+    index: Index, texts: Sequence[str], k: int, work: str, spare_bytes: int
+) -> list[QueryBatch]:
     """Cuts the distinct queries into batches that fit in `spare_bytes`."""
     first: dict[int, tuple[str, int]] = {}
     copies: collections.Counter[int] = collections.Counter()
@@ -54,26 +56,22 @@ def plan(index: Index, texts: Sequence[str], k: int, work: str, spare_bytes: int
         for text, bag, terms in zip(chunk, bags.tolist(), np.diff(starts).tolist(), strict=True):
             first.setdefault(bag, (text, terms))
             copies[bag] += 1
-    costs = np.cumsum(
-        [
-            (k + search_kernel.TILE) * _BYTES_A_HIT + n * _BYTES_A_QUERY_TERM
-            for _, n in first.values()
-        ]
-    )
+    hit_bytes = (k + search_kernel.TILE) * _BYTES_A_HIT
+    costs = np.cumsum([hit_bytes + terms * _BYTES_A_QUERY_TERM for _, terms in first.values()])
     count = min(len(costs), -(-int(costs[-1]) // spare_bytes))
-    edges = np.unique(
-        np.searchsorted(costs, np.linspace(0, costs[-1], count + 1), "right")
-    ).tolist()
-    distinct, counts = [text for text, _ in first.values()], list(copies.values())
+    edges = np.unique(np.searchsorted(costs, np.linspace(0, costs[-1], count + 1), "right"))
+    distinct = [text for text, _ in first.values()]
+    counts = list(copies.values())
     return [
-        Batch(f"{work}/queries-{a}-{b}", distinct[a:b], counts[a:b])
-        for a, b in itertools.pairwise(edges)
+        QueryBatch(f"{work}/queries-{a}-{b}", distinct[a:b], counts[a:b])
+        for a, b in itertools.pairwise(edges.tolist())
     ]
 
 
 def store_hits(path: str, top: np.ndarray, passages: int) -> None:
     """Reduces a batch's results to each passage's best rank."""
-    numbers, ranks = [], []
+    numbers = []
+    ranks = []
     for first in range(0, passages, _WINDOW_PASSAGES):
         window = np.full(min(_WINDOW_PASSAGES, passages - first), search_kernel.NOT_FOUND)
         search_kernel.best_ranks(top, first, window)
@@ -86,12 +84,15 @@ def store_hits(path: str, top: np.ndarray, passages: int) -> None:
 
 
 def _search_here(
-    index: Index, scoring: Scoring, batch: Batch, k: int, threads: int, bar: progress.tqdm
+    index: Index, scoring: Scoring, batch: QueryBatch, k: int, threads: int, bar: progress.tqdm
 ) -> np.ndarray:
-    partial, done, earlier = f"{batch.path}.partial.npy", 0, None
+    partial = f"{batch.path}.partial.npy"
+    done = 0
+    earlier = None
     if storage.exists(partial):
         saved = storage.read_array(partial)
-        done, earlier = int(saved[-1]), saved[:-1].reshape(-1, k)
+        done = int(saved[-1])
+        earlier = saved[:-1].reshape(-1, k)
         del saved
     queries = scoring.weigh(index, *index.analyser.hashes(batch.texts))
     running = search.Search(index, scoring, queries, k, threads, earlier)
@@ -126,9 +127,10 @@ def _merge_shards(path: str, groups: Sequence[range], passages: int) -> None:
 
 
 def _search_on_beam(
-    index: Index, scoring: Scoring, todo: Sequence[Batch], k: int, resources: runners.Resources
+    index: Index, scoring: Scoring, todo: Sequence[QueryBatch], k: int, resources: runners.Resources
 ) -> None:
-    count, work = len(index.shards), todo[0].path.rpartition("/")[0]
+    count = len(index.shards)
+    work = todo[0].path.rpartition("/")[0]
     step = min(_SHARDS_A_WORK_ITEM, -(-count // 2))
     groups = [range(first, min(count, first + step)) for first in range(0, count, step)]
     for batch in todo:
@@ -153,9 +155,10 @@ def search_all(
     resources: runners.Resources,
     scoring_name: str,
     reference: Reference | None,
-) -> list[Batch]:
+) -> list[QueryBatch]:
     """Leaves the hits of every query in `work`, doing only what is not there yet."""
-    k, threads = min(k, index.passages), resources.workers(4 * _BYTES_A_THREAD)
+    k = min(k, index.passages)
+    threads = resources.workers(4 * _BYTES_A_THREAD)
     held = threads * _BYTES_A_THREAD + sum(len(text) + 400 for text in texts)
     spare = max(resources.spare_bytes - held, resources.spare_bytes // 4)
     batches = plan(index, texts, k, work, spare)

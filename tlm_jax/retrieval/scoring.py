@@ -27,7 +27,8 @@ def _mean_okapi_idf(index: Index) -> float:
     terms_by_frequency: dict[int, int] = {}
     for part in range(passes):
         edges = np.array([(2**64 - 1) * i // passes for i in (part, part + 1)], np.uint64)
-        terms, counts = [], []
+        terms = []
+        counts = []
         for segment in index.all_segments("terms", "starts"):
             low, high = np.searchsorted(segment.terms, edges, "right")
             terms.append(segment.terms[low:high].copy())

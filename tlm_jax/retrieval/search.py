@@ -36,16 +36,18 @@ def merge(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return both[:, : -first.shape[1] - 1 : -1].copy()
 
 
-class _Share:
+class _ThreadSearch:
     """The queries of one thread, and their hits so far."""
 
     def __init__(self, queries: Queries, k: int, earlier: np.ndarray | None) -> None:
-        self.queries, self.k = queries, k
+        self.queries = queries
+        self.k = k
         self.keys = np.empty((queries.size, 2 * k + search_kernel.TILE), np.uint64)
         self.used = np.zeros(queries.size, np.int64)
         self.thresholds = np.zeros(queries.size, np.float32)
         if earlier is not None:
-            self.keys[:, :k], self.used[:] = earlier, np.count_nonzero(earlier, axis=1)
+            self.keys[:, :k] = earlier
+            self.used[:] = np.count_nonzero(earlier, axis=1)
             self.thresholds[:] = scores_of(earlier[:, -1])
 
     def scan(self, segments: Sequence[shards.Segment], first: int, scoring: Scoring) -> None:
@@ -83,14 +85,18 @@ class Search:
         threads: int,
         earlier: np.ndarray | None = None,
     ) -> None:
-        self._index, self._scoring, self._shape = index, scoring, (queries.size, k)
+        self._index = index
+        self._scoring = scoring
+        self._shape = (queries.size, k)
         threads = max(1, min(threads, queries.size // _MIN_QUERIES_A_THREAD))
         # Threads get equal numbers of terms, which is what their time depends on.
         work = queries.bounds[::2] + np.arange(queries.size + 1)
         edges = np.searchsorted(work, np.linspace(0, work[-1], threads + 1))
         self._spans = list(itertools.pairwise(edges.tolist()))
-        self._shares = [
-            _Share(queries.part(first, end), k, None if earlier is None else earlier[first:end])
+        self._searches = [
+            _ThreadSearch(
+                queries.part(first, end), k, None if earlier is None else earlier[first:end]
+            )
             for first, end in self._spans
         ]
         self._pool = ThreadPoolExecutor(threads)
@@ -98,11 +104,15 @@ class Search:
     def scan(self, shard: int) -> None:
         segments = shards.segments(self._index.shard_path(shard))
         first = self._index.firsts[shard]
-        list(self._pool.map(lambda s: s.scan(segments, first, self._scoring), self._shares))
+        list(self._pool.map(lambda s: s.scan(segments, first, self._scoring), self._searches))
 
     def results(self) -> np.ndarray:
         top = np.empty(self._shape, np.uint64)
-        list(self._pool.map(_Share.write_best, self._shares, [top[a:b] for a, b in self._spans]))
+        list(
+            self._pool.map(
+                _ThreadSearch.write_best, self._searches, [top[a:b] for a, b in self._spans]
+            )
+        )
         return top
 
 

@@ -71,18 +71,23 @@ def _sum_tile(context: Any, *arguments: Any) -> tuple[Any, Any]:
 @compiled
 def _keep_best(keys: np.ndarray, k: int) -> np.uint64:
     """Moves the `k` largest of the distinct `keys` to the front, and returns the least of them."""
-    low, high, goal = uint64(0), uint64(len(keys) - 1), uint64(k - 1)
+    low = uint64(0)
+    high = uint64(len(keys) - 1)
+    goal = uint64(k - 1)
     luck = uint64(0x9E3779B97F4A7C15)
     while low < high:
         luck = luck * uint64(6364136223846793005) + _ONE
         chosen = low + (luck >> uint64(33)) % (high - low + _ONE)
-        pivot, keys[chosen] = keys[chosen], keys[high]
+        pivot = keys[chosen]
+        keys[chosen] = keys[high]
         larger = low
         for i in range(low, high):  # no branch on the comparison, which is a coin toss
             key = keys[i]
-            keys[i], keys[larger] = keys[larger], key
+            keys[i] = keys[larger]
+            keys[larger] = key
             larger += uint64(key > pivot)
-        keys[high], keys[larger] = keys[larger], pivot
+        keys[high] = keys[larger]
+        keys[larger] = pivot
         if larger == goal:
             break
         if larger < goal:
@@ -127,39 +132,47 @@ def score_segment(
     cursors, stops = spans
     bounds, terms, weights = queries
     keys, used, thresholds = hits
-    dense, sparse, scores = (
-        _aligned_zeros(common * ROW),
-        _aligned_zeros(BLOCK),
-        _aligned_zeros(TILE),
-    )
+    dense = _aligned_zeros(common * ROW)
+    sparse = _aligned_zeros(BLOCK)
+    scores = _aligned_zeros(TILE)
     arrays = (sparse, dense, terms.astype(np.int64) * ROW, weights, scores)
     score_bits = scores.view(np.uint32)
-    places, impacts = np.empty(len(postings), np.uint16), np.empty(len(postings), np.float32)
+    places = np.empty(len(postings), np.uint16)
+    impacts = np.empty(len(postings), np.float32)
     ends = np.zeros(len(idf) + 1, np.uint32)
     for start in range(0, len(norms), BLOCK):
         size = min(BLOCK, len(norms) - start)
-        limit, filled = uint64(start + size) << uint64(16), uint64(0)
+        limit = uint64(start + size) << uint64(16)
+        filled = uint64(0)
         dense[:] = 0
         for term in range(len(idf)):
-            at, stop, term_idf = uint64(cursors[term]), uint64(stops[term]), idf[term]
+            at = uint64(cursors[term])
+            stop = uint64(stops[term])
+            term_idf = idf[term]
             while at < stop and postings[at] < limit:
-                passage, count = uint64(postings[at] >> 16), float32(postings[at] & 0xFFFF)
+                passage = uint64(postings[at] >> 16)
+                count = float32(postings[at] & 0xFFFF)
                 place = (passage - uint64(start)) % uint64(BLOCK)
                 impact = term_idf * (count / (count + norms[passage]))
                 if term < common:
                     dense[uint64(term * ROW) + place] = impact
                 else:
-                    places[filled], impacts[filled] = place, impact
+                    places[filled] = place
+                    impacts[filled] = impact
                     filled += _ONE
                 at += _ONE
-            cursors[term], ends[term + 1] = at, filled
+            cursors[term] = at
+            ends[term + 1] = filled
         for query in range(len(keys)):
-            first, middle = bounds[2 * query], bounds[2 * query + 1]
+            first = bounds[2 * query]
+            middle = bounds[2 * query + 1]
             for i in range(uint64(middle), uint64(bounds[2 * query + 2])):
-                weight, term = weights[i], uint64(terms[i])
+                weight = weights[i]
+                term = uint64(terms[i])
                 for j in range(uint64(ends[term]), uint64(ends[term + _ONE])):
                     sparse[places[j]] += weight * impacts[j]
-            held, threshold = uint64(used[query]), thresholds[query]
+            held = uint64(used[query])
+            threshold = thresholds[query]
             for tile in range(0, size, TILE):
                 above = _sum_tile(arrays, first, middle, tile, threshold)
                 if not above:
@@ -172,8 +185,10 @@ def score_segment(
                     held += _ONE
                 if held + uint64(TILE) > uint64(keys.shape[1]):
                     score_bits[0] = _keep_best(keys[query, :held], k) >> uint64(32)
-                    held, threshold = uint64(k), scores[0]
-            used[query], thresholds[query] = held, threshold
+                    held = uint64(k)
+                    threshold = scores[0]
+            used[query] = held
+            thresholds[query] = threshold
 
 
 @compiled

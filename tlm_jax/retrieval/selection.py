@@ -21,7 +21,7 @@ from tlm_jax.readers import selected
 from tlm_jax.retrieval import query_batches, rake, search, union
 from tlm_jax.retrieval.index import Index
 from tlm_jax.retrieval.reference import Reference
-from tlm_jax.retrieval.union import Kept, Union
+from tlm_jax.retrieval.union import HitUnion, KeptPassages
 from tlm_jax.tasks.reading import Task, training_texts
 
 ENGINES = ("tlm", "rank_bm25")
@@ -34,14 +34,16 @@ def _digest_texts(texts: Sequence[str]) -> str:
     return f"{len(texts)} texts with hash {storage.digest(parts)}"
 
 
-def _kept(hits: Union, resources: runners.Resources) -> Iterator[Kept]:
+def _kept(hits: HitUnion, resources: runners.Resources) -> Iterator[KeptPassages]:
     keep = functools.partial(hits.keep, repeats=hits.find_repeats(resources.spare_bytes))
     largest = max(shard.text_bytes for shard in hits.index.shards)
     workers = resources.workers(_MEMORY_FOR_A_SHARD * largest)
     return runners.map_threads(keep, range(len(hits.index.shards)), workers)
 
 
-def _random_control(hits: Union, seed: int, scratch: str, resources: runners.Resources) -> Union:
+def _random_control(
+    hits: HitUnion, seed: int, scratch: str, resources: runners.Resources
+) -> HitUnion:
     """As many passages as `hits` keeps, with ranks dealt alike, so a smaller K matches too."""
     counts: collections.Counter[int] = collections.Counter()
     for kept in _kept(hits, resources):
@@ -49,27 +51,30 @@ def _random_control(hits: Union, seed: int, scratch: str, resources: runners.Res
     ranks = np.array(sorted(counts), np.uint64)
     ends = np.cumsum([counts[rank] for rank in sorted(counts)])
     order = union.random_order(hits.index.passages, seed)
-    unused, drawn, missing = np.empty(0, np.uint64), 0, counts.total()
+    unused = np.empty(0, np.uint64)
+    drawn = 0
+    missing = counts.total()
     files: list[str] = []
     while missing:  # what the filters take out is drawn again
         while missing:
             if not len(unused):
                 unused = next(order)
                 continue
-            numbers, unused = unused[:missing], unused[missing:]
-            rank = ranks.take(
-                ends.searchsorted(drawn + np.arange(len(numbers)), "right"), mode="clip"
-            )
+            numbers = unused[:missing]
+            unused = unused[missing:]
+            places = ends.searchsorted(drawn + np.arange(len(numbers)), "right")
+            rank = ranks.take(places, mode="clip")
             best = rank << np.uint64(32) | np.uint64(0xFFFFFFFF)  # a score of 0
             files.append(f"{scratch}/random-{len(files)}.npy")
             np.save(files[-1], np.stack([numbers, best])[:, np.argsort(numbers)])
-            drawn, missing = drawn + len(numbers), missing - len(numbers)
+            drawn += len(numbers)
+            missing -= len(numbers)
         hits = dataclasses.replace(hits, hit_files=files)
         missing = counts.total() - sum(len(kept.table) for kept in _kept(hits, resources))
     return hits
 
 
-def _write_parts(path: str, parts: Iterable[Kept], total: int) -> dict[str, Any]:
+def _write_parts(path: str, parts: Iterable[KeptPassages], total: int) -> dict[str, Any]:
     counts: collections.Counter[str] = collections.Counter()
     sources: collections.Counter[str] = collections.Counter()
     files: dict[str, Any] = {}
@@ -102,7 +107,7 @@ def _write_parts(path: str, parts: Iterable[Kept], total: int) -> dict[str, Any]
 
 
 def _query_report(
-    index: Index, searched: Sequence[query_batches.Batch], examples: int
+    index: Index, searched: Sequence[query_batches.QueryBatch], examples: int
 ) -> dict[str, Any]:
     texts = [text for batch in searched for text in batch.texts]
     copies = np.concatenate([batch.copies for batch in searched])
@@ -146,7 +151,8 @@ def select(
 ) -> artifacts.Folder:
     """Selects the union of each training text's top K. Dev and test only ever remove passages."""
     assert options.top_k
-    k, is_random = options.top_k, options.method == "random"
+    k = options.top_k
+    is_random = options.method == "random"
     texts = list(training_texts(tasks))
     held_out = [
         text
@@ -183,9 +189,8 @@ def select(
         searched = query_batches.search_all(index, texts, k, work, resources, scoring, reference)
         with tempfile.TemporaryDirectory() as scratch:
             files = [_local(f"{batch.path}.hits.npy", scratch) for batch in searched]
-            hits = Union(
-                index, files, union.Overlap(index.analyser, held_out, options.overlap_words)
-            )
+            overlap = union.Overlap(index.analyser, held_out, options.overlap_words)
+            hits = HitUnion(index, files, overlap)
             if is_random:
                 hits = _random_control(hits, seed, scratch, resources)
             counts = _write_parts(folder.path, _kept(hits, resources), len(index.shards))
@@ -214,8 +219,8 @@ def narrow(
         log.info("The selection %s is already finished.", folder.path)
         return folder
 
-    def better(table: pa.Table) -> Kept:
-        return Kept(table.filter(pc.less(table["rank"], k)).combine_chunks(), 0, 0)
+    def better(table: pa.Table) -> KeptPassages:
+        return KeptPassages(table.filter(pc.less(table["rank"], k)).combine_chunks(), 0, 0)
 
     counts = _write_parts(folder.path, map(better, map(selected.read_part, files)), len(files))
     # What the filters took out of the top K alone is no longer known.
@@ -223,23 +228,25 @@ def narrow(
 
 
 def summary(folder: artifacts.Folder) -> str:
-    counts, settings = folder.counts, folder.settings
+    counts = folder.counts
+    settings = folder.settings
     passages = counts["passages"]
     sources = [f"{name} {n / passages:.0%}" for name, n in list(counts["sources"].items())[:5]]
+    if len(counts["sources"]) > 5:
+        sources.append("…")
     lines = [
         f"Selected {passages:,} passages ({counts['text_bytes'] / 1e6:,.1f} MB) by "
         f"{settings['method']} with K={settings['top_k']}: "
         f"{passages / counts['corpus_passages']:.1%} of the corpus.",
-        f"Sources: {', '.join(sources)}{', …' * (len(counts['sources']) > 5)}",
+        f"Sources: {', '.join(sources)}",
         f"Queries: {counts['queries']:,}, of which {counts['queries_with_no_hit']:,} had no hit.",
     ]
     if counts["duplicates"] is not None:
-        leaks = f" and {counts['leaks']:,} that overlap dev or test" * bool(
-            settings["overlap_words"]
-        )
-        lines.append(f"Left out: {counts['duplicates']:,} duplicate passages{leaks}.")
+        left_out = f"{counts['duplicates']:,} duplicate passages"
+        if settings["overlap_words"]:
+            left_out += f" and {counts['leaks']:,} that overlap dev or test"
+        lines.append(f"Left out: {left_out}.")
     for example in counts["examples"]:
-        lines += [
-            f"  {role + ':':<9}{progress.excerpt(text, 88)}" for role, text in example.items()
-        ]
+        for role, text in example.items():
+            lines.append(f"  {role + ':':<9}{progress.excerpt(text, 88)}")
     return "\n".join(lines)

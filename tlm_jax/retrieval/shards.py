@@ -31,7 +31,9 @@ class Segment(NamedTuple):
     def find(self, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where the postings of each of `terms` start and end. An absent term has none."""
         first = np.searchsorted(self.terms, terms)
-        after = first + (self.terms.take(first, mode="clip") == terms) if len(self.terms) else first
+        after = first
+        if len(self.terms):
+            after = np.where(self.terms.take(first, mode="clip") == terms, first + 1, first)
         return self.starts[first], self.starts[after]
 
 

@@ -50,8 +50,12 @@ def _decode(data: np.ndarray, at: np.uint64) -> tuple[np.uint64, np.uint64]:
 @compiled
 def _scan(data: np.ndarray, table: np.ndarray, bigrams: bool, out: np.ndarray) -> int:
     """Writes the hashes of one text's terms to `out`, which has room for `len(data) + 1`."""
-    at, end, count = uint64(0), uint64(len(data)), uint64(0)
-    state, inside, previous = _SEED, uint64(0), uint64(0)
+    at = uint64(0)
+    end = uint64(len(data))
+    count = uint64(0)
+    state = _SEED
+    inside = uint64(0)
+    previous = uint64(0)
     while at < end:
         if data[at] < 0x80:
             # No branch at the ends of words, which a processor cannot predict.
@@ -61,14 +65,16 @@ def _scan(data: np.ndarray, table: np.ndarray, bigrams: bool, out: np.ndarray) -
             out[count] = state
             count += inside & (letter ^ _ONE)
             state = (_absorb(state, entry) & -letter) | (_SEED & (letter - _ONE))
-            inside, previous = letter, uint64(0)
+            inside = letter
+            previous = uint64(0)
             continue
         point, at = _decode(data, at)
         entry = table[point] if point < len(table) else uint64(0)
         if entry == 0 or entry & UNSPACED:
             out[count] = state
             count += inside
-            state, inside = _SEED, uint64(0)
+            state = _SEED
+            inside = uint64(0)
             character = entry & ~UNSPACED
             if character and previous and bigrams:
                 out[count] = _absorb(_absorb(_SEED, previous), character)
@@ -81,7 +87,8 @@ def _scan(data: np.ndarray, table: np.ndarray, bigrams: bool, out: np.ndarray) -
             while entry:
                 state = _absorb(state, entry & uint64((1 << CHARACTER_BITS) - 1))
                 entry >>= uint64(CHARACTER_BITS)
-            inside, previous = _ONE, uint64(0)
+            inside = _ONE
+            previous = uint64(0)
     out[count] = state
     count += inside
     for i in range(count):
@@ -135,25 +142,32 @@ def count_terms(
     postings = np.empty(len(numbers), np.uint32)
     lengths = np.empty(len(offsets) - 1, np.uint32)
     found = np.empty(np.diff(offsets).max() + 1, np.uint64)
-    shift, wrap = uint64(64 - slot_bits), uint64((1 << slot_bits) - 1)
-    distinct, pairs = uint64(0), uint64(0)
+    shift = uint64(64 - slot_bits)
+    wrap = uint64((1 << slot_bits) - 1)
+    distinct = uint64(0)
+    pairs = uint64(0)
     for passage in range(len(lengths)):
         length = _scan(data[offsets[passage] : offsets[passage + 1]], table, True, found)
-        lengths[passage], first_pair = length, pairs
+        lengths[passage] = length
+        first_pair = pairs
         for term in found[:length]:
             slot = term >> shift
             while slots[slot, 0] != term and slots[slot, 0] != 0:
                 slot = (slot + _ONE) & wrap
-            number, latest = slots[slot, 1] >> uint64(32), uint64(uint32(slots[slot, 1]))
+            number = slots[slot, 1] >> uint64(32)
+            latest = uint64(uint32(slots[slot, 1]))
             if slots[slot, 0] == 0:
                 if distinct == len(terms):
                     return terms, numbers, postings, lengths[:0]
-                slots[slot, 0], terms[distinct], number = term, term, distinct
+                slots[slot, 0] = term
+                terms[distinct] = term
+                number = distinct
                 distinct += _ONE
             elif latest >= first_pair:
                 postings[latest] += (postings[latest] & MAX_COUNT) < MAX_COUNT
                 continue
-            numbers[pairs], postings[pairs] = number, passage << 16 | 1
+            numbers[pairs] = number
+            postings[pairs] = passage << 16 | 1
             slots[slot, 1] = number << uint64(32) | pairs
             pairs += _ONE
     return terms[:distinct], numbers[:pairs], postings[:pairs], lengths
@@ -186,7 +200,8 @@ def _is_closer(point: np.uint64) -> bool:
 @compiled
 def _break_strength(data: np.ndarray, at: int) -> int:
     """Before the word at `at`: 2 for a sure sentence end, 1 for a likely one, else 0."""
-    end, newlines = at, 0
+    end = at
+    newlines = 0
     while end and data[end - 1] <= 0x20:
         end -= 1
         newlines += data[end] == 0x0A
@@ -211,7 +226,10 @@ def _break_strength(data: np.ndarray, at: int) -> int:
 @compiled
 def _word_starts(data: np.ndarray, table: np.ndarray, out: np.ndarray) -> int:
     """Words are split by white space, and each character of an unspaced script is one."""
-    at, end, count, after_space = uint64(0), uint64(len(data)), uint64(0), _ONE
+    at = uint64(0)
+    end = uint64(len(data))
+    count = uint64(0)
+    after_space = _ONE
     while at < end:
         out[count] = at
         if data[at] < 0x80:
@@ -237,25 +255,30 @@ def cut_passages(
     """
     out = np.empty(offsets[-1] - offsets[0], np.uint8)
     words = np.empty(np.diff(offsets).max() + 1, np.int64)
-    ends, owners = [0], [-1]
+    ends = [0]
+    owners = [-1]
     for row in range(len(offsets) - 1):
         text = data[offsets[row] : offsets[row + 1]]
         count = _word_starts(text, table, words)
-        words[count], first = len(text), 0
+        words[count] = len(text)
+        first = 0
         while first < count:
             cut = count
             if 0 < max_words < count - first:
-                cut, best = first + max_words, 0
+                cut = first + max_words
+                best = 0
                 for word in range(first + max_words, first, -1):
                     strength = _break_strength(text, words[word])
                     if strength > best:
-                        cut, best = word, strength
+                        cut = word
+                        best = strength
                     if best == 2:
                         break
             stop = words[cut]
             while text[stop - 1] <= 0x20:
                 stop -= 1
-            passage, target = text[words[first] : stop], out[ends[-1] :]
+            passage = text[words[first] : stop]
+            target = out[ends[-1] :]
             for i in range(len(passage)):
                 target[i] = passage[i]
             ends.append(ends[-1] + len(passage))
@@ -267,7 +290,9 @@ def cut_passages(
 @compiled
 def run_hashes(terms: np.ndarray, starts: np.ndarray, words: int) -> tuple[np.ndarray, np.ndarray]:
     """A hash of every run of `words` terms within a text, and the number of that text."""
-    runs, owners, count = np.empty(len(terms), np.uint64), np.empty(len(terms), np.int32), 0
+    runs = np.empty(len(terms), np.uint64)
+    owners = np.empty(len(terms), np.int32)
+    count = 0
     leaving = _ONE
     for _ in range(words):
         leaving *= _ODD
@@ -278,6 +303,7 @@ def run_hashes(terms: np.ndarray, starts: np.ndarray, words: int) -> tuple[np.nd
             if i - starts[text] >= words:
                 state -= terms[i - words] * leaving
             if i - starts[text] >= words - 1:
-                runs[count], owners[count] = state, text
+                runs[count] = state
+                owners[count] = text
                 count += 1
     return runs[:count], owners[:count]

@@ -22,7 +22,8 @@ class Overlap:
     """Finds passages that share a run of words with a held-out text."""
 
     def __init__(self, analyser: Analyser, held_out: Sequence[str], words: int) -> None:
-        self._analyser, self._words = analyser, words
+        self._analyser = analyser
+        self._words = words
         self._runs = np.unique(self._runs_of(held_out)[0]) if words else np.empty(0, np.uint64)
         self._sieve = np.zeros(1 << _SIEVE_BITS, bool)  # rules out nearly every run in one look-up
         self._sieve[self._runs >> np.uint64(64 - _SIEVE_BITS)] = True
@@ -32,7 +33,9 @@ class Overlap:
 
     def leaks(self, texts: pa.Array) -> np.ndarray:
         leaking = np.zeros(len(texts), bool)
-        for start in range(0, len(texts) if len(self._runs) else 0, _PASSAGES_AT_ONCE):
+        if not len(self._runs):
+            return leaking
+        for start in range(0, len(texts), _PASSAGES_AT_ONCE):
             runs, owners = self._runs_of(texts[start : start + _PASSAGES_AT_ONCE])
             maybe = np.flatnonzero(self._sieve[runs >> np.uint64(64 - _SIEVE_BITS)])
             nearest = self._runs.take(np.searchsorted(self._runs, runs[maybe]), mode="clip")
@@ -40,7 +43,7 @@ class Overlap:
         return leaking
 
 
-class Kept(NamedTuple):
+class KeptPassages(NamedTuple):
     """What is selected from one shard, and the counts of what is left out."""
 
     table: pa.Table
@@ -49,7 +52,7 @@ class Kept(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Union:
+class HitUnion:
     """`hit_files` are local, in the layout that `batches` describes."""
 
     index: Index
@@ -94,18 +97,19 @@ class Union:
             np.bitwise_or.at(repeats, later >> 3, (1 << (later & 7)).astype(np.uint8))
         return repeats
 
-    def keep(self, shard: int, repeats: np.ndarray) -> Kept:
+    def keep(self, shard: int, repeats: np.ndarray) -> KeptPassages:
         numbers, best = self._hits(shard)
         is_first = (repeats[numbers >> 3] >> (numbers & 7)) & 1 == 0
-        numbers, best = numbers[is_first], best[is_first]
+        numbers = numbers[is_first]
+        best = best[is_first]
         if not len(numbers):
-            return Kept(selected.SCHEMA.empty_table(), len(is_first), 0)
+            return KeptPassages(selected.SCHEMA.empty_table(), len(is_first), 0)
         table = self.index.read(shard, numbers)
         leaks = self.overlap.leaks(table["text"].combine_chunks())
         table = table.append_column("rank", pa.array((best >> np.uint64(32)).astype(np.int32)))
         table = table.append_column("score", pa.array(search.scores_of(~best << np.uint64(32))))
         table = table.filter(~leaks).cast(selected.SCHEMA).combine_chunks()
-        return Kept(table, int((~is_first).sum()), int(leaks.sum()))
+        return KeptPassages(table, int((~is_first).sum()), int(leaks.sum()))
 
 
 def random_order(count: int, seed: int, chunk: int = 1 << 20) -> Iterator[np.ndarray]:
@@ -114,11 +118,13 @@ def random_order(count: int, seed: int, chunk: int = 1 << 20) -> Iterator[np.nda
     A Feistel network permutes the next power of four, and numbers past `count` are dropped.
     """
     half = np.uint64(max(1, -(-(count - 1).bit_length() // 2)))
-    mask, size = (np.uint64(1) << half) - np.uint64(1), 1 << 2 * int(half)
+    mask = (np.uint64(1) << half) - np.uint64(1)
+    size = 1 << 2 * int(half)
     round_keys = np.random.SeedSequence(seed).generate_state(6, np.uint64)
     for start, end in itertools.pairwise([*range(0, size, chunk), size]):
         counter = np.arange(start, end, dtype=np.uint64)
-        left, right = counter >> half, counter & mask
+        left = counter >> half
+        right = counter & mask
         for key in round_keys:
             mixed = (right + key) * np.uint64(0x9E3779B97F4A7C15)
             mixed = (mixed ^ mixed >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9)

@@ -11,7 +11,8 @@ from tlm_jax.errors import TlmError
 from tlm_jax.io import storage
 from tlm_jax.records import tfrecord
 
-METRICS_FILE, EVENTS_FOLDER = "metrics.jsonl", "tensorboard"
+METRICS_FILE = "metrics.jsonl"
+EVENTS_FOLDER = "tensorboard"
 _UPLOAD_EVERY_SECONDS = 30
 
 
@@ -43,25 +44,31 @@ class Logs:
         position = STAGE_NAMES.index(stage), step or -1
         rows = [r for r in read(run) if (STAGE_NAMES.index(r["stage"]), r["step"]) <= position]
         version = event_pb2.Event(file_version="brain.Event:2").SerializeToString()
-        self._stage, self._remote = stage, storage.is_remote(run)
-        self._paths = f"{run}/{METRICS_FILE}", f"{run}/{EVENTS_FOLDER}/events.out.tfevents.tlm"
-        self._contents = [[*map(_line, rows)], [tfrecord.frame(version), *map(_event, rows)]]
+        self._stage = stage
+        self._remote = storage.is_remote(run)
+        self._metrics_path = f"{run}/{METRICS_FILE}"
+        self._events_path = f"{run}/{EVENTS_FOLDER}/events.out.tfevents.tlm"
+        self._pieces = {
+            self._metrics_path: [_line(row) for row in rows],
+            self._events_path: [tfrecord.frame(version), *map(_event, rows)],
+        }
         self._rewrite()
 
     def _rewrite(self) -> None:
-        for path, pieces in zip(self._paths, self._contents, strict=True):
+        for path, pieces in self._pieces.items():
             storage.write_bytes(path, b"".join(pieces))
         self._written = time.monotonic()
 
+    def _append(self, path: str, piece: bytes) -> None:
+        self._pieces[path].append(piece)
+        if not self._remote:
+            with open(path, "ab") as file:
+                file.write(piece)
+
     def write(self, step: int, values: dict[str, float]) -> None:
         row = {"stage": self._stage, "step": step, **values, "time": round(time.time(), 3)}
-        for path, pieces, piece in zip(
-            self._paths, self._contents, (_line(row), _event(row)), strict=True
-        ):
-            pieces.append(piece)
-            if not self._remote:
-                with open(path, "ab") as file:
-                    file.write(piece)
+        self._append(self._metrics_path, _line(row))
+        self._append(self._events_path, _event(row))
         if time.monotonic() > self._written + _UPLOAD_EVERY_SECONDS:
             self.flush()
 

@@ -20,7 +20,9 @@ from tlm_jax.model import attention
 from tlm_jax.model.spec import Execution, Spec
 from tlm_jax.runtime import allocator
 
-_MAX_CPU_DEVICES, _MAX_SPLIT_WIDTH = 4, 256  # each device holds and updates all of the weights
+_MAX_CPU_DEVICES = 4  # each device holds and updates all of the weights
+_MAX_SPLIT_WIDTH = 256
+_FUSED_KERNELS = {"tpu": "splash", "gpu": "cudnn"}
 
 
 def keep_libtpu_offline() -> None:
@@ -101,10 +103,9 @@ def _obstacle(
     if spec.attention_dropout:
         return f"the {kernel} kernel has no attention dropout"
     if kernel == "splash":
-        odd = any(length % attention.SPLASH_BLOCK for length in lengths)
-        return (
-            f"splash needs lengths that are multiples of {attention.SPLASH_BLOCK}" if odd else None
-        )
+        if any(length % attention.SPLASH_BLOCK for length in lengths):
+            return f"splash needs lengths that are multiples of {attention.SPLASH_BLOCK}"
+        return None
     if dtype != "bfloat16":
         return "cuDNN needs bfloat16"
     heads = spec.heads // mesh.shape["tensor"]
@@ -122,12 +123,12 @@ def choose_execution(
     `rows` are the numbers of rows that one device will compute at once, from `mesh.rows_a_pass`.
     """
     kind = mesh.devices.flat[0].platform
-    dtype = options.dtype if options.dtype != "auto" else "float32" if kind == "cpu" else "bfloat16"
+    dtype = options.dtype
+    if dtype == "auto":
+        dtype = "float32" if kind == "cpu" else "bfloat16"
     plain = Execution(dtype, remat=options.remat, scan=kind != "cpu", mesh=mesh)
     asked = options.attention != "auto"
-    kernel: Any = (
-        options.attention if asked else {"tpu": "splash", "gpu": "cudnn"}.get(kind, "plain")
-    )
+    kernel: Any = options.attention if asked else _FUSED_KERNELS.get(kind, "plain")
     if kernel == "plain":
         return plain, "device.attention asks for it" if asked else "a CPU has no fused kernel"
     if obstacle := _obstacle(kernel, spec, dtype, mesh, lengths, rows):
@@ -135,9 +136,6 @@ def choose_execution(
             raise TlmError(f"device.attention={kernel} cannot be used: {obstacle}.")
         return plain, obstacle
     interpret = kernel == "splash" and kind != "tpu"
-    why = (
-        "device.attention asks for it"
-        if asked
-        else f"this is a {kind.upper()} and the recipe allows it"
-    )
+    allowed = f"this is a {kind.upper()} and the recipe allows it"
+    why = "device.attention asks for it" if asked else allowed
     return dataclasses.replace(plain, kernel=kernel, interpret=interpret), why

@@ -93,8 +93,9 @@ def on_all(work: Callable[[], Result]) -> Result:
     if jax.process_count() == 1:
         return work()
     result: Any = None
+    failure = None
     try:
-        result, failure = work(), None
+        result = work()
     except (TlmError, OSError) as error:
         failure = str(error) if is_leader() else f"On host {jax.process_index()}: {error}"
     _meet()

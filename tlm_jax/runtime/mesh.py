@@ -70,7 +70,8 @@ def _check_even(devices: Sequence[Any]) -> None:
         "node or slice": collections.Counter(_slice_of(device) for device in devices),
     }
     for name, counts in groups.items():
-        fewest, most = min(counts.values()), max(counts.values())
+        fewest = min(counts.values())
+        most = max(counts.values())
         if fewest != most:
             raise TlmError(
                 f"Every {name} must have the same number of devices, but one has {fewest} and "
@@ -165,7 +166,8 @@ def shardings(tree: Any, mesh: Mesh) -> Any:
             axis if axis and size % mesh.shape[axis] == 0 else None  # a vocabulary may be odd
             for axis, size in zip(_SPLITS[layer], leaf.shape[-2:], strict=True)
         ]
-        return NamedSharding(mesh, PartitionSpec(*[None] * (leaf.ndim - 2), *axes))
+        unsplit = [None] * (leaf.ndim - 2)
+        return NamedSharding(mesh, PartitionSpec(*unsplit, *axes))
 
     return jax.tree.map_with_path(place, tree)
 

@@ -88,9 +88,9 @@ def columns_of(
     )
 
 
-def _report(file: File, lines: list[int], lacking: str) -> None:
+def _warn_left_out(file: File, lines: list[int], lacking: str) -> None:
     if lines:
-        shown = ", ".join(map(str, lines[:10])) + (", …" if lines[10:] else "")
+        shown = ", ".join(map(str, lines[:10])) + (", …" if len(lines) > 10 else "")
         log.warning(
             "%s: left out %d rows with no %s: line %s.", file.path, len(lines), lacking, shown
         )
@@ -101,12 +101,8 @@ def _check_first_row(file: File, rows: Sequence[tuple[int, Example]]) -> None:
     line, first = rows[0]
     others = {example.label for _, example in rows[1:]}
     is_number = first.label is not None and as_number(first.label) is not None
-    if (
-        len(rows) > 10
-        and len(first.text.split()) <= 2
-        and first.label not in others
-        and not is_number
-    ):
+    is_short = len(first.text.split()) <= 2
+    if len(rows) > 10 and is_short and first.label not in others and not is_number:
         raise TlmError(
             f"{file.path}, line {line}: '{first.text}' looks like a header. Give the columns by "
             "name, with --text_column and --label_column (task.text_column and task.label_column)."
@@ -129,8 +125,8 @@ def read_examples(
             rows.append((line, Example(text, pair, label)))
     # Rows that only get predictions are all kept, so that those line up with the file.
     if need_labels or any(example.label is not None for _, example in rows):
-        _report(file, [line for line, e in rows if not e.has_text], "text")
-        _report(file, [line for line, e in rows if e.has_text and e.label is None], "label")
+        _warn_left_out(file, [line for line, e in rows if not e.has_text], "text")
+        _warn_left_out(file, [line for line, e in rows if e.has_text and e.label is None], "label")
         rows = [(line, e) for line, e in rows if e.has_text and e.label is not None]
     if not rows:
         needed = "a text and a label" if need_labels else "a text"
@@ -148,16 +144,16 @@ def check_labels(file: File, rows: Sequence[tuple[int, Example]], kind: type[Sch
 
 
 def _cut_missing(
-    parts: dict[str, list[Example]], kind: type[Scheme], seed: int, source: str
+    by_split: dict[str, list[Example]], kind: type[Scheme], seed: int, source: str
 ) -> None:
-    if "dev" in parts:
+    if "dev" in by_split:
         return
-    missing = ["dev"] if "test" in parts else ["dev", "test"]
-    examples = parts["train"]
+    missing = ["dev"] if "test" in by_split else ["dev", "test"]
+    examples = by_split["train"]
     place = splits.cut([e.key for e in examples], kind.strata(labels_of(examples)), missing, seed)
     for name in ("train", *missing):
-        parts[name] = [e for e, split in zip(examples, place, strict=True) if split == name]
-        if not parts[name]:
+        by_split[name] = [e for e, split in zip(examples, place, strict=True) if split == name]
+        if not by_split[name]:
             raise TlmError(
                 f"{source}: {len({e.key for e in examples})} different texts with "
                 f"{len({e.label for e in examples})} labels are too few to cut a {name} split "
@@ -240,21 +236,25 @@ def read_task(
     found = sources.find(source)
     reads = _read_files(splits.group_files(found, source), options, hints)
     columns = reads[0].columns
-    parts: dict[str, list[Example]] = {}
+    by_split: dict[str, list[Example]] = {}
     for read in reads:
-        parts.setdefault(read.split, []).extend(example for _, example in read.rows)
-    train_labels = labels_of(parts["train"])
-    if {e.label for e in parts.get("test", ())} == {"-1"} and "-1" not in train_labels:
-        parts["test"] = [e._replace(label=None) for e in parts["test"]]  # the hub's "withheld"
+        by_split.setdefault(read.split, []).extend(example for _, example in read.rows)
+    train_labels = labels_of(by_split["train"])
+    if {e.label for e in by_split.get("test", ())} == {"-1"} and "-1" not in train_labels:
+        by_split["test"] = [
+            e._replace(label=None) for e in by_split["test"]
+        ]  # the hub's "withheld"
     kind = kinds.KINDS.get(options.kind) or kinds.infer(train_labels, metric)
     for read in reads:
         check_labels(read.file, read.rows, kind)
-    spellings = labels.merged_spellings(e.label or () for part in parts.values() for e in part)
-    parts = {name: [_respelt(e, spellings, kind) for e in part] for name, part in parts.items()}
-    _scheme(parts["train"], kind, columns["label"], source)  # its errors say more than a cut's
-    _cut_missing(parts, kind, options.split_seed, source)
-    scheme = _scheme(parts["train"], kind, columns["label"], source)
-    ordered = {name: parts[name] for name in splits.SPLITS if name in parts}
+    spellings = labels.merged_spellings(e.label or () for part in by_split.values() for e in part)
+    by_split = {
+        name: [_respelt(e, spellings, kind) for e in part] for name, part in by_split.items()
+    }
+    _scheme(by_split["train"], kind, columns["label"], source)  # its errors say more than a cut's
+    _cut_missing(by_split, kind, options.split_seed, source)
+    scheme = _scheme(by_split["train"], kind, columns["label"], source)
+    ordered = {name: by_split[name] for name in splits.SPLITS if name in by_split}
     return Task(_name_of(source, found), scheme, ordered, columns)
 
 

@@ -72,7 +72,9 @@ def cut(
     by_stratum = collections.defaultdict(list)
     for _, rows in sorted(copies.items()):
         by_stratum[min(repr(strata[row]) for row in rows)].append(rows)
-    split, seen, taken = ["train"] * len(texts), 0, dict.fromkeys(names, 0)
+    split = ["train"] * len(texts)
+    seen = 0
+    taken = dict.fromkeys(names, 0)
     for _, groups in sorted(by_stratum.items()):
         for position, rows in enumerate(groups):
             seen += len(rows)
