@@ -64,7 +64,7 @@ def test_a_thousands_separator_is_not_taken_for_a_decimal_comma(tmp_path):
             with_labels(tmp_path, [other, "1,200"], kind="regression")
     for other in ("5", "3,800", "950,5"):
         task = with_labels(tmp_path, [other, "1,200", "4,250"], kind="regression")
-        assert 1.2 in task.scheme.encode([e.label for e in task.splits["train"]])[0]
+        assert [1.2] in task.scheme.encode([e.label for e in task.splits["train"]])[0]
 
 
 def test_one_file_is_split_by_class_and_seed_with_duplicates_together(tmp_path):
