@@ -67,10 +67,8 @@ def torch_steps(
     def run() -> None:
         for _ in range(steps):
             masked = (torch.rand(tokens.shape, device=device) < rate) & (present > 0)
-            inputs, labels = (
-                tokens.masked_fill(masked, records.vocabulary.mask),
-                tokens.masked_fill(~masked, -100),
-            )
+            inputs = tokens.masked_fill(masked, records.vocabulary.mask)
+            labels = tokens.masked_fill(~masked, -100)
             with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
                 loss = forward(input_ids=inputs, attention_mask=present, labels=labels).loss
             loss.backward()

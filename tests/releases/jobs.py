@@ -1,7 +1,7 @@
 """The commands that made a release's folders, and that every later commit must run on them.
 
-Paths are relative to the folder of fixtures. Only sizes are given, so that all else hangs on the
-defaults of the release.
+Paths are relative to the folder of fixtures. Little but sizes is given, so that the rest hangs on
+the defaults of the release.
 """
 
 import argparse
@@ -29,6 +29,9 @@ BERT = [
     "--config.model.arch=bert",
     "--config.model.dropout=0.1",
     "--config.joint.optimizer=adamw",
+    "--config.joint.steps=90",  # so that it learns, and its answers depend on the text
+    "--config.joint.rho1=1",
+    "--config.finetune.learning_rate=1e-2",
 ]
 
 DATA_STEPS = {

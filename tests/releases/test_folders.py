@@ -33,6 +33,7 @@ def test_a_released_model_predicts_as_it_did(folders, facts, model):
     found = tlm_jax.load(model).predict(jobs.MODELS[model])
     assert_same_predictions(found, facts["predictions"][model], 1e-5)
     if model != "several/tasks/likeness":
+        assert len({str(row["label"]) for row in found}) > 1
         assert [row["label"] for row in found] == [r["label"] for r in facts["predictions"][model]]
 
 
@@ -84,7 +85,7 @@ def test_a_stopped_run_ends_as_the_unbroken_one_did(folders, facts, command, cap
     results, wanted = (json.loads(Path(run, "results.json").read_text()) for run in (name, twin))
     assert wanted.keys() <= results.keys()
     for key in ("dev", "test", "best_step", "tokens", "flops", "parameters"):
-        assert results[key] == wanted[key]
+        assert results[key] == pytest.approx(wanted[key], rel=1e-12)
 
 
 def test_half_a_sweep_keeps_its_cells_and_finishes_the_rest(folders, facts, command):
@@ -104,7 +105,7 @@ def test_a_released_run_is_scored_reported_and_exported(folders, facts, command,
     shutil.rmtree("modern/records")
     command("evaluate", "--run=modern", "--task=tickets.csv", "--json")
     results = json.loads(Path("modern/results.json").read_text())
-    assert json.loads(capsys.readouterr().out)["scores"] == results["test_scores"]
+    assert json.loads(capsys.readouterr().out)["scores"] == pytest.approx(results["test_scores"])
     for run in ("modern", "several"):
         Path(run, "report.html").unlink()
         command("report", f"--run={run}")

@@ -8,6 +8,7 @@ from sklearn import feature_extraction, metrics, pipeline, svm
 from tests import support
 from tlm_jax import TlmError
 from tlm_jax.report import findings
+from tlm_jax.report import page as report_page
 
 MARKUP = '<script src="//x/y"></script>{{ 7 * 7 }}\x1b'
 
@@ -32,11 +33,11 @@ def test_a_report_is_self_contained_and_can_be_drawn_again_from_the_run_alone(ru
     assert f"this model{results['dev']:.1f}{results['test']:.1f}" in page.text
     assert "part-0.jsonl" in page.text and "by bm25 with K=5" in page.text
     copy = shutil.copytree(run, tmp_path / "copy", ignore=shutil.ignore_patterns("report.html"))
-    page.write(copy)
+    report_page.write(copy)
     assert support.contents(copy) == support.contents(run)
     (copy / "findings.json").unlink()
     with pytest.raises(TlmError, match="Run its training command again"):
-        page.write(copy)
+        report_page.write(copy)
 
 
 def test_a_lost_contest_gets_advice_and_users_text_stays_text(tmp_path):

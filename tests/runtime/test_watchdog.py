@@ -53,9 +53,9 @@ def test_a_run_compiles_scores_and_saves_as_slow_work(monkeypatch, records, tmp_
     def spy_on(owner, name):
         original = getattr(owner, name)
 
-        def spy(*arguments):
+        def spy(*arguments, **options):
             seen.setdefault(name, set()).add(allowed[-1])
-            return original(*arguments)
+            return original(*arguments, **options)
 
         monkeypatch.setattr(owner, name, spy)
 

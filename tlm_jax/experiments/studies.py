@@ -95,7 +95,7 @@ def plan(
     pretrained: str = "",
     settle: Settle = lambda request: request.settings,
 ) -> list[Cell]:
-    """Every cell, with its settings checked. The arguments are the flags of `tools/sweep.py`."""
+    """Every cell, with its settings checked. The arguments are the flags of `tlm sweep`."""
     named, own_columns = _read_study(study) if study else ({"": {}}, [])
     fixed = {key: tuple(v) if isinstance(v, list) else v for key, v in overrides.items()}
     common = {"config": config} | fixed | _by_key(tune)

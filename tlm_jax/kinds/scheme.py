@@ -13,7 +13,7 @@ import numpy as np
 from tlm_jax.kinds import label_names
 from tlm_jax.kinds.label_names import Label
 
-Array = Any  # JAX's
+Array = Any  # NumPy's on the host, and JAX's once it is on the devices
 
 
 class LossParts(NamedTuple):

@@ -24,13 +24,14 @@ def rotary_angles(
 ) -> tuple[jax.Array, jax.Array]:
     frequencies = rotary_frequencies(head_size, base)
     angles = np.arange(positions_BL.shape[1], dtype=np.float32)[:, None] * frequencies
-    return jnp.asarray(np.cos(angles))[positions_BL, None], jnp.asarray(np.sin(angles))[
-        positions_BL, None
-    ]
+    cos = jnp.asarray(np.cos(angles))
+    sin = jnp.asarray(np.sin(angles))
+    return cos[positions_BL, None], sin[positions_BL, None]
 
 
 def rotate(x_BLHK: jax.Array, angles: tuple[jax.Array, jax.Array]) -> jax.Array:
-    (first, second), (cos, sin) = jnp.split(x_BLHK, 2, axis=-1), angles
+    first, second = jnp.split(x_BLHK, 2, axis=-1)
+    cos, sin = angles
     turned = jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
     return turned.astype(x_BLHK.dtype)
 
@@ -46,7 +47,8 @@ def weights(
     q_BLHK: jax.Array, k_BLHK: jax.Array, segments_BL: jax.Array, window: int | None
 ) -> jax.Array:
     """float32 [B, H, L queries, L keys]."""
-    q_BHLK, k_BHLK = q_BLHK.swapaxes(1, 2) * q_BLHK.shape[-1] ** -0.5, k_BLHK.swapaxes(1, 2)
+    q_BHLK = q_BLHK.swapaxes(1, 2) * q_BLHK.shape[-1] ** -0.5
+    k_BHLK = k_BLHK.swapaxes(1, 2)
     logits = jnp.einsum("bhqk,bhlk->bhql", q_BHLK, k_BHLK, preferred_element_type=jnp.float32)
     return jax.nn.softmax(jnp.where(_visible_B1LL(segments_BL, window), logits, -1e30))
 

@@ -14,7 +14,8 @@ def _on_cpu(x_NI: jax.Array, kernel_IO: jax.Array) -> jax.Array:
 def _on_cpu_backward(saved: tuple[jax.Array, ...], slope_NO: jax.Array) -> tuple[jax.Array, ...]:
     # XLA hands a product with a transposed left side to a slower library. So the narrower side is
     # transposed in memory, and barriers keep that from being folded back into the product.
-    (x_NI, kernel_IO), keep = saved, jax.lax.optimization_barrier
+    x_NI, kernel_IO = saved
+    keep = jax.lax.optimization_barrier
     if x_NI.shape[1] <= slope_NO.shape[1]:
         return slope_NO @ kernel_IO.T, keep(keep(x_NI.T) @ slope_NO)
     return slope_NO @ kernel_IO.T, keep(keep(slope_NO.T) @ x_NI).T

@@ -37,7 +37,7 @@ def build_index(
 ) -> dict[str, Any]:
     """Cuts a corpus into passages and indexes them. Returns the manifest's counts.
 
-    The arguments are the flags of `tools/build_index.py`.
+    The arguments are the flags of `tlm build-index`.
     """
     from tlm_jax.retrieval import building  # Numba is slow to import, and training needs none
 
@@ -81,7 +81,7 @@ def select_data(
 ) -> dict[str, Any]:
     """Selects the passages for a task. Returns the manifest's counts.
 
-    The arguments are the flags of `tools/select_data.py`. `task_options` holds keys of a config's
+    The arguments are the flags of `tlm select-data`. `task_options` holds keys of a config's
     `task` section, such as `text_column`. With no `top_k`, it is the one that `cpu.py` would take.
     """
     from tlm_jax.retrieval import selection

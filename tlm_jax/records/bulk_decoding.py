@@ -12,7 +12,9 @@ from tlm_jax.records import ragged, tfrecord
 from tlm_jax.records.ragged import Ragged
 
 # The tags of protobuf's fields 1, 2 and 3, where a length and that many bytes follow.
-_FIELD_1, _FIELD_2, _FIELD_3 = 0x0A, 0x12, 0x1A
+_FIELD_1 = 0x0A
+_FIELD_2 = 0x12
+_FIELD_3 = 0x1A
 _WIDER_VARINTS = np.array([1 << 7, 1 << 14, 1 << 21], np.int32)  # the least of 2, 3 and 4 bytes
 
 # After any bytes, the four of their CRC-32C XOR this put the CRC back to that of no bytes, 0.

@@ -16,7 +16,8 @@ _SIZE_CHECKS = 32  # for each gather, since a check of every file would cost as 
 
 # Arrow's "binary view" of a string of over 12 bytes. The prefix serves only to compare strings.
 _VIEW = np.dtype([("size", "i4"), ("prefix", "i4"), ("buffer", "i4"), ("offset", "i4")])
-_SHORTEST_VIEW, _FURTHEST_BYTE = 13, 2**31 - 1
+_SHORTEST_VIEW = 13
+_FURTHEST_BYTE = 2**31 - 1
 
 
 def _map(path: str) -> pa.Buffer:

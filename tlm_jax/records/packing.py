@@ -2,16 +2,14 @@
 
 import dataclasses
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from tlm_jax.kinds.scheme import Scheme
+from tlm_jax.kinds.scheme import Array, Scheme
 from tlm_jax.records import ragged
 from tlm_jax.records.ragged import Ragged
 from tlm_jax.records.store import Examples
-
-Array = Any  # NumPy's as it is made here, and JAX's once it is on the devices
 
 _TOKENS_AN_EXAMPLE = 8  # a packed row has a slot of the task head for every 8 tokens
 _NO_LABELS = Ragged(np.empty(0), np.empty(0, np.int64))

@@ -99,7 +99,8 @@ class Checkpoints:
     """Those of one stage. The latest `keep` and the best are kept."""
 
     def __init__(self, run: str, stage: str, keep: int) -> None:
-        self._folder, self._policy = folder_of(run, stage), _LatestAndBest(keep)
+        self._folder = folder_of(run, stage)
+        self._policy = _LatestAndBest(keep)
         options = ocp.CheckpointManagerOptions(
             preservation_policy=self._policy, cleanup_tmp_directories=True
         )

@@ -50,9 +50,11 @@ def from_model(start: Trained | None, schemes: Sequence[Scheme], mesh: Mesh) -> 
         if start is None:
             return {}
         weights = _taken(hosts.on_all(start.weights), range(len(schemes)), stage)
-        for head, task in enumerate(stage.tasks if "heads" in weights else ()):
-            heads, name = weights["heads"], head_name(head)
-            heads[name] = head_in_units(heads[name], start.schemes[task], schemes[task])
+        if "heads" in weights:
+            weights["heads"] = {
+                name: head_in_units(head, start.schemes[task], schemes[task])
+                for (name, head), task in zip(weights["heads"].items(), stage.tasks, strict=True)
+            }
         return meshes.put_weights(weights, mesh)
 
     return donor

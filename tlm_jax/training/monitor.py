@@ -21,6 +21,7 @@ from tlm_jax.training.step import Metrics
 _LAG = 3  # steps between starting one and reading its loss, so the devices never wait for the host
 _LOG_ROWS = 200
 _MAX_LOG_INTERVAL = 100
+_TIE = 1e-9  # scores that differ only in rounding are equal, and the earlier step is kept
 
 
 class _Started(NamedTuple):
@@ -93,7 +94,7 @@ class Monitor:
     def write(self, dev: float | None = None) -> None:
         """Logs the means since the row before, and a score on dev if there is one."""
         now = self.progress
-        if dev is not None and (now.best_score is None or dev > now.best_score):
+        if dev is not None and (now.best_score is None or dev > now.best_score + _TIE):
             now = dataclasses.replace(now, best_step=now.step, best_score=dev)
             self.progress = now
         row = {name: statistics.fmean(values) for name, values in self._window.items()}

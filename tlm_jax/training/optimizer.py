@@ -16,7 +16,8 @@ _MUON_RMS = 0.2  # scales Muon's updates to the size of AdamW's, so that one rat
 def learning_rate(stage: StageOptions, step: Any, numpy: Any = np) -> Any:
     """Up to the peak over the warm-up, then down to zero. `step` counts from 0."""
     warmup = round(stage.warmup * stage.steps)
-    rise, fall = (step + 1) / max(1, warmup), (stage.steps - step) / max(1, stage.steps - warmup)
+    rise = (step + 1) / max(1, warmup)
+    fall = (stage.steps - step) / max(1, stage.steps - warmup)
     return stage.learning_rate * numpy.minimum(1.0, numpy.minimum(rise, fall))
 
 
@@ -59,13 +60,12 @@ def build(stage: StageOptions, mesh: Mesh) -> optax.GradientTransformation:
     def rate(step: jax.Array) -> jax.Array:
         return learning_rate(stage, step, jax.numpy)
 
-    centre = optax.stateless(lambda updates, _: jax.tree.map_with_path(_centred, updates))
-    update = optax.chain(
-        optax.scale_by_adam(b2=stage.beta2, eps=stage.epsilon),
-        *[centre] * stage.centre_embeddings,
-        optax.add_decayed_weights(stage.weight_decay, _decayed),
-        optax.scale_by_learning_rate(rate),
-    )
+    rules = [optax.scale_by_adam(b2=stage.beta2, eps=stage.epsilon)]
+    if stage.centre_embeddings:
+        rules.append(optax.stateless(lambda updates, _: jax.tree.map_with_path(_centred, updates)))
+    rules.append(optax.add_decayed_weights(stage.weight_decay, _decayed))
+    rules.append(optax.scale_by_learning_rate(rate))
+    update = optax.chain(*rules)
     if stage.optimizer == "muon":
         stacked = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=2)
         muon = optax.contrib.muon(

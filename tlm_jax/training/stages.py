@@ -52,7 +52,8 @@ class Setup:
 
     def layout(self, rows: RowOptions, task: int | None) -> Layout:
         """That of a task's rows, or with None that of the selected text's."""
-        pad, sep = self.tokens.pad, self.tokens.sep
+        pad = self.tokens.pad
+        sep = self.tokens.sep
         if task is None:
             return Layout(rows.external_length, rows.packed, pad, sep)
         return Layout(rows.task_length, rows.packed, pad, sep, self.schemes[task])
