@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.training.test_mesh import SHIPPED, assert_starts
+from tests.runtime.test_mesh import SHIPPED, assert_starts
 from tlm_jax.runtime import topologies
 
 
