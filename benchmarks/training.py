@@ -19,12 +19,12 @@ import jax
 import numpy as np
 
 from benchmarks import timing
-from tlm_jax.config import loading
+from tlm_jax.config import checking, loading
 from tlm_jax.model.spec import Spec
 from tlm_jax.pipeline import job, resolving, stage_setup
 from tlm_jax.records.packing import Rows
 from tlm_jax.records.store import Records
-from tlm_jax.runtime import hardware
+from tlm_jax.runtime import devices, hardware
 from tlm_jax.training import feeding, stages
 from tlm_jax.training.stages import Stage
 from tlm_jax.training.step import Stepper
@@ -92,8 +92,9 @@ def main() -> None:
     overrides, arguments = loading.split_overrides(sys.argv[1:])
     flags = parser.parse_args(arguments)
     external = {"joint.external_only": True, "joint.steps": (flags.rounds + 2) * flags.steps}
-    settings = loading.load_request(flags.config, overrides | external).settings
+    settings = checking.freeze(loading.load_config(flags.config, overrides | external))
     records = Records(flags.records)
+    devices.prepare()
     mesh = job.start_devices(settings)
     settings = resolving.with_rho1(settings, records.tasks, None)
     setup, _ = stage_setup.for_records(settings, records, None, mesh)

@@ -1,6 +1,7 @@
 """Which keys a user has given, and what a folder may settle for the rest."""
 
 import copy
+import json
 import pickle
 
 import pytest
@@ -63,3 +64,34 @@ def test_the_data_steps_reuse_their_folders_with_flags_left_out(corpus, task, tm
     with pytest.raises(TlmError, match="was 200 trained pieces, and is now 32768"):
         tlm_jax.write_records(task, tlm_jax.load_config("tpu"), records, selection=selection)
     assert tlm_jax.build_index(corpus, index, overwrite=True)["passages"] == 600
+
+
+def test_a_section_that_is_assigned_gives_all_of_its_keys():
+    config = tlm_jax.default_config()
+    config.mesh = tlm_jax.load_config("gpu").mesh
+    assert tracking.as_request(config).given == {"mesh.data", "mesh.fsdp", "mesh.tensor"}
+
+
+def test_a_users_file_among_the_shipped_ones_is_still_theirs(tmp_path, monkeypatch):
+    monkeypatch.setattr("tlm_jax.config.loading.configs_dir", lambda: tmp_path)
+    (tmp_path / "mine.py").write_text(
+        "import tlm_jax\ndef get_config():\n c = tlm_jax.default_config()\n c.seed = 1\n return c"
+    )
+    assert load_request("mine").given == {"seed"}
+
+
+def test_keys_are_held_against_each_other_only_once_the_folder_has_had_its_say(caplog):
+    request = load_request("cpu", {"joint.accumulation": 3})
+    stored = {"joint.batch_size": 48, "finetune.seed": 7}
+    assert checking.consistent(request.remembering(stored, "cpu", "RUN").settings)
+    assert "joint.batch_size=48, finetune.seed=7" in caplog.text
+    with pytest.raises(TlmError, match=r"joint.batch_size \(64\) must be a multiple"):
+        checking.consistent(request.settings)
+
+
+@pytest.mark.parametrize("settings", [{}, {"max_words": "many", "text_column": "", "encoding": ""}])
+def test_damaged_settings_are_blamed_on_their_folder(corpus, index, tmp_path, settings):
+    manifest = json.loads((index / "manifest.json").read_text()) | {"settings": settings}
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(TlmError, match=f"{tmp_path}.* damaged"):
+        tlm_jax.build_index(corpus, tmp_path)

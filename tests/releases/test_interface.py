@@ -6,7 +6,7 @@ import inspect
 import tlm_jax
 from tests.releases import jobs
 from tests.support import ROOT
-from tlm_jax.config import checking, history, loading
+from tlm_jax.config import checking, loading
 from tlm_jax.experiments import studies
 
 
@@ -50,8 +50,3 @@ def test_every_released_function_takes_its_released_arguments(facts):
         assert list(signature.bind_partial(*by_place).arguments) == by_place
         signature.bind(**{name: None for name, _, _ in parameters})
         signature.bind(**{name: None for name, _, required in parameters if required})
-
-
-def test_a_key_that_shapes_a_run_says_what_was_done_before_it_was_added():
-    added = set(checking.KEYS) - set(history.first_recipes()["default"])
-    assert set(filter(checking.is_remembered, added)) == set(history.added_keys())

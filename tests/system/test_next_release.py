@@ -22,19 +22,23 @@ CHANGES = {
 }
 
 
-def test_new_defaults_and_keys_strand_no_released_folder(tmp_path):
+def changed_copy(tmp_path, changes_by_file):
     for name in ("tlm_jax", "configs", "tools", "tests"):
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
     (ROOT / ".test_cache").mkdir(exist_ok=True)
     (tmp_path / ".test_cache").symlink_to(ROOT / ".test_cache")
-    for name, changes in CHANGES.items():
+    for name, changes in changes_by_file.items():
         code = (tmp_path / name).read_text()
         for pattern, replacement in changes.items():
             code, count = re.subn(pattern, replacement, code)
             assert count == 1, pattern
         (tmp_path / name).write_text(code)
-    chosen = "reuse or unfinished or stopped or sweep or was_added"
+
+
+def test_new_defaults_and_keys_strand_no_released_folder(tmp_path):
+    changed_copy(tmp_path, CHANGES)
+    chosen = "reuse or unfinished or stopped or sweep"
     command = [sys.executable, "-m", "pytest", "-q", "tests/releases", "-k", chosen]
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert ended.returncode == 0 and "8 passed" in ended.stdout, ended.stdout
+    assert ended.returncode == 0 and "7 passed" in ended.stdout, ended.stdout

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tlm_jax.commands import cli, console
-from tlm_jax.config import loading
+from tlm_jax.config import loading, tracking
 from tlm_jax.runtime import allocator
 
 
@@ -50,7 +50,7 @@ def add_flags(parser: cli.Parser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    config = loading.load_config(flags.config, flags.overrides)
+    config = tracking.as_config(loading.load_request(flags.config, flags.overrides))
     workdir = flags.workdir or _default_workdir(flags.config)
 
     allocator.keep_freed_memory()

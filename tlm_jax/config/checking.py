@@ -165,17 +165,22 @@ def _conflicts(settings: Settings) -> Iterator[str]:
 
 
 def with_values(settings: Settings, values: Mapping[str, Any]) -> Settings:
-    """Sets dotted keys, and checks each one alone and against the others."""
+    """Sets dotted keys, and checks each one alone."""
     for name, value in values.items():
         value = checked(name, value)
         section, _, leaf = name.rpartition(".")
         if section:
             value = dataclasses.replace(getattr(settings, section), **{leaf: value})
         settings = dataclasses.replace(settings, **{section or leaf: value})
+    return settings
+
+
+def consistent(settings: Settings) -> Settings:
+    """The same settings, if no key is at odds with another."""
     if conflict := next(_conflicts(settings), None):
         raise TlmError(conflict)
     return settings
 
 
 def freeze(config: ConfigDict | dict[str, Any]) -> Settings:
-    return with_values(Settings(), flatten(config))
+    return consistent(with_values(Settings(), flatten(config)))

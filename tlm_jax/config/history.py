@@ -8,7 +8,7 @@ from importlib import resources
 from typing import Any
 
 from tlm_jax.config import checking
-from tlm_jax.config.schema import Settings
+from tlm_jax.config.schema import STAGE_NAMES, Settings
 
 
 @functools.cache
@@ -22,13 +22,24 @@ def first_recipes() -> dict[str, dict[str, Any]]:
     }
 
 
+def _added_stages() -> list[str]:
+    return [name for name in STAGE_NAMES if f"{name}.steps" not in first_recipes()["default"]]
+
+
 def added_keys() -> dict[str, Any]:
-    """The keys added since, each with the value that a folder which lacks it was made with."""
-    return {
-        name: field.metadata["before"]
-        for name, field in checking.KEYS.items()
-        if "before" in field.metadata
-    }
+    """The remembered keys added since, each with the value that a folder which lacks it had.
+
+    A stage that was added had no steps, so its other keys did not matter.
+    """
+    added = {}
+    for name, field in checking.KEYS.items():
+        section, _, leaf = name.rpartition(".")
+        if section in _added_stages():
+            added[name] = 0 if leaf == "steps" else field.default
+        elif checking.is_remembered(name) and name not in first_recipes()["default"]:
+            assert "before" in field.metadata, f"The new key {name} needs a `before` value."
+            added[name] = field.metadata["before"]
+    return added
 
 
 def naming_values(settings: Settings) -> dict[str, Any]:
@@ -39,15 +50,19 @@ def naming_values(settings: Settings) -> dict[str, Any]:
     values = dataclasses.asdict(settings)
     before = added_keys()
     for name, value in checking.values_of(settings).items():
-        if name not in first_recipes()["default"] and value == before.get(name, value):
-            section, _, leaf = name.rpartition(".")
+        section, _, leaf = name.rpartition(".")
+        if section in _added_stages():
+            counts = settings.stages[section].steps > 0
+        else:
+            counts = name in first_recipes()["default"] or value != before.get(name, value)
+        if not counts:
             del values.get(section, values)[leaf]
     return {name: value for name, value in values.items() if value != {}}
 
 
 def likeliest_recipe(stored: Mapping[str, Any], named: str) -> str:
     """The recipe of the first release that most of the values fit. In a tie it is `named`."""
-    values = {name: checking.checked(name, value) for name, value in stored.items()}
+    values = {name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()}
 
     def fit(recipe: str) -> tuple[int, bool]:
         defaults = first_recipes()[recipe]

@@ -17,6 +17,8 @@ from tlm_jax.errors import TlmError
 from tlm_jax.io import storage
 
 _PREFIX = "--config."
+# The shipped configs whose values are defaults. Any other file's values are the user's own.
+_RECIPES = ("demo", "cpu", "gpu", "tpu", "finetune")
 
 
 def configs_dir() -> Path:
@@ -42,10 +44,10 @@ def _find_config_file(file: str) -> Path:
     return path
 
 
-def _is_shipped(path: Path) -> bool:
+def _is_recipe(path: Path) -> bool:
     """By its content, as a checkout's `configs/` lies apart from the installed ones."""
     ours = configs_dir() / path.name
-    return ours.is_file() and ours.read_bytes() == path.read_bytes()
+    return path.stem in _RECIPES and ours.is_file() and ours.read_bytes() == path.read_bytes()
 
 
 def _run_config_file(path: Path, name: str) -> ConfigDict:
@@ -75,13 +77,12 @@ def _run_config_file(path: Path, name: str) -> ConfigDict:
 
 
 def load_request(name: storage.PathLike, overrides: Mapping[str, Any] | None = None) -> Request:
-    """The values of a shipped config are defaults, unless an argument chose them, as in `paper`."""
-    file, _, argument = str(name).partition(":")
-    path = _find_config_file(file)
+    """Keys are checked alone, and not yet against each other, as a folder may still change some."""
+    path = _find_config_file(str(name).partition(":")[0])
     config = _run_config_file(path, str(name))
     overrides = dict(overrides or {})
     settings = checking.with_values(Settings(), checking.flatten(config) | overrides)
-    if _is_shipped(path) and not argument:
+    if _is_recipe(path):
         return Request(settings, frozenset(overrides), path.stem)
     given = tracking.given_keys(config) | frozenset(overrides)
     return Request(settings, given, tracking.recipe_of(config))
@@ -94,7 +95,9 @@ def load_config(name: storage.PathLike, overrides: Mapping[str, Any] | None = No
         name: a file or a shipped name, with its argument if it takes one: `paper:sciie,small`.
         overrides: new values by dotted key, such as `{"joint.steps": 100}`.
     """
-    return tracking.as_config(load_request(name, overrides))
+    request = load_request(name, overrides)
+    checking.consistent(request.settings)
+    return tracking.as_config(request)
 
 
 def split_overrides(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:

@@ -6,14 +6,22 @@ from typing import Any
 
 from tlm_jax.config import checking, history
 from tlm_jax.config.schema import Settings
+from tlm_jax.errors import TlmError
 from tlm_jax.io.progress import log
 
 DEFAULT_RECIPE = "default"
+_SIZED = ("selection.top_k", "finetune.learning_rate")  # if unset, a folder stores what we chose
+
+
+def tell_kept(folder: str, values: Mapping[str, Any]) -> None:
+    if values:
+        listed = ", ".join(f"{name}={value}" for name, value in values.items())
+        log.warning(f"{folder} keeps the settings it was made with: {listed}.")
 
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """Checked settings, and where their values came from.
+    """Settings, and where their values came from.
 
     Attributes:
         given: the keys that the user set. Only those can conflict with a folder's.
@@ -33,15 +41,17 @@ class Request:
     def with_defaults(self, defaults: Mapping[str, Any], folder: str) -> "Request":
         """With the defaults that `folder` was made with, in place of today's."""
         kept = {name: value for name, value in defaults.items() if name not in self.given}
-        settings = checking.with_values(self.settings, kept)
+        try:
+            settings = checking.with_values(self.settings, kept)
+        except TlmError as error:
+            raise TlmError(f"The settings in {folder} are damaged, or too new. {error}") from error
         today = checking.values_of(self.settings)
-        changes = [
-            f"{name}={value}"
+        changed = {
+            name: value
             for name, value in checking.values_of(settings).items()
-            if today[name] not in (value, None)  # None leaves the choice to us
-        ]
-        if changes:
-            log.warning("%s keeps the settings it was made with: %s.", folder, ", ".join(changes))
+            if value != today[name] and not (name in _SIZED and today[name] is None)
+        }
+        tell_kept(folder, changed)
         return dataclasses.replace(self, settings=settings)
 
     def remembering(self, stored: Mapping[str, Any], recipe: str, folder: str) -> "Request":

@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 
 from tlm_jax.config import checking
 from tlm_jax.config.request import DEFAULT_RECIPE, Request
+from tlm_jax.config.schema import Settings
 
 _NOTES = "_tlm_notes"  # in `__dict__`, as `ConfigDict` takes any other attribute for a key
 
@@ -45,8 +46,7 @@ def _section(values: Mapping[str, Any], given: Collection[str], recipe: str, pre
             config[name] = value[0] if value else ""
         else:
             config[name] = value
-    keys = (name for name, value in values.items() if not isinstance(value, dict))
-    config.__dict__[_NOTES] = recipe, frozenset(k for k in keys if prefix + k not in given)
+    config.__dict__[_NOTES] = recipe, frozenset(k for k in values if prefix + k not in given)
     return config
 
 
@@ -60,10 +60,10 @@ def given_keys(config: ConfigDict | dict[str, Any], prefix: str = "") -> frozens
     _, defaults = _notes(config)
     given: set[str] = set()
     for name, value in config.items():
-        if isinstance(value, ConfigDict | dict):
+        if name not in defaults:  # a section that was assigned gives all of its keys
+            given |= set(checking.flatten({name: value}, prefix))
+        elif isinstance(value, ConfigDict):
             given |= given_keys(value, f"{prefix}{name}.")
-        elif name not in defaults:
-            given.add(prefix + name)
     return frozenset(given)
 
 
@@ -72,4 +72,8 @@ def recipe_of(config: ConfigDict | dict[str, Any]) -> str:
 
 
 def as_request(config: ConfigDict | dict[str, Any]) -> Request:
-    return Request(checking.freeze(config), given_keys(config), recipe_of(config))
+    return Request(
+        checking.with_values(Settings(), checking.flatten(config)),
+        given_keys(config),
+        recipe_of(config),
+    )

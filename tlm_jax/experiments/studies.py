@@ -76,7 +76,7 @@ def _cell(row: str, column: str, keys: Overrides, settle: Settle) -> Cell:
     config = keys.pop("config").replace("{column}", column)
     tuned = {key: values for key, values in keys.items() if isinstance(values, list)}
     choices = {
-        phrase: settle(loading.load_request(config, keys | chosen))
+        phrase: checking.consistent(settle(loading.load_request(config, keys | chosen)))
         for phrase, chosen in _combinations(tuned)
     }
     if not choices or any(len(settings.task.path) > 1 for settings in choices.values()):

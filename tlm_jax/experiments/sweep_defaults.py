@@ -27,9 +27,10 @@ def _stored(workdir: str) -> dict[str, dict[str, Any]]:
     if not storage.exists(path):
         return dict(history.first_recipes()) if _has_work(workdir) else {}
     content = storage.read_json(path)
-    if content["format_version"] > _VERSION:
-        raise TlmError(f"{path} has a newer format. Upgrade tlm-jax.")
-    return content["defaults"]
+    with storage.expecting_keys(path):
+        if content["format_version"] > _VERSION:
+            raise TlmError(f"{path} has a newer format. Upgrade tlm-jax.")
+        return {recipe: dict(values) for recipe, values in content["defaults"].items()}
 
 
 def _current_defaults(recipe: str) -> dict[str, Any]:

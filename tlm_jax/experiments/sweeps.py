@@ -20,11 +20,12 @@ from tlm_jax.pipeline import preparation
 from tlm_jax.report import findings
 from tlm_jax.runs import run_folder
 from tlm_jax.runs.run_folder import Results
-from tlm_jax.training import checkpoints
+from tlm_jax.training import checkpoints, stages
 
 Train = Callable[[ConfigDict, str], Results]
 
-_NOT_OF_THE_JOINT_STAGE = ("finetune", "mesh", "checkpoint", "memory_gb")
+_OF_EACH_TASK = [name for name, stage in stages.STAGES.items() if not stage.shared]
+_NOT_OF_THE_JOINT_STAGE = (*_OF_EACH_TASK, "mesh", "checkpoint", "memory_gb")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +54,7 @@ def _run(settings: Settings, workdir: str, train: Train) -> Results:
     keys = history.naming_values(settings)
     joint_keys = {key: value for key, value in keys.items() if key not in _NOT_OF_THE_JOINT_STAGE}
     family = f"{workdir}/runs/{storage.digest(joint_keys)}"
-    path = f"{family}/{storage.digest(keys['finetune'])}"
+    path = f"{family}/" + "-".join(storage.digest(keys[s]) for s in _OF_EACH_TASK if s in keys)
     config = ConfigDict(dataclasses.asdict(settings))
     joint_flops = 0.0
     config.records = preparation.shared_records(settings, f"{workdir}/data")

@@ -55,8 +55,8 @@ def read_scheme(config: dict[str, Any], outputs: int) -> Scheme:
     labels = [str(named.get(str(i), i)) for i in range(outputs)]
     if len(named) != outputs or labels == [f"LABEL_{i}" for i in range(outputs)]:
         labels = [str(i) for i in range(outputs)]
-    by_problem = {kind.problem_type: kind for kind in kinds.KINDS.values()}
-    return by_problem.get(config.get("problem_type", ""), Classification)(tuple(labels), paired)
+    fitting = (k for k in kinds.KINDS.values() if k.problem_type == config.get("problem_type"))
+    return next(fitting, Classification)(tuple(labels), paired)
 
 
 def write(spec: Spec, tokens: Vocabulary, scheme: Scheme | None) -> dict[str, Any]:

@@ -211,3 +211,12 @@ def read_array(path: str) -> np.ndarray:
             return np.load(source, allow_pickle=False)
     except (ValueError, EOFError, FileNotFoundError) as error:
         raise TlmError(f"{path} is missing or damaged: {error}") from error
+
+
+@contextlib.contextmanager
+def expecting_keys(path: str) -> Iterator[None]:
+    """For a block that looks into a JSON file of ours, which may lack what it should hold."""
+    try:
+        yield
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise TlmError(f"{path} is damaged: {error!r}.") from error

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 from tlm_jax.config import checking, tracking
 from tlm_jax.config.request import Request
 from tlm_jax.errors import TlmError
-from tlm_jax.io import artifacts, storage
+from tlm_jax.io import storage
 from tlm_jax.io.runners import DEFAULT_MEMORY_GB, Resources
 from tlm_jax.pipeline import remembering, sizing
 from tlm_jax.readers import selected
@@ -98,12 +98,11 @@ def select_data(
             **{f"task.{key}": value for key, value in (task_options or {}).items()},
         }
     )
-    stored = None if overwrite else artifacts.peek(storage.resolve(out), selected.FORMAT)
-    if stored:
+    if not overwrite:
         request = remembering.selection(request, out)
-        engine = engine or stored.settings["engine"]
-        if engine == stored.settings["engine"]:
-            scoring = scoring or stored.settings["scoring"]
+        engine = engine or remembering.argument(out, selected.FORMAT, "engine", "tlm")
+        if engine == "tlm":
+            scoring = scoring or remembering.argument(out, selected.FORMAT, "scoring", "lucene")
     settings = request.settings
     engine = engine or "tlm"
     scoring = scoring or ("okapi" if engine == "rank_bm25" else "lucene")
@@ -143,14 +142,13 @@ def write_records(
 ) -> dict[str, Any]:
     """Tokenizes a task and a selection with the config's vocabulary. Returns the manifest's counts.
 
-    The whole selection is written, whatever K the config has, unless `top_k` is given.
+    A new folder gets the whole selection, whatever K the config has, unless `top_k` is given.
     """
     request = tracking.as_request(config)
-    stored = None if overwrite else artifacts.peek(storage.resolve(out), store.FORMAT)
-    if stored:
+    if not overwrite:
         request = remembering.records(request, out)
-        top_k = top_k or stored.settings["top_k"]
-    settings = request.settings
+        top_k = top_k or remembering.argument(out, store.FORMAT, "top_k", None)
+    settings = checking.consistent(request.settings)
     chosen = Request().giving({"selection.path": selection, "selection.top_k": top_k}).settings
     resources = Resources(0, settings.memory_gb, runner, beam_options)
     options = dataclasses.replace(settings.task, path=checking.as_paths(task))

@@ -4,12 +4,14 @@ import contextlib
 import dataclasses
 import logging
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from tlm_jax.config import checking, tracking
+from tlm_jax.config.request import Request
 from tlm_jax.config.schema import Settings
 from tlm_jax.errors import TlmError
 from tlm_jax.io import artifacts, locking, storage
@@ -27,14 +29,25 @@ from tlm_jax.training.trainer import Trainer
 
 
 def start_devices(settings: Settings) -> Mesh:
-    """Joins the other hosts, if that is not done yet, and lays out all their devices."""
-    devices.prepare()
-    hosts.start(None, None, None)
+    """Lays out the devices of all the hosts that have been joined."""
     if settings.mesh == Settings().mesh and not settings.init_from:
         devices.split_cpu(settings.model.width, settings.stages.values())
     if settings.device.compilation_cache:
         devices.enable_compilation_cache()
     return meshes.build(settings.mesh, settings.model, devices.find(settings.device))
+
+
+def _remembering(request: Request, workdir: str) -> Settings:
+    """Only the first host reads the workdir, as the others are not yet known to share it."""
+
+    def changes() -> dict[str, Any]:
+        today = checking.values_of(request.settings)
+        kept = checking.values_of(workdirs.remembering(request, workdir).settings)
+        return {name: value for name, value in kept.items() if value != today[name]}
+
+    # A lone host must not start its devices yet, because the settings decide how many it has.
+    found = hosts.on_leader(changes) if jax.distributed.is_initialized() else changes()
+    return checking.with_values(request.settings, found)
 
 
 def _check_hosts_agree(settings: Settings) -> None:
@@ -102,14 +115,15 @@ def train(config: ConfigDict, workdir: storage.PathLike, *, overwrite: bool = Fa
     """
     workdir = storage.resolve(workdir)
     request = tracking.as_request(config)
-    if not overwrite:
-        request = workdirs.remembering(request, workdir)
-    mesh = start_devices(request.settings)
+    devices.prepare()
+    hosts.start(None, None, None)
+    asked = checking.consistent(request.settings if overwrite else _remembering(request, workdir))
+    mesh = start_devices(asked)
     if not hosts.is_leader():
         log.setLevel(logging.ERROR)
-    _check_hosts_agree(request.settings)
-    start = hosts.on_all(lambda: resolving.open_start(request.settings))
-    asked = resolving.with_tuning(request.settings, start)
+    _check_hosts_agree(asked)
+    start = hosts.on_all(lambda: resolving.open_start(asked))
+    asked = resolving.with_tuning(asked, start)
     meshes.check_fits(resolving.spec_for(asked, 0, start), mesh)
     hosts.on_leader(lambda: workdirs.check(asked, workdir, overwrite))
     with _locked(workdir) as check_lock:
@@ -139,5 +153,7 @@ def train(config: ConfigDict, workdir: storage.PathLike, *, overwrite: bool = Fa
             stage_setup.announce(settings, setup, why_kernel, tasks)
             with _session(settings, mesh, check_lock) as session:
                 results = Trainer(stages.of(settings, setup), starter, session).train(workdir)
-        page.complete(workdir, results, records)
+        with watchdog.watching(settings.device.stall_minutes, mesh) as guard:
+            guard.expect("the report", slow=True)
+            page.complete(workdir, results, records)
         return results

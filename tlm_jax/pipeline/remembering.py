@@ -1,11 +1,27 @@
 """A folder remembers its settings: the config keys that each kind of data folder stands for."""
 
-from tlm_jax.config.request import Request
+from typing import Any
+
+from tlm_jax.config.request import Request, tell_kept
 from tlm_jax.io import artifacts, storage
 from tlm_jax.readers import selected
 from tlm_jax.records import store
 
 _SELECTION_KEYS = ("method", "top_k", "queries", "overlap_words")
+
+
+def _stored(folder: artifacts.Folder, key: str) -> Any:
+    with storage.expecting_keys(f"{folder.path}/{artifacts.MANIFEST}"):
+        return folder.settings[key]
+
+
+def argument(path: storage.PathLike, form: artifacts.Format, key: str, default: Any) -> Any:
+    """The value of an argument that is no config key, and that the user has left out."""
+    folder = artifacts.peek(storage.resolve(path), form)
+    value = _stored(folder, key) if folder else default
+    if value != default:
+        tell_kept(str(path), {key: value})
+    return value
 
 
 def index(request: Request, path: storage.PathLike, *, append: bool = False) -> Request:
@@ -16,7 +32,7 @@ def index(request: Request, path: storage.PathLike, *, append: bool = False) -> 
     if folder is None:
         return request
     keys = ("max_words",) if append else ("max_words", "text_column", "encoding")
-    values = {f"corpus.{key}": folder.settings[key] for key in keys}
+    values = {f"corpus.{key}": _stored(folder, key) for key in keys}
     return request.with_defaults(values, folder.path)
 
 
@@ -24,9 +40,9 @@ def selection(request: Request, path: storage.PathLike) -> Request:
     folder = artifacts.peek(storage.resolve(path), selected.FORMAT)
     if folder is None:
         return request
-    values = {f"selection.{key}": folder.settings[key] for key in _SELECTION_KEYS}
-    if folder.settings["seed"] is not None:
-        values["seed"] = folder.settings["seed"]
+    values = {f"selection.{key}": _stored(folder, key) for key in _SELECTION_KEYS}
+    if _stored(folder, "seed") is not None:
+        values["seed"] = _stored(folder, "seed")
     return request.remembering(values, folder.recipe or request.recipe, folder.path)
 
 
@@ -34,6 +50,6 @@ def records(request: Request, path: storage.PathLike) -> Request:
     folder = artifacts.peek(storage.resolve(path), store.FORMAT)
     if folder is None:
         return request
-    size, _, origin = folder.settings["vocabulary"].partition(" ")
+    size, _, origin = str(_stored(folder, "vocabulary")).partition(" ")
     values = {"vocabulary.size": int(size)} if origin == "trained pieces" else {}
     return request.remembering(values, folder.recipe, folder.path)

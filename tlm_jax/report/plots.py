@@ -49,9 +49,11 @@ def curves(rows: Sequence[dict[str, Any]], metric: str) -> bytes:
                 found[name] = points
         return found
 
+    terms = sorted({field for row in rows for field in row if field.endswith("_loss")})
+    losses = {field: _LOSSES.get(field, field) for field in terms}
     panels = {}
     for stage in STAGE_NAMES:
-        panels[f"{stage}: loss"] = series(stage, _LOSSES)
+        panels[f"{stage}: loss"] = series(stage, losses)
         panels[f"{stage}: dev {metric}"] = series(stage, {"dev": "dev"})
     figure = _figure(9, 2.6)
     shown = [title for title, lines in panels.items() if lines]

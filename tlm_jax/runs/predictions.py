@@ -17,7 +17,7 @@ def rows(scheme: Scheme, readings_NC: np.ndarray, has_text: np.ndarray) -> Itera
     """`label` is a name, a list of names or a number. It is None where there was no text."""
     for reading, present in zip(readings_NC.tolist(), has_text.tolist(), strict=True):
         if present:
-            by_class = dict(zip(scheme.labels, reading, strict=False))  # a number has no classes
+            by_class = dict(zip(scheme.labels, reading, strict=True)) if scheme.labels else {}
             yield {"label": scheme.label_of(reading), "probabilities": by_class}
         else:
             yield {"label": None, "probabilities": {}}

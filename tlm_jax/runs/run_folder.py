@@ -44,7 +44,8 @@ FORMAT = artifacts.Format(
 def stored_config(run: str) -> dict[str, Any]:
     """The resolved config by dotted key, or nothing if the run has none."""
     path = f"{run}/{CONFIG_FILE}"
-    return checking.flatten(storage.read_json(path)) if storage.exists(path) else {}
+    with storage.expecting_keys(path):
+        return checking.flatten(storage.read_json(path)) if storage.exists(path) else {}
 
 
 def remembered_values(folder: artifacts.Folder) -> dict[str, Any]:

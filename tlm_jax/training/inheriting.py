@@ -30,7 +30,9 @@ def _taken(weights: Weights, tasks: Sequence[int], stage: Stage) -> Weights:
         if part in weights:
             taken[part] = weights[part]
         else:
-            log.warning("init_from has no %s head, so that starts from random weights.", part)
+            log.warning(
+                f"The model that {stage.name} starts from has no {part} head, so that is new."
+            )
     if "heads" in taken:
         taken["heads"] = {
             head_name(head): weights["heads"][head_name(tasks.index(task))]

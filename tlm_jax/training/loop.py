@@ -138,8 +138,8 @@ class StageLoop:
         stage = self._stage
         session = self._session
         steps = stage.options.steps
-        opened = hosts.on_all(lambda: feeding.open_streams(stage, self._records))
         session.watchdog.expect(f"the start of the {stage.name} stage", slow=True)
+        opened = hosts.on_all(lambda: feeding.open_streams(stage, self._records))
         saves = Checkpoints(self._run, stage.name, session.checkpoint.keep)
         with contextlib.closing(saves):
             start = saves.progress()

@@ -45,13 +45,11 @@ class Description:
     def load(cls, run: str) -> "Description":
         path = f"{run}/{run_folder.MODEL_FILE}"
         fields = storage.read_json(path)
-        try:
+        with storage.expecting_keys(path):
             schemes = tuple(map(kinds.from_json, fields["schemes"]))
             origins = tuple(Origin(**origin) for origin in fields["origins"])
             spec = Spec.from_json(fields["spec"])
             return cls(spec, schemes, fields["length"], fields["vocabulary"], origins)
-        except (KeyError, TypeError) as error:
-            raise TlmError(f"{path} is damaged: {error!r}.") from error
 
     def network(self, stage: str) -> Network:
         outputs = tuple(scheme.outputs for scheme in self.schemes)
