@@ -27,10 +27,11 @@ BERT = [
     *SMALL,
     "--config.records=records",
     "--config.model.arch=bert",
-    "--config.model.dropout=0.1",
     "--config.joint.optimizer=adamw",
-    "--config.joint.steps=90",  # so that it learns, and its answers depend on the text
-    "--config.joint.rho1=1",
+    "--config.model.dropout=0.1",
+    # These let so small a BERT learn, so that its answers depend on the text.
+    "--config.finetune.steps=80",
+    "--config.finetune.adversarial=0.01",
     "--config.finetune.learning_rate=1e-2",
 ]
 
@@ -51,8 +52,8 @@ RUNS = {
     ],
     "several": [*FROM_TEXT, "--config.task.path=likeness,tags"],
 }
-# Each is the finished run of that name, stopped in that stage.
-STOPPED = {"in_joint": ("modern", "joint"), "in_finetune": ("bert", "finetune")}
+# Each is the finished run of that name, stopped in that stage after about so many steps.
+STOPPED = {"in_joint": ("modern", "joint", 6), "in_finetune": ("bert", "finetune", 64)}
 SWEEP = [
     *FROM_TEXT,
     "--task=topics",

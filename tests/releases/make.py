@@ -64,15 +64,15 @@ def before_the_last_manifest(event, arguments):
             raise KeyboardInterrupt
 
 
-def in_stage(stage, nth_run=1):
-    """Sends SIGTERM when the n-th run to be trained has logged a few steps of the stage."""
+def in_stage(stage, steps, nth_run=1):
+    """Sends SIGTERM when the n-th run to be trained has logged so many steps of the stage."""
     logs = []
 
     def watch(event, arguments):
         if event == "open" and arguments[1] == "a" and str(arguments[0]).endswith("metrics.jsonl"):
             logs.append(arguments[0])
             logged = Path(arguments[0]).read_text().count(f'"{stage}"')
-            if len(set(logs)) == nth_run and logged == 6:
+            if len(set(logs)) == nth_run and logged == steps:
                 signal.raise_signal(signal.SIGTERM)
 
     return watch
@@ -84,9 +84,9 @@ def make_folders():
         run_until(before_the_last_manifest, *command, f"--out=unfinished_{name}")
     for name, flags in jobs.RUNS.items():
         jobs.run(CHECKOUT, "main", *flags, f"--workdir={name}")
-    for name, (twin, stage) in jobs.STOPPED.items():
-        run_until(in_stage(stage), "main", *jobs.RUNS[twin], f"--workdir={name}")
-    run_until(in_stage("finetune", 3), "sweep", *jobs.SWEEP, "--workdir=sweep")
+    for name, (twin, stage, steps) in jobs.STOPPED.items():
+        run_until(in_stage(stage, steps), "main", *jobs.RUNS[twin], f"--workdir={name}")
+    run_until(in_stage("finetune", 6, nth_run=3), "sweep", *jobs.SWEEP, "--workdir=sweep")
 
 
 def finished_sweep():

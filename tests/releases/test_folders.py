@@ -32,8 +32,9 @@ def test_the_fixtures_name_no_machine(folders):
 def test_a_released_model_predicts_as_it_did(folders, facts, model):
     found = tlm_jax.load(model).predict(jobs.MODELS[model])
     assert_same_predictions(found, facts["predictions"][model], 1e-5)
+    with pytest.raises(AssertionError):  # the answers depend on the text, or this shows little
+        assert_same_predictions(found[:1], found[1:2], 1e-2)
     if model != "several/tasks/likeness":
-        assert len({str(row["label"]) for row in found}) > 1
         assert [row["label"] for row in found] == [r["label"] for r in facts["predictions"][model]]
 
 
@@ -73,7 +74,7 @@ def test_a_released_folder_feeds_the_next_step(folders):
 
 @pytest.mark.parametrize("name", jobs.STOPPED)
 def test_a_stopped_run_ends_as_the_unbroken_one_did(folders, facts, command, caplog, name):
-    twin, stage = jobs.STOPPED[name]
+    twin, stage, _ = jobs.STOPPED[name]
     command("main", *jobs.RUNS[twin], f"--workdir={name}")
     assert f"Continuing from {stage} step" in caplog.text
     found = tlm_jax.load(name).predict(jobs.TEXTS)
