@@ -5,25 +5,27 @@ from tokenizers import normalizers
 
 from tlm_jax.records import vocabulary, word_cache
 
-SAMPLE = "Crème ΣΟΦΟΣ 東京, an unaffable cat!"
-PIECES = [*SAMPLE.split(), *" \t\n\0\u00a0\u0301\u200b.", "  ", "[MASK]", "a" * 101]
+SAMPLE = "Crème ΣΟΦΟΣ 東京, an unaffable cat! ≮ ≠ it's a-b #_`"
+PIECES = [*SAMPLE.split(), *" \t\n\0\u00a0\u0301\u200b\u0338.'`-<=_#", "  ", "[MASK]", "a" * 101]
 TEXTS = st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=12).map("".join)
 TOKENS = vocabulary.train([SAMPLE], 200)
 CACHE = word_cache.WordCache(TOKENS)
+FORGETFUL = word_cache.WordCache(TOKENS, 0)
 
 
 @given(st.lists(TEXTS, max_size=4), st.booleans())
 def test_the_ids_are_those_of_tokenizers(texts, forget):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(word_cache, "_MAX_BYTES", 0 if forget else 10**9)
-        assert CACHE.encode(texts) == [TOKENS.tokenizer.encode(text).ids for text in texts]
+    cache = FORGETFUL if forget else CACHE
+    assert cache.encode(texts) == [TOKENS.tokenizer.encode(text).ids for text in texts]
 
 
-@pytest.mark.parametrize("change", ["token", "normalizer"])
+@pytest.mark.parametrize("change", ["token", "mark", "normalizer"])
 def test_a_tokenizer_that_looks_across_spaces_is_given_whole_texts(change):
     tokens = vocabulary.train([SAMPLE], 200)
     if change == "token":
         tokens.tokenizer.add_tokens(["an unaffable"])
+    elif change == "mark":
+        tokens.tokenizer.add_tokens(["a-b"])
     else:
         tokens.tokenizer.normalizer = normalizers.Replace("an un", "")
     assert word_cache.WordCache(tokens).encode([SAMPLE]) == [tokens.tokenizer.encode(SAMPLE).ids]
