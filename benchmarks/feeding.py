@@ -1,7 +1,7 @@
 """How fast one thread builds training batches, beside the first release in the same run.
 
-    git worktree add /tmp/release 0bac638
-    python -m benchmarks.feeding --release /tmp/release --records RECORDS [RECORDS ...]
+    git worktree add RELEASE 0bac638
+    python -m benchmarks.feeding --release RELEASE --records RECORDS [RECORDS ...]
 
 Each version runs in a process of its own, and the two take turns on the same steps. It fails if
 any batch differs. Every RECORDS folder gives its selected text, if it has any, and its tasks.

@@ -15,6 +15,7 @@ import tlm_jax
 from tlm_jax.config import checking
 
 ROOT = Path(__file__).parents[1]
+BASELINE = "tlm_jax.linear.baselines.linear"
 TOPICS = {
     "food": ["bread", "cheese", "soup", "apple", "butter", "oven"],
     "sea": ["wave", "ship", "harbour", "tide", "sailor", "anchor"],
@@ -118,12 +119,13 @@ def config(overrides=None, name="cpu"):
 
 
 def train(workdir, overrides=None, devices=1, name="cpu", report=False, **options):
-    """In this process, and with no report unless a test needs one."""
+    """In this process, and with no baseline or report unless a test needs one."""
     import jax
 
     with (
         mock.patch("tlm_jax.runtime.devices.find", lambda _: jax.devices()[:devices]),
         contextlib.nullcontext() if report else mock.patch("tlm_jax.report.page.complete"),
+        contextlib.nullcontext() if report else mock.patch(BASELINE, lambda *_: None),
     ):
         return tlm_jax.train(config(overrides, name), workdir, **options)
 

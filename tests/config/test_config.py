@@ -26,6 +26,8 @@ TASKS = ["ag", "hyp", "amazon", "imdb", "citation_intent", "sciie", "chemprot", 
         ({"task.metric": "f1"}, "task.metric must be one of"),
         ({"joint.external_only": "maybe"}, "joint.external_only must be true or false"),
         ({"model.heads": 3}, r"model.width \(128\) must be a multiple of model.heads"),
+        ({"model.arch": "bert", "model.local_layers": 1}, "needs model.arch=modern"),
+        ({"vectors.size": 8, "model.primed": True}, "needs a plain table"),
         ({"mesh.tensor": 0}, "mesh.tensor must be 1 or more"),
         ({"joint.external_only": True, "selection.method": "none"}, "needs selected text"),
     ],
@@ -109,7 +111,7 @@ def test_paper_settings_that_flops_do_not_check():
         tlm_jax.load_config("paper:scierc,small")
 
 
-@pytest.mark.parametrize("name", ["demo", "cpu", "finetune", "gpu", "tpu"])
+@pytest.mark.parametrize("name", ["demo", "quick", "cpu", "finetune", "gpu", "tpu"])
 def test_shipped_configs_divide_over_a_cube(name):
     found = settings(name, {"mesh.data": 2, "mesh.fsdp": 2, "mesh.tensor": 2})
     grid = mesh_for(found, jax.devices())

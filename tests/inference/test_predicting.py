@@ -165,7 +165,7 @@ def remove(pattern):
 @pytest.mark.parametrize(
     ("exported", "damage", "message"),
     [
-        (False, edit_json("manifest.json", format_version=99), "newer than the 1"),
+        (False, edit_json("manifest.json", format_version=99), "newer than the 2"),
         (False, edit_json("manifest.json", counts={}), "unfinished"),
         (False, remove("manifest.json"), "partly copied"),
         (False, remove("checkpoints"), "partly copied"),

@@ -118,6 +118,7 @@ def test_dropout_is_unbiased_and_its_masks_are_independent():
     "objective",
     [
         ExternalObjective(models.MASKING),
+        ExternalObjective(dataclasses.replace(models.MASKING, rows_of_candidates=4)),
         JointObjective(models.TASK, models.MASKING, 1.0),
         TaskObjective(models.TASK, adversarial=0.1),
     ],

@@ -74,7 +74,8 @@ def test_logits_loss_and_gradients_equal_transformers(tmp_path, caplog, arch, he
     labels = batch.targets[:, 0]
     objective = ExternalObjective(models.MASKING) if head == "mlm" else TaskObjective(models.TASK)
     inputs = objective.prepare(jax.random.key(0), batch)
-    batch, masked, _ = inputs
+    batch = inputs.batch
+    masked = inputs.masked
     if head == "mlm":
         labels = np.full(batch.rows.tokens.shape, -100)
         np.put_along_axis(

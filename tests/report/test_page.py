@@ -75,13 +75,20 @@ def test_a_lost_contest_gets_advice_and_users_text_stays_text(tmp_path):
         token_pattern=r"\w+|\S", ngram_range=(1, 2), sublinear_tf=True
     )
 
+    characters = feature_extraction.text.TfidfVectorizer(
+        analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True
+    )
+
     def f1(split, cost):
-        model = pipeline.make_pipeline(words, svm.LinearSVC(C=cost, random_state=0)).fit(*train)
+        model = pipeline.make_pipeline(
+            pipeline.make_union(words, characters), svm.LinearSVC(C=cost, random_state=0)
+        ).fit(*train)
         texts, labels = (column(task / f"{split}.jsonl", key) for key in ("text", "label"))
         return 100 * metrics.f1_score(labels, model.predict(texts), average="macro")
 
-    best = max((0.3, 3.0), key=lambda cost: f1("dev", cost))
+    best = max((0.1, 0.3, 1.0, 3.0), key=lambda cost: f1("dev", cost))
     assert found["baselines"]["tfidf"] == pytest.approx({s: f1(s, best) for s in ("dev", "test")})
+    assert json.loads((run / "results.json").read_text())["baseline"] == found["baselines"]["tfidf"]
     commonest = [max(train[1], key=train[1].count)] * len(truth)
     assert found["baselines"]["majority"]["test"] == pytest.approx(
         100 * metrics.f1_score(truth, commonest, average="macro")

@@ -15,6 +15,11 @@ def test_main_ends_with_a_table_and_its_run_predicts_from_standard_input(records
         "macro_f1",
         *(f"{results[s]:.2f}" for s in ("dev", "test")),
     ]
+    assert out.splitlines()[2].split()[:3] == [
+        "linear",
+        "model",
+        f"{results['baseline']['dev']:.2f}",
+    ]
     assert "24/24" in errors and "Attention: plain" in errors
     out, _ = command(
         "predict", "--run", "runs/cpu", stdin="ship wave tide\n\nsoup oven bread\n", cwd=tmp_path

@@ -32,6 +32,11 @@ def results_table(results: dict[str, Any]) -> str:
                 f"{task['test_texts_in_train']} test texts that are in train)"
             )
         lines.append(line)
+        if baseline := task.get("baseline"):
+            scores = "".join(f"{_score(baseline[split]):>8}" for split in ("dev", "test"))
+            lead = task["dev"] - baseline["dev"]
+            outcome = f"the network leads on dev by {lead:.2f}" if lead > 0 else "not beaten on dev"
+            lines.append(f"{'  linear model':<{width + 11}}{scores}  ({outcome})")
     cost = "{tokens:,} tokens, {flops:.2e} FLOPs, {seconds:,.0f} s of training".format_map(results)
     return "\n".join([*lines, cost])
 

@@ -2,7 +2,7 @@
 
     tlm write-records --selection SELECTION --task TASK --config cpu --out RECORDS
 
-The config says which vocabulary to use.
+The config says which vocabulary to use. Word vectors are counted in --config.index=INDEX.
 """
 
 from argparse import Namespace

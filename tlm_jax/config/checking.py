@@ -144,6 +144,12 @@ def _conflicts(settings: Settings) -> Iterator[str]:
         yield f"model.width ({model.width}) must be a multiple of model.heads ({model.heads})."
     elif ARCHITECTURES[model.arch].positions == "rotary" and model.width // model.heads % 2:
         yield "model.width / model.heads must be even, for rotary positions."
+    if model.local_layers and ARCHITECTURES[model.arch].positions != "rotary":
+        yield f"model.local_layers needs model.arch=modern, as a stock {model.arch} has none."
+    if settings.vectors.size % 4:
+        yield f"vectors.size ({settings.vectors.size}) must be a multiple of 4."
+    if settings.vectors.size and model.primed:
+        yield "model.primed needs a plain table of embeddings. Set it false, or vectors.size=0."
     for name, stage in settings.stages.items():
         if stage.batch_size % stage.accumulation:
             yield (

@@ -18,7 +18,7 @@ from tlm_jax.io import storage
 
 _PREFIX = "--config."
 # The shipped configs whose values are defaults. Any other file's values are the user's own.
-_RECIPES = ("demo", "cpu", "gpu", "tpu", "finetune")
+_RECIPES = ("demo", "quick", "cpu", "gpu", "tpu", "finetune")
 
 
 def configs_dir() -> Path:

@@ -105,6 +105,14 @@ class VocabularyOptions:
 
 
 @dataclasses.dataclass(frozen=True)
+class VectorOptions:
+    size: int = key(0, "Numbers in a word vector; 0 trains a plain table.", low=0, before=0)
+    free_pieces: int = key(
+        4096, "The commonest pieces, which get a trained vector too.", low=8, before=4096
+    )
+
+
+@dataclasses.dataclass(frozen=True)
 class ModelOptions:
     arch: str = key("modern", "The encoder.", choices=tuple(ARCHITECTURES))
     layers: int = key(3, "Transformer layers.", low=1)
@@ -119,6 +127,8 @@ class ModelOptions:
     # Its lead in MLM loss is 0.3 after 600 steps but 0.05 after 6,000, and by then it raises dev
     # on SciERC and lowers it on ChemProt.
     primed: bool = key(False, "Start two heads of each `modern` layer on a token's neighbours.")
+    local_layers: int = key(0, "The first layers that see only a window.", low=0, before=0)
+    window: int = key(64, "Tokens that a local layer sees to either side.", low=1, before=64)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -159,6 +169,12 @@ class JointOptions(StageOptions):
     rho2: float = key(20.0, "ρ2: weight of the MLM loss in a batch of the task.", low=0)
     external_only: bool = key(False, "Train on the selected text alone.")
     mask_rate: float = key(0.25, "Share of ordinary tokens to predict.", above=0, high=1)
+    softmax: str = key(
+        "vocabulary",
+        "What a masked token is told apart from: every piece, or the batch's own targets.",
+        choices=("vocabulary", "batch"),
+        before="vocabulary",
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -246,6 +262,7 @@ class Settings:
     task: TaskOptions = TaskOptions()
     selection: SelectionOptions = SelectionOptions()
     vocabulary: VocabularyOptions = VocabularyOptions()
+    vectors: VectorOptions = VectorOptions()
     model: ModelOptions = ModelOptions()
     rows: RowOptions = RowOptions()
     joint: JointOptions = JointOptions()
@@ -272,6 +289,11 @@ class Settings:
         if self.uses_external:
             lengths["rows.external_length"] = self.rows.external_length
         return lengths
+
+    @property
+    def uses_vectors(self) -> bool:
+        """Whether the records must carry word vectors. A model to start from has its own."""
+        return self.vectors.size > 0 and not self.init_from
 
     @property
     def uses_external(self) -> bool:

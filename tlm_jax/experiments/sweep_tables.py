@@ -75,6 +75,8 @@ def _markdown(lines: Sequence[ResultLine]) -> str:
     metric_of = {line.task: line.metric for line in lines}
     header = ["", "parameters", "FLOPs", "selected tokens"]
     header += [f"{task} {split} {m}" for task, m in metric_of.items() for split in ("dev", "test")]
+    if len(metric_of) > 1:
+        header.append("mean dev")
     table = [[escaping.markdown(title) for title in header], ["---"] * len(header)]
     for row in dict.fromkeys(line.row for line in lines):
         by_task = {line.task: line for line in lines if line.row == row}
@@ -85,6 +87,10 @@ def _markdown(lines: Sequence[ResultLine]) -> str:
         for line in map(by_task.get, metric_of):
             cells.append(_score(line.dev, line.dev_deviation) if line else "")
             cells.append(_score(line.test, line.test_deviation) if line else "")
+        if len(metric_of) > 1:
+            devs = [line.dev for line in by_task.values()]
+            is_whole = len(devs) == len(metric_of)
+            cells.append(_score(statistics.fmean(devs), None) if is_whole else "")
         table.append(cells)
     notes = [
         f"- {escaping.markdown(f'{line.row}, {line.task}: dev chose {line.chosen}')}\n"

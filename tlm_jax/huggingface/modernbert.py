@@ -53,6 +53,15 @@ def _read(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _period(sliding: tuple[bool, ...]) -> int:
+    """How often a layer is global, which is all that transformers 4 can be told.
+
+    For layers with no such period it is 0, so that it fails to load them and does not misread them.
+    """
+    period = (*sliding, False).index(False, 1)
+    return period if sliding == tuple(i % period > 0 for i in range(len(sliding))) else 0
+
+
 def _write(spec: Spec, tokens: Vocabulary) -> dict[str, Any]:
     sliding = spec.sliding or (False,) * spec.layers
     bases = {_FULL: spec.rope_base, _SLIDING: spec.sliding_rope_base}
@@ -67,7 +76,7 @@ def _write(spec: Spec, tokens: Vocabulary) -> dict[str, Any]:
         "layer_types": [_SLIDING if is_sliding else _FULL for is_sliding in sliding],
         "rope_parameters": {k: {"rope_type": "default", "rope_theta": v} for k, v in bases.items()},
         # The same again, in the keys that transformers 4 reads.
-        "global_attn_every_n_layers": (*sliding, False).index(False, 1),
+        "global_attn_every_n_layers": _period(sliding),
         "global_rope_theta": spec.rope_base,
         "local_rope_theta": spec.sliding_rope_base,
     }

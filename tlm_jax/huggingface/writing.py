@@ -9,6 +9,7 @@ from tlm_jax.errors import TlmError
 from tlm_jax.huggingface import hf_config, model_card, weight_names
 from tlm_jax.io import storage
 from tlm_jax.kinds.scheme import Scheme
+from tlm_jax.model import embedding
 from tlm_jax.model.network import Weights, head_name
 from tlm_jax.records import vocabulary
 from tlm_jax.records.vocabulary import Vocabulary
@@ -20,6 +21,8 @@ FILES = ("config.json", "model.safetensors", "tokenizer_config.json", vocabulary
 
 def _weights(model: Trained, scheme: Scheme | None, source: str) -> Weights:
     weights = model.weights()
+    if model.spec.vector_size:
+        weights["encoder"]["tokens"] = embedding.folded(weights["encoder"]["tokens"])
     if scheme is None:
         if "mlm" not in weights:
             raise TlmError(

@@ -13,6 +13,7 @@ from flax import nnx
 
 from tlm_jax.model import attention, priming
 from tlm_jax.model.dropout import Seed, branch, dropout
+from tlm_jax.model.embedding import VectorEmbedding
 from tlm_jax.model.layers import INIT_DEVIATION, LayerFactory, gelu
 from tlm_jax.model.spec import Execution, Spec
 from tlm_jax.records.packing import Rows
@@ -127,7 +128,9 @@ class Encoder(nnx.Module):
         self.spec = spec
         self.execution = execution
         factory = LayerFactory(spec, execution, rngs)
-        self.tokens = factory.table(spec.vocabulary_size)
+        self.tokens: Any = (
+            VectorEmbedding(factory) if spec.vector_size else factory.table(spec.vocabulary_size)
+        )
         if spec.architecture.positions == "learned":
             self.positions = factory.table(spec.max_positions)
             self.types = factory.table(spec.token_types)

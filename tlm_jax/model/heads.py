@@ -17,12 +17,11 @@ class MlmHead(nnx.Module):
         self.norm = factory.norm()
         self.bias = nnx.Param(jnp.zeros(factory.spec.vocabulary_size))
 
-    def __call__(self, hidden_BPD: jax.Array, embedding_VD: jax.Array) -> jax.Array:
-        """float32 logits [N = B × P, V], tied to the token embedding."""
+    def scores(self, hidden_BPD: jax.Array, embeddings_CD: jax.Array) -> jax.Array:
+        """float32 [N = B × P, C]: how well each of C candidates fits, however common it is."""
         x_BPD = self.norm(gelu(self.dense(hidden_BPD)))
         x_ND = x_BPD.reshape(-1, x_BPD.shape[-1])
-        decoder_VD = embedding_VD.astype(x_BPD.dtype)
-        return product(x_ND, decoder_VD.T, self.execution, to_float32=True) + self.bias[...]
+        return product(x_ND, embeddings_CD.astype(x_ND.dtype).T, self.execution, to_float32=True)
 
 
 class TaskHead(nnx.Module):

@@ -6,8 +6,10 @@ import math
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 
+from tlm_jax.model.embedding import FIXED
 from tlm_jax.model.encoder import Encoder
 from tlm_jax.model.heads import MlmHead, TaskHead
 from tlm_jax.model.layers import LayerFactory
@@ -18,6 +20,23 @@ Weights = dict[str, Any]  # nested, under `encoder`, `mlm` and `heads`; this is 
 
 def head_name(task: int) -> str:
     return f"task_{task}"
+
+
+def trainable(weights: Weights) -> Weights:
+    return {
+        name: trainable(part) if isinstance(part, dict) else part
+        for name, part in weights.items()
+        if name != FIXED
+    }
+
+
+def merged(weights: Weights, changes: Weights) -> Weights:
+    """`weights`, with those of its arrays replaced that `changes` has too."""
+    result = dict(weights)
+    for name in weights.keys() & changes.keys():
+        part = changes[name]
+        result[name] = merged(weights[name], part) if isinstance(part, dict) else part
+    return result
 
 
 class Model(nnx.Module):
@@ -31,7 +50,13 @@ class Model(nnx.Module):
         )
 
     def mlm_logits(self, hidden_BPD: jax.Array) -> jax.Array:
-        return self.mlm(hidden_BPD, self.encoder.tokens.embedding[...])
+        """float32 [N = B × P, V], tied to the token embeddings."""
+        tokens = self.encoder.tokens
+        spec = self.encoder.spec
+        table_VD = (
+            tokens(jnp.arange(spec.vocabulary_size)) if spec.vector_size else tokens.embedding[...]
+        )
+        return self.mlm.scores(hidden_BPD, table_VD) + self.mlm.bias[...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +81,8 @@ class Network:
 
     @property
     def parameters(self) -> int:
-        return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(self.shapes))
+        """Those that are trained."""
+        return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(trainable(self.shapes)))
 
     def bind(self, weights: Weights) -> Model:
         graph, state = self._abstract

@@ -21,6 +21,7 @@ class Spec:
         primed: whether a rotary encoder starts from the weights of `priming`.
         pooling: what the task head reads, where the architecture has a choice.
         sliding: for each layer, whether it sees only `window` tokens to either side.
+        vector_size, free_pieces: of a `VectorEmbedding`, or 0 for a plain table.
     """
 
     arch: str
@@ -41,12 +42,18 @@ class Spec:
     sliding_rope_base: float = 10_000.0
     sliding: tuple[bool, ...] = ()
     window: int = 64
+    vector_size: int = 0
+    free_pieces: int = 0
 
     @classmethod
     def of(cls, options: ModelOptions, vocabulary_size: int, longest_row: int) -> "Spec":
         architecture = ARCHITECTURES[options.arch]
+        fields = dataclasses.asdict(options)
+        local_layers = fields.pop("local_layers")
+        if local_layers:
+            fields["sliding"] = tuple(layer < local_layers for layer in range(options.layers))
         return cls(
-            **dataclasses.asdict(options),
+            **fields,
             vocabulary_size=vocabulary_size,
             max_positions=max(longest_row, architecture.max_positions),
             norm_epsilon=architecture.norm_epsilon,

@@ -11,7 +11,7 @@ from tlm_jax.config.request import Request
 from tlm_jax.errors import TlmError
 from tlm_jax.io import storage
 from tlm_jax.io.runners import DEFAULT_MEMORY_GB, Resources
-from tlm_jax.pipeline import remembering, sizing
+from tlm_jax.pipeline import remembering, sizing, vector_source
 from tlm_jax.readers import selected
 from tlm_jax.records import store, vocabulary, writing
 from tlm_jax.tasks import checks, reading
@@ -153,16 +153,19 @@ def write_records(
     resources = Resources(0, settings.memory_gb, runner, beam_options)
     options = dataclasses.replace(settings.task, path=checking.as_paths(task))
     tasks = checks.described(reading.read_tasks(options))
-    tokens = vocabulary.choose(settings.init_from, settings.vocabulary.name)
+    tokens = (
+        vocabulary.choose(settings.init_from, settings.vocabulary.name) or settings.vocabulary.size
+    )
     text = None
     if chosen.selection.path:
         text = selected.open_selected(chosen.selection.path, chosen.selection.top_k)
     return writing.write(
         tasks,
         text,
-        tokens or settings.vocabulary.size,
+        tokens,
         out,
         resources,
+        vectors=vector_source.choose(settings, settings.index, tasks, text, tokens),
         recipe=request.recipe,
         overwrite=overwrite,
     ).counts

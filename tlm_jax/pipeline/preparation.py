@@ -11,7 +11,7 @@ from tlm_jax.errors import MismatchError, TlmError
 from tlm_jax.io import artifacts, storage
 from tlm_jax.io.progress import log
 from tlm_jax.io.runners import Resources
-from tlm_jax.pipeline import remembering, sizing
+from tlm_jax.pipeline import remembering, sizing, vector_source
 from tlm_jax.readers import selected
 from tlm_jax.records import vocabulary, writing
 from tlm_jax.tasks import checks, reading
@@ -64,16 +64,25 @@ def _must_select(settings: Settings) -> bool:
     return settings.uses_external and not settings.selection.path
 
 
-def _select(settings: Settings, tasks: Sequence[Task], outputs: _Outputs) -> str:
-    from tlm_jax.retrieval import building, selection  # Numba is slow to import
-    from tlm_jax.retrieval.index import Index
+def _index(settings: Settings, outputs: _Outputs) -> str:
+    """The one that is given or that the corpus makes, or nothing if there is neither."""
+    if settings.index or not settings.corpus.path:
+        return settings.index
+    from tlm_jax.retrieval import building  # Numba is slow to import
 
     resources = Resources(memory_gb=settings.memory_gb)
     build = functools.partial(building.build, settings.corpus, outputs.index, resources)
-    index = Index(settings.index or outputs.make(build).path)
+    return outputs.make(build).path
+
+
+def _select(settings: Settings, index: str, tasks: Sequence[Task], outputs: _Outputs) -> str:
+    from tlm_jax.retrieval import selection
+    from tlm_jax.retrieval.index import Index
+
+    resources = Resources(memory_gb=settings.memory_gb)
     select = functools.partial(
         selection.select,
-        index,
+        Index(index),
         tasks,
         settings.selection,
         outputs.selection,
@@ -94,21 +103,25 @@ def _prepare(settings: Settings, outputs_for: Callable[[Settings], _Outputs]) ->
     tasks = checks.described(reading.read_tasks(settings.task))
     if _must_select(settings) and not (settings.index or settings.corpus.path):
         raise TlmError(NO_CORPUS)
-    tokens = vocabulary.choose(settings.init_from, settings.vocabulary.name)
+    tokens = (
+        vocabulary.choose(settings.init_from, settings.vocabulary.name) or settings.vocabulary.size
+    )
     if _must_select(settings):
         settings = sizing.with_top_k(settings, reading.training_texts(tasks))
     outputs = outputs_for(settings)
+    index = _index(settings, outputs) if _must_select(settings) or settings.uses_vectors else ""
     text = None
     if settings.uses_external:
-        paths = settings.selection.path or [_select(settings, tasks, outputs)]
+        paths = settings.selection.path or [_select(settings, index, tasks, outputs)]
         text = selected.open_selected(paths, settings.selection.top_k)
     write = functools.partial(
         writing.write,
         tasks,
         text,
-        tokens or settings.vocabulary.size,
+        tokens,
         outputs.records,
         Resources(memory_gb=settings.memory_gb),
+        vectors=vector_source.choose(settings, index, tasks, text, tokens),
         recipe=outputs.recipe,
     )
     folder = outputs.make(write)
@@ -127,9 +140,10 @@ def remembering_data(request: Request, workdir: str) -> Request:
     if request.settings.records:
         return request
     outputs = _in_workdir(workdir)
-    if _must_select(_with_published_data(request.settings)):
-        if not request.settings.index:
-            request = remembering.index(request, outputs.index)
+    must_select = _must_select(_with_published_data(request.settings))
+    if (must_select or request.settings.uses_vectors) and not request.settings.index:
+        request = remembering.index(request, outputs.index)
+    if must_select:
         request = remembering.selection(request, outputs.selection)
     return remembering.records(request, outputs.records)
 
@@ -145,6 +159,8 @@ def _named_by_settings(folder: str, settings: Settings) -> _Outputs:
     index = [keys["corpus"]]
     selection = [*index, keys["index"], keys["task"], keys["selection"], seed]
     records = [*selection, keys["vocabulary"], keys["init_from"], settings.uses_external]
+    if settings.vectors.size:
+        records.append(settings.vectors.size)
     return _Outputs(
         f"{folder}/index-{storage.digest(index)}",
         f"{folder}/selection-{storage.digest(selection)}",

@@ -52,4 +52,5 @@ def records(request: Request, path: storage.PathLike) -> Request:
         return request
     size, _, origin = str(_stored(folder, "vocabulary")).partition(" ")
     values = {"vocabulary.size": int(size)} if origin == "trained pieces" else {}
+    values["vectors.size"] = folder.settings.get("vectors", {}).get("size", 0)
     return request.remembering(values, folder.recipe, folder.path)

@@ -41,7 +41,11 @@ def spec_for(settings: Settings, vocabulary_size: int, start: Trained | None) ->
     model = settings.model
     if start is None:
         longest = max(settings.rows.task_length, settings.rows.external_length)
-        return Spec.of(model, vocabulary_size, longest)
+        spec = Spec.of(model, vocabulary_size, longest)
+        if not settings.vectors.size:
+            return spec
+        free_pieces = min(settings.vectors.free_pieces, vocabulary_size)
+        return dataclasses.replace(spec, vector_size=settings.vectors.size, free_pieces=free_pieces)
     spec = start.spec
     if vocabulary_size > spec.vocabulary_size:
         raise TlmError(

@@ -54,6 +54,12 @@ def _check_inputs(settings: Settings, records: Records, start: Trained | None) -
             f"The records {records.path} hold no selected text. Write them with a selection, "
             "or set selection.method=none to train on the task alone."
         )
+    if settings.uses_vectors and settings.vectors.size != records.vector_size:
+        raise TlmError(
+            f"vectors.size is {settings.vectors.size}, but the records {records.path} have "
+            f"{records.vector_size or 'none'}. Write them again with this config, or set "
+            f"vectors.size={records.vector_size}."
+        )
     if not settings.trains and not _has_heads_for(start, records.tasks):
         raise TlmError(
             "With no steps at all, init_from must have a head with this task's labels. "

@@ -12,11 +12,11 @@ from tlm_jax import kinds
 from tlm_jax.errors import TlmError
 from tlm_jax.io import artifacts, runners, storage
 from tlm_jax.kinds.scheme import Scheme
-from tlm_jax.records import bulk_decoding, ragged, tfrecord, vocabulary
+from tlm_jax.records import bulk_decoding, ragged, tfrecord, vocabulary, word_vectors
 from tlm_jax.records.mapped_files import MappedFiles
 from tlm_jax.records.ragged import Ragged
 
-FORMAT = artifacts.Format("records", 1, ("external", "tasks", vocabulary.FILE))
+FORMAT = artifacts.Format("records", 1, ("external", "tasks", vocabulary.FILE, word_vectors.FILE))
 INDEX_ENTRY = np.dtype([("offset", "<u8"), ("size", "<u4"), ("tokens", "<u4")])
 _RECORDS_AT_ONCE = 2048
 _REMEDY = "Copy the records again, or write them anew with write_records --overwrite."
@@ -170,6 +170,8 @@ class Records:
 
     def verify(self) -> None:
         """Finds a damaged file now, and not hours into a run."""
+        if self.vector_size:
+            self.read_vectors()
         for name, facts in self.counts["files"].items():
             path = f"{self.path}/{name}"
             if not storage.exists(path):
@@ -202,6 +204,13 @@ class Records:
             )
             for name, task in self.counts["tasks"].items()
         ]
+
+    @property
+    def vector_size(self) -> int:
+        return self.counts.get("vectors", {}).get("size", 0)
+
+    def read_vectors(self) -> word_vectors.WordVectors:
+        return word_vectors.WordVectors.load(self.path, self.counts["vectors"]["checksum"])
 
     def train_split(self, task: int) -> Examples:
         return self.tasks[task].splits["train"]

@@ -22,6 +22,7 @@ from tlm_jax.readers import model_files
 FILE = "tokenizer.json"
 _OPTIONS_FILE = "tokenizer_config.json"  # says whether a vocab.txt is cased
 SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+_MAX_ADDED_CHARACTERS = 8192
 _PROBE = "Crème BRÛLÉE, 東京 & unaffable 42!"
 _RAREST_CHARACTER = 2e-6  # of the text; a rarer one is not worth two entries
 
@@ -124,6 +125,17 @@ def train(texts: Sequence[str], size: int) -> Vocabulary:
     learner = _word_pieces({"[UNK]": 0}, normalizer)
     learner.train_from_iterator(texts, trainer)
     return Vocabulary(_word_pieces(learner.get_vocab(with_added_tokens=False), normalizer))
+
+
+def with_characters(tokens: Vocabulary, texts: Sequence[str]) -> Vocabulary:
+    """A vocabulary of ours, with pieces added for the characters of `texts` that it lacks."""
+    pieces = tokens.tokenizer.get_vocab(with_added_tokens=False)
+    normalizer = tokens.tokenizer.normalizer
+    for character in _alphabet(texts, normalizer, _MAX_ADDED_CHARACTERS):
+        if character not in pieces:
+            pieces[character] = len(pieces)
+            pieces.setdefault(f"##{character}", len(pieces))
+    return Vocabulary(_word_pieces(pieces, normalizer))
 
 
 def _from_piece_list(path: str, options_path: str | None) -> Tokenizer:

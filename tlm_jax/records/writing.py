@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from tlm_jax.errors import TlmError
 from tlm_jax.io import artifacts, progress, runners, storage
@@ -14,9 +15,10 @@ from tlm_jax.kinds.label_names import count_names
 from tlm_jax.readers import sources
 from tlm_jax.readers.files import File
 from tlm_jax.readers.selected import Selected
-from tlm_jax.records import store, tfrecord, vocabulary
+from tlm_jax.records import store, tfrecord, vocabulary, word_vectors
 from tlm_jax.records.vocabulary import TextOrPair, Vocabulary
 from tlm_jax.records.word_cache import WordCache
+from tlm_jax.records.word_vectors import WordVectors
 from tlm_jax.tasks.reading import Task, training_texts
 
 FILE_CHARS = 32 << 20  # of text in one TFRecord file
@@ -40,6 +42,14 @@ class _Encoded(NamedTuple):
     data: bytes
     sizes: list[int]
     lengths: list[int]
+
+
+class VectorSource(NamedTuple):
+    """`learn` gives a vocabulary and its vectors of that `size`, from the corpus of that hash."""
+
+    size: int
+    corpus: str
+    learn: Callable[[], tuple[Vocabulary, WordVectors]]
 
 
 def _no_progress(count: int) -> None:
@@ -172,6 +182,19 @@ def _train_vocabulary(tasks: Sequence[Task], selected: Selected | None, size: in
     return vocabulary.train(sample, size)
 
 
+def _write_vectors(
+    out: str, source: VectorSource, tasks: Sequence[Task], extend: bool
+) -> Vocabulary:
+    """Returns their vocabulary. With `extend`, it gains the characters that only the tasks have."""
+    tokens, vectors = source.learn()
+    texts = _thinned(training_texts(tasks), _SAMPLE_CHARS)
+    if extend:
+        tokens = vocabulary.with_characters(tokens, texts)
+    ids, _ = WordCache(tokens).pieces(pa.array(texts))
+    vectors.with_tasks(np.bincount(ids, minlength=tokens.size)).save(out)
+    return tokens
+
+
 def _describe_file(path: str) -> dict[str, Any]:
     index = storage.read_array(store.index_of(path))
     return {
@@ -203,14 +226,17 @@ def write(
     out: storage.PathLike,
     resources: runners.Resources,
     *,
+    vectors: VectorSource | None = None,
     recipe: str = "",
     overwrite: bool = False,
 ) -> artifacts.Folder:
     """Writes the records with a vocabulary, or with one of that size trained on their text."""
-    settings = {
+    settings: dict[str, Any] = {
         "vocabulary": f"{tokens} trained pieces" if isinstance(tokens, int) else tokens.hash,
         "top_k": selected.top_k if selected else None,
     }
+    if vectors:
+        settings["vectors"] = {"size": vectors.size, "corpus": vectors.corpus}
     fingerprints = {task.name: task.fingerprint for task in tasks}
     inputs = {
         "selection": selected.fingerprint if selected else None,
@@ -226,7 +252,9 @@ def write(
         return folder
     out = folder.path
     if not storage.exists(f"{out}/{vocabulary.FILE}"):
-        if isinstance(tokens, int):
+        if vectors:
+            tokens = _write_vectors(out, vectors, tasks, extend=isinstance(tokens, int))
+        elif isinstance(tokens, int):
             tokens = _train_vocabulary(tasks, selected, tokens)
         tokens.save(out)
     tokens = vocabulary.from_file(f"{out}/{vocabulary.FILE}")
@@ -235,16 +263,18 @@ def write(
         _write_external(out, selected, resources)
     files = _describe_files(out, described)
     external = [facts for name, facts in files.items() if name.startswith("external/")]
-    return folder.finish(
-        {
-            "vocabulary": tokens.hash,
-            "vocabulary_size": tokens.size,
-            "external": {key: sum(f[key] for f in external) for key in ("records", "tokens")},
-            "selections": selected.summaries if selected else (),
-            "tasks": described,
-            "files": files,
-        }
-    )
+    counts = {
+        "vocabulary": tokens.hash,
+        "vocabulary_size": tokens.size,
+        "external": {key: sum(f[key] for f in external) for key in ("records", "tokens")},
+        "selections": selected.summaries if selected else (),
+        "tasks": described,
+        "files": files,
+    }
+    if vectors:
+        checksum = storage.checksum(f"{out}/{word_vectors.FILE}")
+        counts["vectors"] = {"size": vectors.size, "checksum": checksum}
+    return folder.finish(counts)
 
 
 def summary(folder: artifacts.Folder) -> str:

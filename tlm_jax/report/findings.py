@@ -12,6 +12,7 @@ from tlm_jax.records.store import Records, TaskRecords
 from tlm_jax.report import attention_heads
 from tlm_jax.runs import predictions, run_folder
 from tlm_jax.runs.answers import Answers
+from tlm_jax.runs.run_folder import Results
 from tlm_jax.runtime import hosts
 from tlm_jax.training import trained
 
@@ -41,6 +42,17 @@ def _mistakes(task: TaskRecords, texts: list[str], readings: np.ndarray) -> list
     ]
 
 
+def _baselines(
+    task: TaskRecords, records: Records, results: Results
+) -> dict[str, baselines.Scores]:
+    metric = results["metric"]
+    if "baseline" in results:
+        linear = results["baseline"]
+    else:  # the first release left it to the report
+        linear = baselines.linear(task, records.vocabulary, metric)
+    return {"majority": baselines.majority(task, metric)} | ({"tfidf": linear} if linear else {})
+
+
 def _gather(run: str, model: trained.Trained, weights: Any, records: Records) -> Findings:
     matching = [task for task in records.tasks if task.fingerprint == model.origin.fingerprint]
     if not matching:
@@ -56,7 +68,7 @@ def _gather(run: str, model: trained.Trained, weights: Any, records: Records) ->
     return {
         "format_version": _VERSION,
         "kind": scheme.kind,
-        "baselines": baselines.score(task, records.vocabulary, results["metric"]),
+        "baselines": _baselines(task, records, results),
         "split": split,
         **scheme.breakdown(answers.truth, guess, answers.names),
         "mistakes": _mistakes(task, texts, predictions.stored_readings(run, "dev", scheme)),

@@ -58,14 +58,13 @@ def _embedded(png: bytes) -> str:
 def _section(run: str, results: Results, shared_logs: list[Any]) -> dict[str, Any]:
     found = findings.read(run)
     config = storage.read_json(f"{run}/{run_folder.CONFIG_FILE}")
-    split = found["split"]
     tfidf = found["baselines"].get("tfidf")
     scores = {baselines.NAMES[name]: score for name, score in found["baselines"].items()}
     return {
         "results": results,
         "found": found,
         "scores": {"this model": results, **dict(reversed(scores.items()))},
-        "lead": tfidf and results[split] - tfidf[split],
+        "lead": tfidf and results["dev"] - tfidf["dev"],
         "advice": list(advice(results, found, config)),
         "curves": _embedded(plots.curves(shared_logs + logs.read(run), results["metric"])),
         "grid": _embedded(plots.attention_grid(np.array(found["attention"]["percent"]) / 100)),
@@ -115,6 +114,6 @@ def complete(run: str, results: Results, records: Records) -> None:
     for path, task_results in _task_runs(run, results).items():
         complete(path, task_results, records)
     if "tasks" not in results:
-        log.info("Scoring the baselines of %s, for the report.", results["task"])
+        log.info("Drawing the report of %s.", results["task"])
         findings.write(run, records)
     hosts.on_leader(lambda: write(run))

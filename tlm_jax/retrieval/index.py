@@ -13,6 +13,7 @@ from tlm_jax.io import artifacts, storage
 from tlm_jax.retrieval import shards
 from tlm_jax.retrieval.analyser import Analyser
 
+_SAMPLED_AT_ONCE = 16_384
 ANALYSER_FILE = "analyser.bin"
 FORMAT = artifacts.Format("index", 1, ("shards", ANALYSER_FILE))
 
@@ -60,3 +61,12 @@ class Index:
     def texts(self) -> Iterator[str]:
         for shard, (first, end) in enumerate(itertools.pairwise(self.firsts)):
             yield from self.read(shard, np.arange(first, end))["text"].to_pylist()
+
+    def sample(self, text_bytes: int) -> Iterator[pa.Array]:
+        """Every n-th passage, for about so many bytes or for all there are, a few MB at a time."""
+        stride = -(-self.counts["text_bytes"] // text_bytes)
+        for shard, (first, end) in enumerate(itertools.pairwise(self.firsts)):
+            numbers = np.arange(first + -first % stride, end, stride)
+            for start in range(0, len(numbers), _SAMPLED_AT_ONCE):
+                rows = self.read(shard, numbers[start : start + _SAMPLED_AT_ONCE])
+                yield rows["text"].combine_chunks()

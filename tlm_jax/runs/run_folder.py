@@ -22,7 +22,7 @@ def predictions_file(split: str) -> str:
 
 FORMAT = artifacts.Format(
     "run",
-    version=1,
+    version=2,  # `model.json` may describe word vectors. Version 1 is read as it is.
     owns=(
         "checkpoints",
         "tasks",

@@ -6,7 +6,9 @@ from jax.sharding import Mesh
 
 from tlm_jax.io.progress import log
 from tlm_jax.kinds.scheme import Scheme
+from tlm_jax.model import embedding
 from tlm_jax.model.network import Weights, head_name
+from tlm_jax.records.store import Records
 from tlm_jax.runtime import hosts
 from tlm_jax.runtime import mesh as meshes
 from tlm_jax.training.stages import Stage
@@ -45,12 +47,22 @@ def from_stage(before: Stage, read: Callable[[], Weights]) -> Donor:
     return lambda stage: _taken(read(), before.tasks, stage)
 
 
-def from_model(start: Trained | None, schemes: Sequence[Scheme], mesh: Mesh) -> Donor:
-    """With no model to start from, every weight is new."""
+def from_records(records: Records, mesh: Mesh) -> Donor:
+    """Every weight is new, but for the word vectors of a network that has them."""
 
     def donor(stage: Stage) -> Weights:
-        if start is None:
+        spec = stage.network.spec
+        if not spec.vector_size:
             return {}
+        vectors = hosts.on_all(records.read_vectors)
+        weights = embedding.first_weights(vectors, spec.free_pieces, records.vocabulary.special)
+        return meshes.put_weights(weights, mesh)
+
+    return donor
+
+
+def from_model(start: Trained, schemes: Sequence[Scheme], mesh: Mesh) -> Donor:
+    def donor(stage: Stage) -> Weights:
         weights = _taken(hosts.on_all(start.weights), range(len(schemes)), stage)
         if "heads" in weights:
             weights["heads"] = {

@@ -13,6 +13,8 @@ from tlm_jax.model.network import Model, head_name
 from tlm_jax.records.packing import Batch
 from tlm_jax.training.masking import Masked
 
+_IMPOSSIBLE = -1e9  # finite, so that a place with no target times its weight of 0 is 0
+
 
 @jax.custom_jvp
 def _cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
@@ -37,7 +39,21 @@ def normalised(weights: jax.Array) -> jax.Array:
 
 
 def mlm(model: Model, hidden_BPD: jax.Array, masked: Masked) -> jax.Array:
+    """A softmax over the whole vocabulary."""
     losses_N = _cross_entropy(model.mlm_logits(hidden_BPD), masked.originals.ravel())
+    return (losses_N * masked.weights.ravel()).sum()
+
+
+def mlm_in_batch(model: Model, hidden_BPD: jax.Array, masked: Masked, whole: Masked) -> jax.Array:
+    """A softmax over the targets of the `whole` batch, in which every copy of a piece is right.
+
+    A piece is a candidate about as often as it is common, which does the work of the head's bias.
+    """
+    candidates_C = whole.originals.ravel()
+    scores_NC = model.mlm.scores(hidden_BPD, model.encoder.tokens(candidates_C))
+    scores_NC = jnp.where(whole.weights.ravel() > 0, scores_NC, _IMPOSSIBLE)
+    right_NC = jnp.where(masked.originals.reshape(-1, 1) == candidates_C, scores_NC, _IMPOSSIBLE)
+    losses_N = jax.nn.logsumexp(scores_NC, axis=1) - jax.nn.logsumexp(right_NC, axis=1)
     return (losses_N * masked.weights.ravel()).sum()
 
 

@@ -19,10 +19,13 @@ class Masked(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Masking:
+    """`rows_of_candidates` is the batch's size if its own targets are the candidates, or else 0."""
+
     rate: float
     vocabulary_size: int
     mask: int
     special: tuple[int, ...]
+    rows_of_candidates: int = 0
 
     def __call__(
         self, key: jax.Array, tokens_BL: jax.Array, segments_BL: jax.Array, empty_rows: int = 0

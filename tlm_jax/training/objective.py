@@ -48,11 +48,13 @@ class Inputs(NamedTuple):
     """What a loss reads. Each array has a row for each of the batch's, so passes can split it.
 
     The weights sum to 1 over the whole batch, so the losses of its parts add up to its mean.
+    `whole` is the exception: it stays the whole batch's `masked` in every pass.
     """
 
     batch: Batch
     masked: Masked | None = None
     example_weights_BM: jax.Array | None = None
+    whole: Masked | None = None
 
 
 class StepCount(NamedTuple):
@@ -86,7 +88,15 @@ class Objective(abc.ABC):
 def _masked(masking: Masking, key: jax.Array, batch: Batch, empty_rows: int) -> Inputs:
     tokens, masked = masking(key, batch.rows.tokens, batch.rows.segments, empty_rows)
     batch = batch._replace(rows=batch.rows._replace(tokens=tokens))
-    return Inputs(batch, masked._replace(weights=losses.normalised(masked.weights)))
+    masked = masked._replace(weights=losses.normalised(masked.weights))
+    return Inputs(batch, masked, whole=masked)
+
+
+def _mlm(masking: Masking, model: Model, hidden_BPD: jax.Array, inputs: Inputs) -> jax.Array:
+    assert inputs.masked and inputs.whole
+    if masking.rows_of_candidates:
+        return losses.mlm_in_batch(model, hidden_BPD, inputs.masked, inputs.whole)
+    return losses.mlm(model, hidden_BPD, inputs.masked)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,11 +111,13 @@ class ExternalObjective(Objective):
     def terms(self, model: Model, inputs: Inputs, seed: Seed, when: StepCount) -> Terms:
         assert inputs.masked
         hidden_BPD = model.encoder(inputs.batch.rows, branch(seed, 0), inputs.masked.places)
-        mlm = losses.mlm(model, hidden_BPD, inputs.masked)
+        mlm = _mlm(self.masking, model, hidden_BPD, inputs)
         return {"loss": mlm, "external_mlm_loss": mlm}
 
     def flops_a_row(self, network: Network, length: int) -> float:
-        return flops.model_flops_a_row(network, length, self.masking.rate, mlm_only=True)
+        return flops.model_flops_a_row(
+            network, length, self.masking.rate, self.masking.rows_of_candidates, mlm_only=True
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,16 +133,18 @@ class JointObjective(Objective):
         return inputs._replace(example_weights_BM=self.task.example_weights(batch))
 
     def terms(self, model: Model, inputs: Inputs, seed: Seed, when: StepCount) -> Terms:
-        batch, masked, weights_BM = inputs
+        batch, masked, weights_BM, _ = inputs
         assert masked and weights_BM is not None
         hidden_BLD = model.encoder(batch.rows, branch(seed, 0))
-        mlm = losses.mlm(model, at_places(hidden_BLD, masked.places), masked)
+        mlm = _mlm(self.masking, model, at_places(hidden_BLD, masked.places), inputs)
         task = self.task(model, hidden_BLD, batch, weights_BM, branch(seed, 1))
         loss = (self.rho2 * mlm + task) / (self.rho2 + 1)
         return {"loss": loss, "task_mlm_loss": mlm, "task_loss": task}
 
     def flops_a_row(self, network: Network, length: int) -> float:
-        return flops.model_flops_a_row(network, length, self.masking.rate, mlm_only=False)
+        return flops.model_flops_a_row(
+            network, length, self.masking.rate, self.masking.rows_of_candidates, mlm_only=False
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,7 +158,8 @@ class TaskObjective(Objective):
         return Inputs(batch, example_weights_BM=self.task.example_weights(batch))
 
     def terms(self, model: Model, inputs: Inputs, seed: Seed, when: StepCount) -> Terms:
-        batch, _, weights_BM = inputs
+        batch = inputs.batch
+        weights_BM = inputs.example_weights_BM
         assert weights_BM is not None
 
         def loss(model: Model, nudge_BLD: jax.Array | None) -> jax.Array:
@@ -165,7 +180,7 @@ class TaskObjective(Objective):
         return {"loss": task, "task_loss": task}
 
     def flops_a_row(self, network: Network, length: int) -> float:
-        return self.passes * flops.model_flops_a_row(network, length, 0.0, mlm_only=False)
+        return self.passes * flops.model_flops_a_row(network, length, 0.0, 0, mlm_only=False)
 
     @property
     def passes(self) -> float:

@@ -53,7 +53,11 @@ def _centred(path: Any, update: jax.Array) -> jax.Array:
 
     It changes no prediction, but the drift drowns what tells the tied input embeddings apart.
     """
-    return update - update.mean(0) if path[1].key == "tokens" else update
+    return (
+        update - update.mean(0)
+        if path[1].key == "tokens" and path[-1].key == "embedding"
+        else update
+    )
 
 
 def build(stage: StageOptions, mesh: Mesh) -> optax.GradientTransformation:

@@ -110,6 +110,15 @@ class Stage:
         batches = self.mix.count(head, self.options.steps)
         return batches * self.options.batch_size * self.sources[head].layout.length
 
+    def model_flops(self) -> float:
+        """The matrix products that all its steps really do."""
+        return sum(
+            self.mix.count(head, self.options.steps)
+            * self.options.batch_size
+            * source.objective.flops_a_row(self.network, source.layout.length)
+            for head, source in self.sources.items()
+        )
+
     def flops(self, tokens: int) -> float:
         """By the paper's formula, with what an objective's further passes cost."""
         passes = max(source.objective.passes for source in self.sources.values())
@@ -127,7 +136,10 @@ class Joint(Stage):
         super().__init__(settings, setup, tasks)
         options = settings.joint
         tokens = setup.tokens
-        masking = Masking(options.mask_rate, tokens.size, tokens.mask, tokens.special)
+        rows_of_candidates = options.batch_size if options.softmax == "batch" else 0
+        masking = Masking(
+            options.mask_rate, tokens.size, tokens.mask, tokens.special, rows_of_candidates
+        )
         self.seed = (settings.seed, 0)
         self.inherits = ("encoder", "mlm")
         self.sources = {}

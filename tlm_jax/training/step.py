@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 
 from tlm_jax.config.schema import StageOptions
 from tlm_jax.model.dropout import branch
-from tlm_jax.model.network import Network, Weights
+from tlm_jax.model.network import Network, Weights, merged, trainable
 from tlm_jax.records.packing import Batch
 from tlm_jax.runtime import mesh as meshes
 from tlm_jax.training import optimizer
@@ -40,11 +40,13 @@ def gradients(
     inputs = objective.prepare(mask_key, batch, empty_rows)
 
     def one_pass(rows: Inputs, number: Any) -> tuple[Weights, Terms]:
-        def loss(weights: Weights) -> tuple[jax.Array, Terms]:
-            terms = objective.terms(network.bind(weights), rows, branch(seed, number), when)
+        def loss(trained: Weights) -> tuple[jax.Array, Terms]:
+            terms = objective.terms(
+                network.bind(merged(weights, trained)), rows, branch(seed, number), when
+            )
             return terms["loss"], terms
 
-        return jax.grad(loss, has_aux=True)(weights)
+        return jax.grad(loss, has_aux=True)(trainable(weights))
 
     if passes == 1:
         return one_pass(inputs, 0)
@@ -54,7 +56,8 @@ def gradients(
             by_pass = x.reshape(len(x) // passes, passes, *x.shape[1:])
             return network.execution.by_rows(by_pass[:, number])
 
-        return jax.tree.map(jnp.add, total, one_pass(jax.tree.map(share, inputs), number))
+        rows = jax.tree.map(share, inputs)._replace(whole=inputs.whole)
+        return jax.tree.map(jnp.add, total, one_pass(rows, number))
 
     zeros = optax.tree.zeros_like(jax.eval_shape(one_pass, inputs, 0))
     return jax.lax.fori_loop(0, passes, add_pass, zeros)
@@ -67,7 +70,9 @@ class Stepper:
         self.network = network
         self._options = options
         self._optimizer = optimizer.build(options, mesh)
-        shapes = State(network.shapes, jax.eval_shape(self._optimizer.init, network.shapes))
+        shapes = State(
+            network.shapes, jax.eval_shape(self._optimizer.init, trainable(network.shapes))
+        )
         self.shapes: State = meshes.placed_shapes(shapes, mesh)
         self._shardings = meshes.shardings(shapes, mesh)
         self.step = jax.jit(
@@ -82,8 +87,8 @@ class Stepper:
 
         @functools.partial(jax.jit, out_shardings=self._shardings)
         def make(key: jax.Array, given: Weights) -> State:
-            weights = self.network.initialise(jax.random.fold_in(key, 2**31 - 1)) | given
-            return State(weights, self._optimizer.init(weights))
+            weights = merged(self.network.initialise(jax.random.fold_in(key, 2**31 - 1)), given)
+            return State(weights, self._optimizer.init(trainable(weights)))
 
         return make(key, given)
 
@@ -98,6 +103,7 @@ class Stepper:
     ) -> tuple[State, Metrics]:
         """`stop_B` rides along with the rows, so all hosts learn of a signal at the same step."""
         options = self._options
+        trained = trainable(state.weights)
         with self.network.execution.precision():
             grads, metrics = gradients(
                 self.network,
@@ -109,6 +115,7 @@ class Stepper:
                 passes=options.accumulation,
                 empty_rows=max(0, len(stop_B) - options.batch_size),
             )
-            updates, optimizer_state = self._optimizer.update(grads, state.optimizer, state.weights)
+            updates, optimizer_state = self._optimizer.update(grads, state.optimizer, trained)
         metrics |= {"gradient_norm": optax.tree.norm(grads), "stop": stop_B.any()}
-        return State(optax.apply_updates(state.weights, updates), optimizer_state), metrics
+        weights = merged(state.weights, optax.apply_updates(trained, updates))
+        return State(weights, optimizer_state), metrics

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterable, Sequence
 
+from tlm_jax.linear import baselines
 from tlm_jax.runs import run_folder
 from tlm_jax.runs.run_folder import Results
 from tlm_jax.runtime import hosts
@@ -15,7 +16,9 @@ from tlm_jax.training.stages import Stage
 
 def _totals(costs: Iterable[Results]) -> Results:
     costs = list(costs)
-    return {key: sum(cost[key] for cost in costs) for key in ("tokens", "flops", "seconds")}
+    keys = ("tokens", "flops", "model_flops", "seconds")
+    # A task that the first release finished has no `model_flops`.
+    return {key: sum(c[key] for c in costs) for key in keys if all(key in c for c in costs)}
 
 
 class Trainer:
@@ -24,6 +27,10 @@ class Trainer:
         self._starter = starter
         self._session = session
         self._records = starter.records
+
+    def _baseline(self, number: int) -> baselines.Scores | None:
+        task = self._records.tasks[number]
+        return baselines.linear(task, self._records.vocabulary, self._starter.metrics[number])
 
     def _train_in_turn(
         self, stages: Iterable[Stage], path: str, donor: Donor
@@ -45,6 +52,7 @@ class Trainer:
                 "steps": done.step,
                 "tokens": done.tokens,
                 "flops": stage.flops(done.tokens),
+                "model_flops": stage.model_flops(),
                 "seconds": round(done.seconds, 1),
                 "loss": done.loss,
             }
@@ -52,6 +60,9 @@ class Trainer:
             donor = inheriting.from_stage(stage, functools.partial(loop.weights, step))
             if is_classifier:
                 scores = scoring.write(path, loop.scorer, loop.weights(step), metric)
+                scores["baseline"] = hosts.on_leader(
+                    functools.partial(self._baseline, stage.tasks[0])
+                )
                 scores |= {"best_step": step, "parameters": stage.network.parameters}
         return costs, scores, donor
 
@@ -74,8 +85,11 @@ class Trainer:
     def train(self, path: str) -> Results:
         """Does what is left of the RUN that has been started in `path`, and returns its results."""
         tasks = self._records.tasks
-        schemes = [task.scheme for task in tasks]
-        donor = inheriting.from_model(self._starter.init_from, schemes, self._session.mesh)
+        mesh = self._session.mesh
+        if start := self._starter.init_from:
+            donor = inheriting.from_model(start, [task.scheme for task in tasks], mesh)
+        else:
+            donor = inheriting.from_records(self._records, mesh)
         shared = (stage for stage in self._stages if stage.shared)
         costs, _, donor = self._train_in_turn(shared, path, donor)
         if len(tasks) == 1:

@@ -1,0 +1,48 @@
+"""The word vectors that RECORDS carry, for a model's embeddings to start from."""
+
+import io
+from typing import NamedTuple
+
+import numpy as np
+
+from tlm_jax.errors import TlmError
+from tlm_jax.io import storage
+
+FILE = "vectors.npz"
+_TASK_SHARE = 0.1  # about what the tasks' texts are of all that a run reads
+
+
+class WordVectors(NamedTuple):
+    """For each piece of a vocabulary, a float16 vector of length 1, and its share of the text."""
+
+    vectors: np.ndarray
+    shares: np.ndarray
+
+    @classmethod
+    def of(cls, vectors: np.ndarray, frequencies: np.ndarray) -> "WordVectors":
+        """A piece that was never seen gets a random vector, so that it differs from the others."""
+        unseen = ~vectors.any(1)
+        random = np.random.default_rng(0).standard_normal((unseen.sum(), vectors.shape[1]))
+        vectors = vectors.astype(np.float16)
+        vectors[unseen] = random / np.linalg.norm(random, axis=1, keepdims=True)
+        return cls(vectors, (frequencies / frequencies.sum()).astype(np.float32))
+
+    def with_tasks(self, frequencies: np.ndarray) -> "WordVectors":
+        """`frequencies` are those in the training texts, whose vocabulary may have more pieces."""
+        added = len(frequencies) - len(self.shares)
+        shares = (1 - _TASK_SHARE) * np.pad(self.shares, (0, added))
+        shares += _TASK_SHARE * frequencies / max(1, frequencies.sum())
+        return self.of(np.pad(self.vectors, [(0, added), (0, 0)]), shares)
+
+    def save(self, folder: str) -> str:
+        """Returns the checksum that `load` wants."""
+        with storage.writing(f"{folder}/{FILE}") as file:
+            np.savez(file, **self._asdict())
+        return storage.checksum(f"{folder}/{FILE}")
+
+    @classmethod
+    def load(cls, folder: str, checksum: str) -> "WordVectors":
+        path = f"{folder}/{FILE}"
+        if not storage.exists(path) or storage.checksum(path) != checksum:
+            raise TlmError(f"{path} is missing or damaged. Copy its folder again, or delete that.")
+        return cls(**np.load(io.BytesIO(storage.read_bytes(path))))

@@ -1,0 +1,106 @@
+"""A vocabulary and its vectors, from a corpus alone, so that every task and seed can share them."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+import filelock
+import numpy as np
+import pyarrow as pa
+
+from tlm_jax.io import artifacts, runners, storage
+from tlm_jax.io.progress import log
+from tlm_jax.records import vocabulary, word_vectors
+from tlm_jax.records.vocabulary import Vocabulary
+from tlm_jax.records.word_cache import WordCache
+from tlm_jax.records.word_vectors import WordVectors
+from tlm_jax.vectors import counting, factoring
+
+_CACHED = artifacts.Format("vectors", 1, (vocabulary.FILE, word_vectors.FILE))
+_VOCABULARY_BYTES = 12 << 20
+_COUNTED_BYTES = 320 << 20  # a larger corpus is sampled evenly
+_TEXTS_AT_ONCE = 16_384
+_CACHE_BYTES = 300 << 20
+_VIEWS = (counting.TOPICAL, counting.POSITIONAL)
+_GAP = max(max(view.offsets) for view in _VIEWS)  # so that no window spans two texts
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    """`sample` gives about so many bytes of its text, or all of it, in arrays of a few MB."""
+
+    fingerprint: str
+    sample: Callable[[int], Iterator[pa.Array]]
+
+
+def _train_vocabulary(corpus: Corpus, size: int) -> Vocabulary:
+    log.info("Training a vocabulary of %d pieces.", size)
+    arrays = corpus.sample(_VOCABULARY_BYTES)
+    return vocabulary.train([text for array in arrays for text in array.to_pylist()], size)
+
+
+def _tokenize(corpus: Corpus, tokens: Vocabulary, threads: int) -> list[np.ndarray]:
+    """Runs of texts, with `_GAP` [SEP]s on either side of each."""
+    cache = WordCache(tokens, _CACHE_BYTES)
+
+    def spaced(texts: pa.Array) -> np.ndarray:
+        ids, lengths = cache.pieces(texts)
+        run = np.full(
+            len(ids) + _GAP * (len(lengths) + 1), tokens.sep, np.min_scalar_type(tokens.size)
+        )
+        gaps_before = np.repeat(np.arange(1, len(lengths) + 1), lengths)
+        run[np.arange(len(ids)) + _GAP * gaps_before] = ids
+        return run
+
+    return list(runners.map_threads(spaced, corpus.sample(_COUNTED_BYTES), min(threads, 2)))
+
+
+def _learn(corpus: Corpus, tokens: Vocabulary, size: int, threads: int) -> WordVectors:
+    chunks = _tokenize(corpus, tokens, threads)
+    pa.default_memory_pool().release_unused()  # the counts need the room
+    frequencies = np.sum([np.bincount(chunk, minlength=tokens.size) for chunk in chunks], axis=0)
+    frequencies[list(tokens.special)] = 0
+    log.info("Counting neighbours in %s tokens, for the word vectors.", f"{frequencies.sum():,}")
+
+    def part(view: counting.View) -> np.ndarray:
+        pmi = factoring.positive_pmi(counting.count(chunks, frequencies, view, threads), threads)
+        return view.weight * factoring.reduce(pmi, round(view.share * size))
+
+    vectors = factoring.unit_rows(np.hstack([part(view) for view in _VIEWS]))
+    return WordVectors.of(vectors, frequencies)
+
+
+def for_corpus(
+    corpus: Corpus, tokens: Vocabulary | int, size: int, threads: int
+) -> tuple[Vocabulary, WordVectors]:
+    """With a vocabulary, or with one of that many pieces. They are kept in the cache."""
+    settings = {"vocabulary": tokens if isinstance(tokens, int) else tokens.hash, "size": size}
+    inputs = {"corpus": corpus.fingerprint}
+    path = str(storage.cache_dir("vectors") / storage.digest([_CACHED.version, settings, inputs]))
+    with filelock.FileLock(f"{path}.lock"):  # a second job waits, and then reuses them
+        folder = artifacts.start(path, _CACHED, settings, inputs)
+        if folder.finished:
+            log.info("Reusing this corpus's vocabulary and word vectors, from %s.", path)
+        else:
+            if isinstance(tokens, int):
+                tokens = _train_vocabulary(corpus, tokens)
+            tokens.save(path)
+            checksum = _learn(corpus, tokens, size, threads).save(path)
+            folder = folder.finish({"vocabulary": tokens.hash, "vectors": checksum})
+    return (
+        vocabulary.load_stored(path, folder.counts["vocabulary"]),
+        WordVectors.load(path, folder.counts["vectors"]),
+    )
+
+
+def _even_sample(read: Callable[[], Iterator[str]], most_bytes: int) -> Iterator[pa.Array]:
+    stride = 1 + sum(map(len, read())) // most_bytes
+    texts = itertools.islice(read(), 0, None, stride)
+    while batch := list(itertools.islice(texts, _TEXTS_AT_ONCE)):
+        yield pa.array(batch, pa.large_string())
+
+
+def corpus_of(read: Callable[[], Iterator[str]], identity: Sequence[object]) -> Corpus:
+    """Of texts that can be read more than once, where there is no index."""
+    return Corpus(storage.digest(identity), functools.partial(_even_sample, read))
