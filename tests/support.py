@@ -158,7 +158,7 @@ def finish(process, status=0, stdin=""):
         out, errors = process.communicate(stdin, timeout=400)
     finally:
         process.kill()
-    assert process.returncode == status, errors
+    assert process.returncode == status, out + errors
     assert "Traceback" not in errors, errors
     return out, errors
 

@@ -61,3 +61,11 @@ def test_a_failure_is_reported_and_the_other_checks_go_on(tmp_path, monkeypatch)
     text = checklist.as_text(findings)
     assert "NOT ready" in text and "RuntimeError: the driver is too old" in text
     assert "predict" not in findings["checks"] and not list(tmp_path.iterdir())
+
+
+def test_a_failure_on_another_host_is_this_ones_too(monkeypatch):
+    theirs = {"ok": False, "detail": "no disk", "seconds": 1}
+    monkeypatch.setattr("tlm_jax.runtime.hosts.gather", lambda own: [own, theirs])
+    diagnosis = {"checks": {}}
+    assert not checklist._attempt_on_all(diagnosis, "predict", lambda: {"detail": "agrees"})
+    assert diagnosis["checks"]["predict"] == theirs | {"detail": "On host 1: no disk"}

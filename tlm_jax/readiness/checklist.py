@@ -38,6 +38,19 @@ def _attempt(diagnosis: Diagnosis, name: str, check: Callable[[], dict[str, Any]
     return outcome["ok"]
 
 
+def _attempt_on_all(diagnosis: Diagnosis, name: str, check: Callable[[], dict[str, Any]]) -> bool:
+    """Every host ends the check before any goes on, and a failure on one is a failure on all."""
+    _attempt(diagnosis, name, check)
+    outcomes = hosts.gather(diagnosis["checks"][name])
+    failed = [host for host, outcome in enumerate(outcomes) if not outcome["ok"]]
+    if failed and failed[0] > 0:
+        detail = f"On host {failed[0]}: {outcomes[failed[0]]['detail']}"
+        diagnosis["checks"][name] = outcomes[failed[0]] | {"detail": detail}
+    elif failed:
+        diagnosis["checks"][name] = outcomes[0]
+    return not failed
+
+
 @contextlib.contextmanager
 def _scratch(workdir: str) -> Iterator[str]:
     """A new folder that is removed at the end. Several hosts need one that they share."""
@@ -72,12 +85,13 @@ def _check_devices(diagnosis: Diagnosis, join_hosts: Callable[[], None]) -> dict
 def _check_training(diagnosis: Diagnosis, workdir: str) -> None:
     settings, mesh = _settings_and_mesh()
     platform = diagnosis["platform"]
+    attempt = functools.partial(_attempt_on_all, diagnosis)
     for kernel in kernels.BY_PLATFORM[platform]:
-        _attempt(diagnosis, f"{kernel} attention", functools.partial(kernels.check, kernel, mesh))
+        attempt(f"{kernel} attention", functools.partial(kernels.check, kernel, mesh))
     with _scratch(workdir) as folder:
-        if _attempt(diagnosis, "train, save, restore", lambda: trial.train(folder)):
-            _attempt(diagnosis, "predict", lambda: trial.predict(folder, platform))
-    if _attempt(diagnosis, "speed", lambda: speed.measure(settings, mesh)):
+        if attempt("train, save, restore", lambda: trial.train(folder)):
+            attempt("predict", lambda: trial.predict(folder, platform))
+    if attempt("speed", lambda: speed.measure(settings, mesh)):
         diagnosis |= {key: diagnosis["checks"]["speed"][key] for key in _SPEED_KEYS}
 
 
