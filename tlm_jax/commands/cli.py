@@ -86,7 +86,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_config_flags(parser: Parser, default: str | None = None) -> None:
-    text = "A file, or demo, cpu, gpu, tpu, finetune or paper:TASK,SCALE."
+    text = f"A file, or {', '.join(loading.RECIPES)} or paper:TASK,SCALE."
     parser.flag("config", text, default=default, required=default is None)
     parser.epilog = "Any key of the config can be set with --config.KEY=VALUE."
 

@@ -18,7 +18,7 @@ from tlm_jax.io import storage
 
 _PREFIX = "--config."
 # The shipped configs whose values are defaults. Any other file's values are the user's own.
-_RECIPES = ("demo", "quick", "cpu", "gpu", "tpu", "finetune")
+RECIPES = ("demo", "quick", "cpu", "gpu", "tpu", "finetune")
 
 
 def configs_dir() -> Path:
@@ -47,7 +47,7 @@ def _find_config_file(file: str) -> Path:
 def _is_recipe(path: Path) -> bool:
     """By its content, as a checkout's `configs/` lies apart from the installed ones."""
     ours = configs_dir() / path.name
-    return path.stem in _RECIPES and ours.is_file() and ours.read_bytes() == path.read_bytes()
+    return path.stem in RECIPES and ours.is_file() and ours.read_bytes() == path.read_bytes()
 
 
 def _run_config_file(path: Path, name: str) -> ConfigDict:

@@ -115,7 +115,7 @@ def select_data(
         raise TlmError("The method none selects nothing. Run write_records with no selection.")
     resources = Resources(threads, memory_gb, runner, beam_options)
     opened = Index(index)
-    tasks = checks.described(reading.read_tasks(settings.task))
+    tasks = checks.read_and_describe(settings.task)
     return selection.select(
         opened,
         tasks,
@@ -152,7 +152,7 @@ def write_records(
     chosen = Request().giving({"selection.path": selection, "selection.top_k": top_k}).settings
     resources = Resources(0, settings.memory_gb, runner, beam_options)
     options = dataclasses.replace(settings.task, path=checking.as_paths(task))
-    tasks = checks.described(reading.read_tasks(options))
+    tasks = checks.read_and_describe(options)
     tokens = (
         vocabulary.choose(settings.init_from, settings.vocabulary.name) or settings.vocabulary.size
     )

@@ -100,7 +100,7 @@ def _prepare(settings: Settings, outputs_for: Callable[[Settings], _Outputs]) ->
     if settings.records:
         return storage.resolve(settings.records)
     settings = _with_published_data(settings)
-    tasks = checks.described(reading.read_tasks(settings.task))
+    tasks = checks.read_and_describe(settings.task)
     if _must_select(settings) and not (settings.index or settings.corpus.path):
         raise TlmError(NO_CORPUS)
     tokens = (

@@ -42,13 +42,12 @@ def _attempt_on_all(diagnosis: Diagnosis, name: str, check: Callable[[], dict[st
     """Every host ends the check before any goes on, and a failure on one is a failure on all."""
     _attempt(diagnosis, name, check)
     outcomes = hosts.gather(diagnosis["checks"][name])
-    failed = [host for host, outcome in enumerate(outcomes) if not outcome["ok"]]
-    if failed and failed[0] > 0:
-        detail = f"On host {failed[0]}: {outcomes[failed[0]]['detail']}"
-        diagnosis["checks"][name] = outcomes[failed[0]] | {"detail": detail}
-    elif failed:
-        diagnosis["checks"][name] = outcomes[0]
-    return not failed
+    for host, outcome in enumerate(outcomes):
+        if not outcome["ok"]:
+            where = f"On host {host}: " if host else ""
+            diagnosis["checks"][name] = outcome | {"detail": where + outcome["detail"]}
+            return False
+    return True
 
 
 @contextlib.contextmanager

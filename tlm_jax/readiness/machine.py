@@ -1,7 +1,6 @@
 """What a bug report needs to say of a machine."""
 
 import collections
-import glob
 import importlib.metadata
 import os
 import platform
@@ -47,5 +46,5 @@ def check_no_accelerator_is_idle(mesh: Mesh) -> None:
         return
     if allocator.has_tpu():
         raise TlmError("This machine has a TPU that JAX does not find. Install the tpu extra.")
-    if glob.glob("/dev/nvidia[0-9]*"):
+    if allocator.gpu_count():
         raise TlmError("This machine has a GPU that JAX does not find. Install the cuda extra.")

@@ -19,9 +19,14 @@ def has_tpu() -> bool:
     return bool(glob.glob("/dev/accel[0-9]*") or glob.glob("/dev/vfio/[0-9]*"))
 
 
+def gpu_count() -> int:
+    """The NVIDIA GPUs whose device files are here."""
+    return len(glob.glob("/dev/nvidia[0-9]*"))
+
+
 def keep_freed_memory() -> None:
     """Does nothing beside an accelerator, whose host's many threads would queue for one arena."""
-    if platform.libc_ver()[0] == "glibc" and not (has_tpu() or glob.glob("/dev/nvidia[0-9]*")):
+    if platform.libc_ver()[0] == "glibc" and not (has_tpu() or gpu_count()):
         mallopt = ctypes.CDLL(None).mallopt
         for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1)):
             mallopt(option, value)

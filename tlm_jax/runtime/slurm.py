@@ -4,12 +4,12 @@ Left alone, JAX gives a task the GPU that has the task's number on its node. Tha
 one GPU idle when a node has one task, and names a missing GPU when each task sees only its own.
 """
 
-import glob
 import os
 import re
 
 from tlm_jax.errors import TlmError
 from tlm_jax.io.progress import log
+from tlm_jax.runtime import allocator
 
 
 def _tasks_on_this_node() -> int:
@@ -27,7 +27,7 @@ def _visible_gpus() -> int:
         if variable in os.environ:
             names = os.environ[variable].split(",")
             return sum(name not in ("", "-1", "NoDevFiles") for name in names)
-    return len(glob.glob("/dev/nvidia[0-9]*"))
+    return allocator.gpu_count()
 
 
 def _sees_only_its_own(visible: int) -> bool:

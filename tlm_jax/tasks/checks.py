@@ -1,8 +1,9 @@
 """What a user should see of a task before any compute is spent on it."""
 
+from tlm_jax.config.schema import TaskOptions
 from tlm_jax.io.progress import excerpt, log
 from tlm_jax.kinds.label_names import count_names
-from tlm_jax.tasks.reading import Task, labels_of
+from tlm_jax.tasks.reading import Task, labels_of, read_tasks
 
 _CLASSES_SHOWN = 30
 
@@ -42,7 +43,8 @@ def describe(task: Task) -> None:
         log.info("There is no test split, so only dev is scored.")
 
 
-def described(tasks: list[Task]) -> list[Task]:
+def read_and_describe(options: TaskOptions) -> list[Task]:
+    tasks = read_tasks(options)
     for task in tasks:
         describe(task)
     return tasks

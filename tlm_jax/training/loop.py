@@ -19,7 +19,7 @@ from tlm_jax.io.progress import log
 from tlm_jax.model.network import Weights
 from tlm_jax.records.store import Records
 from tlm_jax.runs.logs import Logs
-from tlm_jax.runtime import hardware, hosts
+from tlm_jax.runtime import hosts
 from tlm_jax.runtime.watchdog import Watchdog
 from tlm_jax.training import checkpoints, feeding
 from tlm_jax.training.checkpoints import Checkpoints, StageProgress
@@ -133,7 +133,9 @@ class StageLoop:
     def _open_logs(self, step: int) -> Logs | None:
         return Logs(self._run, self._stage.name, step) if hosts.is_leader() else None
 
-    def train(self, first_weights: Callable[[], Weights], metric: str) -> StageProgress:
+    def train(
+        self, first_weights: Callable[[], Weights], metric: str, peak_flops: float
+    ) -> StageProgress:
         """Runs what is left of the stage. `metric` picks the best step, if dev is scored."""
         stage = self._stage
         session = self._session
@@ -152,7 +154,6 @@ class StageLoop:
                 start = StageProgress()
                 state = self._stepper.start(self._key, first_weights())
             logs = hosts.on_all(functools.partial(self._open_logs, start.step))
-            peak_flops = hardware.peak_flops(session.mesh, stage.network.execution.dtype)
             feeds = feeding.feeds(stage, opened, session.mesh, session.stop, start.step)
             with progress.bar(stage.name, steps, "step", start.step) as bar:
                 monitor = Monitor(stage, start, logs, bar, peak_flops)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from tlm_jax.linear import baselines
 from tlm_jax.runs import run_folder
 from tlm_jax.runs.run_folder import Results
-from tlm_jax.runtime import hosts
+from tlm_jax.runtime import hardware, hosts
 from tlm_jax.training import inheriting, scoring
 from tlm_jax.training.inheriting import Donor
 from tlm_jax.training.loop import Session, StageLoop
@@ -28,6 +28,10 @@ class Trainer:
         self._session = session
         self._records = starter.records
 
+    @functools.cached_property
+    def _peak_flops(self) -> float:
+        return hardware.peak_flops(self._session.mesh, self._stages[0].network.execution.dtype)
+
     def _baseline(self, number: int) -> baselines.Scores | None:
         task = self._records.tasks[number]
         return baselines.linear(task, self._records.vocabulary, self._starter.metrics[number])
@@ -47,7 +51,7 @@ class Trainer:
                 continue
             loop = StageLoop(stage, self._records, self._session, path)
             metric = self._starter.metrics[stage.tasks[0]]
-            done = loop.train(functools.partial(donor, stage), metric)
+            done = loop.train(functools.partial(donor, stage), metric, self._peak_flops)
             costs[stage.name] = {
                 "steps": done.step,
                 "tokens": done.tokens,
