@@ -11,7 +11,7 @@ from tests.support import TOPICS, contents, write_task
 from tlm_jax import TlmError
 from tlm_jax.records.store import Records
 from tlm_jax.retrieval.index import Index
-from tlm_jax.vectors import counting, factoring
+from tlm_jax.vectors import counting, factoring, spelling
 
 KEYS = {"vectors.size": 16, "vocabulary.size": 400}
 
@@ -31,8 +31,9 @@ def test_counts_are_those_of_a_plain_loop_on_any_number_of_threads(tokens, order
         for block, offset in enumerate(view.offsets if piece else ()):
             if 1 <= (context := padded[place + offset]) <= 3:
                 column = context - 1 + (3 * block if ordered else 0)
-                wanted[piece, column] += 1 if ordered else 3 - abs(offset)
-    counts = counting.count([np.array(padded, np.uint16)], frequencies, view, threads)
+                wanted[piece - 1, column] += 1 if ordered else 3 - abs(offset)
+    chunks = [np.array(padded, np.uint16)]
+    counts = counting.count(chunks, frequencies, np.arange(1, 6), view, threads)
     assert {at: n for at, n in np.ndenumerate(counts) if n} == wanted
 
 
@@ -40,7 +41,29 @@ def test_pmi_is_that_of_a_worked_case():
     # The contexts' totals of 16, 1 and 1 are smoothed to 8, 1 and 1.
     counts = np.array([[2, 1, 1], [14, 0, 0], [0, 0, 0]], np.uint32)
     wanted = [[0, 0.5**0.5, 0.5**0.5], [1, 0, 0], [0, 0, 0]]
-    np.testing.assert_allclose(factoring.positive_pmi(counts, 2), wanted, atol=1e-6)
+    np.testing.assert_allclose(factoring.positive_pmi(counts, counts.sum(0), 2), wanted, atol=1e-6)
+
+
+def test_a_very_common_piece_is_counted_in_a_share_of_the_chunks():
+    view = counting.View((-1, 1), False, 3, 1.0, 1.0)
+    chunks = [np.array([0, 1, 2, 0], np.uint16)] * 6
+    counts = counting.count(chunks, np.array([0, 25_000, 6]), np.array([1, 2]), view, 1)
+    assert counts.tolist() == [[0, 2], [6, 0]]
+
+
+def test_a_row_in_a_later_block_gets_the_vector_that_it_would_in_the_first():
+    counts = np.random.default_rng(0).poisson(1, (40, 12)).astype(np.uint32)
+    vectors = factoring.reduce(iter([counts.copy(), counts[:5].copy()]), 16, 2)
+    np.testing.assert_allclose(vectors[40:], vectors[:5], atol=1e-5)
+    assert (vectors[:5] @ vectors[5:10].T < 0.9).all()
+
+
+def test_spelling_moves_a_rare_piece_to_its_like_and_leaves_a_common_one():
+    pieces = ["charming", "tedious", "charmingly", "tediously"]
+    counts = np.array([10_000, 10_000, 2, 10_000])
+    vectors = spelling.smoothed(np.eye(4, dtype=np.float32), pieces, counts)
+    assert vectors[2, 0] > 0.4 and vectors[2, 1] < 0.1
+    assert vectors[3, 3] > 0.999
 
 
 def written(task, out, **keys):

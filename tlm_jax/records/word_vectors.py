@@ -25,7 +25,7 @@ class WordVectors(NamedTuple):
         random = np.random.default_rng(0).standard_normal((unseen.sum(), vectors.shape[1]))
         vectors = vectors.astype(np.float16)
         vectors[unseen] = random / np.linalg.norm(random, axis=1, keepdims=True)
-        return cls(vectors, (frequencies / frequencies.sum()).astype(np.float32))
+        return cls(vectors, (frequencies / max(1, frequencies.sum())).astype(np.float32))
 
     def with_tasks(self, frequencies: np.ndarray) -> "WordVectors":
         """`frequencies` are those in the training texts, whose vocabulary may have more pieces."""

@@ -26,9 +26,9 @@ class View(NamedTuple):
     weight: float
 
 
-TOPICAL = View((-5, -4, -3, -2, -1, 1, 2, 3, 4, 5), False, 6144, 0.75, 1.0)  # what it is about
+TOPICAL = View((-5, -4, -3, -2, -1, 1, 2, 3, 4, 5), False, 4096, 0.75, 1.0)  # what it is about
 POSITIONAL = View((-2, -1, 1, 2), True, 1024, 0.25, 0.7)  # how it is used
-_MAX_CELLS = 6144 * 32_768  # 0.8 GB. A larger vocabulary gets fewer contexts.
+_ENOUGH_OCCURRENCES = 10_000
 
 
 @numba.njit(nogil=True, cache=True)
@@ -39,48 +39,55 @@ def _add_pairs(
     offsets: np.ndarray,
     first_columns: np.ndarray,
     weights: np.ndarray,
-    is_own: np.ndarray,
+    row_of: np.ndarray,
 ) -> None:
-    """Adds to the rows that `is_own` marks, so that threads never write to one cell."""
+    """Skips a piece whose row is -1, so that threads never write to one cell."""
     reach = offsets.max()
     for place in range(reach, len(tokens) - reach):
-        piece = tokens[place]
-        if is_own[piece]:
+        row = row_of[tokens[place]]
+        if row >= 0:
             for i in range(len(offsets)):
                 context = context_of[tokens[place + offsets[i]]]
                 if context >= 0:
-                    counts[piece, first_columns[i] + context] += weights[i]
+                    counts[row, first_columns[i] + context] += weights[i]
+
+
+def commonest_first(frequencies_V: np.ndarray) -> np.ndarray:
+    """The pieces that were seen."""
+    return np.argsort(-frequencies_V, kind="stable")[: np.count_nonzero(frequencies_V)]
 
 
 def count(
-    chunks: list[np.ndarray], frequencies_V: np.ndarray, view: View, threads: int
+    chunks: list[np.ndarray],
+    frequencies_V: np.ndarray,
+    pieces: np.ndarray,
+    view: View,
+    threads: int,
 ) -> np.ndarray:
-    """[V, columns] uint32. A piece of frequency 0, such as the padding between texts, is skipped.
+    """uint32 [pieces, columns]. A very common piece is counted in only every n-th chunk.
 
     Whole numbers make the sums exact, so any number of threads gives the same counts.
     """
     size = len(frequencies_V)
+    strides = 1 + frequencies_V[pieces] // _ENOUGH_OCCURRENCES
     offsets = np.array(view.offsets)
-    blocks = len(offsets) if view.ordered else 1
-    seen = int(np.count_nonzero(frequencies_V))
-    contexts = min(view.contexts, seen, _MAX_CELLS // size // blocks)
-    by_frequency = np.argsort(-frequencies_V, kind="stable")
+    contexts = commonest_first(frequencies_V)[: view.contexts]
     context_of = np.full(size, -1, np.int32)
-    context_of[by_frequency[:contexts]] = np.arange(contexts)
+    context_of[contexts] = np.arange(len(contexts))
     if view.ordered:
-        first_columns = np.arange(blocks) * contexts
-        weights = np.ones(blocks, np.uint32)
+        first_columns = np.arange(len(offsets)) * len(contexts)
+        weights = np.ones(len(offsets), np.uint32)
     else:
         first_columns = np.zeros_like(offsets)
         weights = (offsets.max() + 1 - abs(offsets)).astype(np.uint32)
-    counts = np.zeros((size, blocks * contexts), np.uint32)
+    counts = np.zeros((len(pieces), first_columns[-1] + len(contexts)), np.uint32)
 
     def add(thread: int) -> None:
-        is_own = np.zeros(size, bool)
-        is_own[by_frequency[thread::threads]] = True
-        is_own &= frequencies_V > 0
-        for tokens in chunks:
-            _add_pairs(counts, tokens, context_of, offsets, first_columns, weights, is_own)
+        rows = np.arange(thread, len(pieces), threads)
+        row_of = np.full(size, -1, np.int32)
+        for number, tokens in enumerate(chunks):
+            row_of[pieces[rows]] = np.where(number % strides[rows] == 0, rows, -1)
+            _add_pairs(counts, tokens, context_of, offsets, first_columns, weights, row_of)
 
     list(runners.map_threads(add, range(threads), threads))
     return counts

@@ -15,12 +15,13 @@ from tlm_jax.records import vocabulary, word_vectors
 from tlm_jax.records.vocabulary import Vocabulary
 from tlm_jax.records.word_cache import WordCache
 from tlm_jax.records.word_vectors import WordVectors
-from tlm_jax.vectors import counting, factoring
+from tlm_jax.vectors import counting, factoring, spelling
 
-_CACHED = artifacts.Format("vectors", 1, (vocabulary.FILE, word_vectors.FILE))
-_VOCABULARY_BYTES = 12 << 20
+_CACHED = artifacts.Format("vectors", 2, (vocabulary.FILE, word_vectors.FILE))
+_VOCABULARY_BYTES = 16 << 20
 _COUNTED_BYTES = 320 << 20  # a larger corpus is sampled evenly
 _TEXTS_AT_ONCE = 16_384
+_PIECES_AT_ONCE = 16_384  # 0.3 GB of counts
 _CACHE_BYTES = 300 << 20
 _VIEWS = (counting.TOPICAL, counting.POSITIONAL)
 _GAP = max(max(view.offsets) for view in _VIEWS)  # so that no window spans two texts
@@ -56,6 +57,19 @@ def _tokenize(corpus: Corpus, tokens: Vocabulary, threads: int) -> list[np.ndarr
     return list(runners.map_threads(spaced, corpus.sample(_COUNTED_BYTES), min(threads, 2)))
 
 
+def _counted(
+    chunks: list[np.ndarray], frequencies: np.ndarray, size: int, threads: int
+) -> np.ndarray:
+    """A vector for each piece that was seen, the commonest first."""
+    ranked = counting.commonest_first(frequencies)
+    groups = np.split(ranked, range(_PIECES_AT_ONCE, len(ranked), _PIECES_AT_ONCE))
+    parts = []
+    for view in _VIEWS:
+        blocks = (counting.count(chunks, frequencies, pieces, view, threads) for pieces in groups)
+        parts.append(view.weight * factoring.reduce(blocks, round(view.share * size), threads))
+    return factoring.unit_rows(np.hstack(parts))
+
+
 def _learn(corpus: Corpus, tokens: Vocabulary, size: int, threads: int) -> WordVectors:
     chunks = _tokenize(corpus, tokens, threads)
     pa.default_memory_pool().release_unused()  # the counts need the room
@@ -63,11 +77,12 @@ def _learn(corpus: Corpus, tokens: Vocabulary, size: int, threads: int) -> WordV
     frequencies[list(tokens.special)] = 0
     log.info("Counting neighbours in %s tokens, for the word vectors.", f"{frequencies.sum():,}")
 
-    def part(view: counting.View) -> np.ndarray:
-        pmi = factoring.positive_pmi(counting.count(chunks, frequencies, view, threads), threads)
-        return view.weight * factoring.reduce(pmi, round(view.share * size))
-
-    vectors = factoring.unit_rows(np.hstack([part(view) for view in _VIEWS]))
+    ranked = counting.commonest_first(frequencies)
+    vectors = np.zeros((tokens.size, size), np.float32)
+    if len(ranked):
+        counted = _counted(chunks, frequencies, size, threads)
+        names = [tokens.tokenizer.id_to_token(piece) for piece in ranked.tolist()]
+        vectors[ranked] = spelling.smoothed(counted, names, frequencies[ranked])
     return WordVectors.of(vectors, frequencies)
 
 
