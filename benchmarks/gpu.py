@@ -33,7 +33,7 @@ def write_records(folder: Path) -> None:
             {"text": " ".join(draw.choices(words, k=126)), "label": n % 2} for n in range(count)
         )
         (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    config = tlm_jax.load_config("cpu", {"vocabulary.name": folder / "vocab.txt"})
+    config = tlm_jax.load_config("base", {"vocabulary.name": folder / "vocab.txt"})
     tlm_jax.write_records(
         folder / "task.jsonl", config, folder / "records", selection=folder / "passages.jsonl"
     )

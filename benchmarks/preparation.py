@@ -68,7 +68,7 @@ def main() -> None:
         texts = list(selected.open_selected([str(selection)], None).texts())
 
         def write(name: str, overrides: dict[str, object]) -> int:
-            config = tlm_jax.load_config("cpu", overrides)
+            config = tlm_jax.load_config("base", overrides)
             counts = tlm_jax.write_records(
                 flags.task, config, work / name, selection=selection, overwrite=True
             )

@@ -114,11 +114,11 @@ def planned_stages(options, grid):
     return stages.of(options, stage_setup.assumed(spec, execution, 2))
 
 
-def config(overrides=None, name="cpu"):
+def config(overrides=None, name="base"):
     return tlm_jax.load_config(name, TINY | {"selection.top_k": 5} | (overrides or {}))
 
 
-def train(workdir, overrides=None, devices=1, name="cpu", report=False, **options):
+def train(workdir, overrides=None, devices=1, name="base", report=False, **options):
     """In this process, and with no baseline or report unless a test needs one."""
     import jax
 

@@ -43,7 +43,7 @@ def test_the_data_tools_chain_and_never_import_jax(corpus, task, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["main", "--config", "cpu", "--config.joint.stpes=1"], "joint.stpes"),
+        (["main", "--config", "base", "--config.joint.stpes=1"], "joint.stpes"),
         (["main", "--config", "nope"], "There is no config nope"),
         (["main"], "--config"),
         (["build_index", "--corpus", "missing", "--out", "x"], "missing does not exist"),

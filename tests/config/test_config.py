@@ -27,14 +27,14 @@ TASKS = ["ag", "hyp", "amazon", "imdb", "citation_intent", "sciie", "chemprot", 
         ({"joint.external_only": "maybe"}, "joint.external_only must be true or false"),
         ({"model.heads": 3}, r"model.width \(128\) must be a multiple of model.heads"),
         ({"model.arch": "bert", "model.local_layers": 1}, "needs model.arch=modern"),
-        ({"vectors.size": 8, "model.primed": True}, "needs a plain table"),
+        ({"joint.muon_steps": 4}, "joint.muon_steps must be one of 3, 5"),
         ({"mesh.tensor": 0}, "mesh.tensor must be 1 or more"),
         ({"joint.external_only": True, "selection.method": "none"}, "needs selected text"),
     ],
 )
 def test_a_wrong_key_or_value_fails_by_name(overrides, message):
     with pytest.raises(TlmError, match=message):
-        tlm_jax.load_config("cpu", overrides)
+        tlm_jax.load_config("base", overrides)
 
 
 def test_a_misspelt_key_in_a_config_file_gets_a_short_message(tmp_path):
@@ -111,7 +111,7 @@ def test_paper_settings_that_flops_do_not_check():
         tlm_jax.load_config("paper:scierc,small")
 
 
-@pytest.mark.parametrize("name", ["demo", "quick", "cpu", "finetune", "gpu", "tpu"])
+@pytest.mark.parametrize("name", loading.RECIPES)
 def test_shipped_configs_divide_over_a_cube(name):
     found = settings(name, {"mesh.data": 2, "mesh.fsdp": 2, "mesh.tensor": 2})
     grid = mesh_for(found, jax.devices())

@@ -41,11 +41,12 @@ def test_a_users_file_gives_what_it_sets_and_so_does_the_papers(tmp_path):
     assert {"model.layers", "joint.rho1"} < load_request("paper:ag,large").given
 
 
-@pytest.mark.parametrize(("recipe", "steps"), [("cpu", 9), ("", 9), ("demo", 6000)])
+@pytest.mark.parametrize(("recipe", "steps"), [("cpu", 9), ("", 9), ("demo", None)])
 def test_a_folder_settles_the_open_keys_unless_another_recipe_made_it(caplog, recipe, steps):
     stored = {"seed": 2, "joint.steps": 9}
     settings = load_request("cpu", {"seed": 1}).remembering(stored, recipe, "RUN").settings
-    assert (settings.seed, settings.joint.steps) == (1, steps)
+    today = load_request("cpu").settings.joint.steps
+    assert (settings.seed, settings.joint.steps) == (1, steps or today)
     assert ("RUN keeps the settings it was made with: joint.steps=9." in caplog.text) == (
         steps == 9
     )
@@ -59,7 +60,7 @@ def test_the_data_steps_reuse_their_folders_with_flags_left_out(corpus, task, tm
     before = support.contents(tmp_path)
     tlm_jax.build_index(corpus, index)
     tlm_jax.select_data(index, task, selection)
-    tlm_jax.write_records(task, tlm_jax.load_config("cpu"), records, selection=selection)
+    tlm_jax.write_records(task, tlm_jax.load_config("base"), records, selection=selection)
     assert support.contents(tmp_path) == before
     with pytest.raises(TlmError, match="was 200 trained pieces, and is now 32768"):
         tlm_jax.write_records(task, tlm_jax.load_config("tpu"), records, selection=selection)
@@ -81,9 +82,9 @@ def test_a_users_file_among_the_shipped_ones_is_still_theirs(tmp_path, monkeypat
 
 
 def test_keys_are_held_against_each_other_only_once_the_folder_has_had_its_say(caplog):
-    request = load_request("cpu", {"joint.accumulation": 3})
+    request = load_request("base", {"joint.accumulation": 3})
     stored = {"joint.batch_size": 48, "finetune.seed": 7}
-    assert checking.consistent(request.remembering(stored, "cpu", "RUN").settings)
+    assert checking.consistent(request.remembering(stored, "base", "RUN").settings)
     assert "joint.batch_size=48, finetune.seed=7" in caplog.text
     with pytest.raises(TlmError, match=r"joint.batch_size \(64\) must be a multiple"):
         checking.consistent(request.settings)
@@ -95,3 +96,25 @@ def test_damaged_settings_are_blamed_on_their_folder(corpus, index, tmp_path, se
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(TlmError, match=f"{tmp_path}.* damaged"):
         tlm_jax.build_index(corpus, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("keys", "section"),
+    [
+        ({"model.arch": "bert"}, "model"),
+        ({"model.width": 20}, "model"),  # two heads of 10, but not four of 5
+        ({"joint.accumulation": 32}, "joint"),
+        ({"finetune.accumulation": 8}, "finetune"),
+    ],
+)
+def test_flags_that_suited_the_first_releases_cpu_still_do(caplog, keys, section):
+    found = support.settings("cpu", keys)
+    assert getattr(found, section) == getattr(support.settings("base", keys), section)
+    assert found.vectors.size
+    assert f"`{section}` has the first release's defaults" in caplog.text
+
+
+def test_a_recipe_with_vectors_trains_on_records_that_have_none(records, tmp_path, caplog):
+    keys = {"records": records, "finetune.steps": 0, "joint.steps": 3}
+    assert support.train(tmp_path, keys, name="cpu", overwrite=True)["stages"]["joint"]["steps"]
+    assert "vectors.size=0" in caplog.text

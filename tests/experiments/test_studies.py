@@ -8,20 +8,20 @@ from tlm_jax.pipeline import planning
 
 @pytest.mark.parametrize("study", sorted(p.stem for p in ROOT.glob("configs/studies/*.toml")))
 def test_every_cell_of_a_shipped_study_is_valid_and_differs(study):
-    cells = studies.plan("cpu", {}, study=study)
+    cells = studies.plan("base", {}, study=study)
     choices = [settings for cell in cells for settings in cell.choices.values()]
     assert len(set(choices)) == len(choices) >= len(cells) > 1
 
 
 def test_the_budget_study_spends_what_its_rows_say():
     spent, joint = {}, {}
-    for cell in studies.plan("cpu", {}, study="budget"):
+    for cell in studies.plan("base", {}, study="budget"):
         facts = planning.plan(next(iter(cell.choices.values())), None, 0.4, 7)
         spent[cell.row] = facts["joint_flops"] + facts["finetune_flops"]
         joint[cell.row] = facts["joint_flops"]
-    budget = spent.pop("cpu.py")
+    budget = spent.pop("base.py")
     del spent["four times the tokens"]
-    assert joint["four times the tokens"] == pytest.approx(4 * joint["cpu.py"], rel=0.05)
+    assert joint["four times the tokens"] == pytest.approx(4 * joint["base.py"], rel=0.05)
     assert list(spent.values()) == pytest.approx([budget] * len(spent), rel=0.05)
 
 
@@ -51,9 +51,9 @@ def test_rows_columns_and_choices_multiply():
         ({"grid": [["joint.rho", "1"]]}, "no config key joint.rho"),
         ({"tune": [["joint.rho1", "1", "-1"]]}, "joint.rho1 must be at least 0"),
         ({"grid": [["joint.rho1"]]}, "has no values"),
-        ({"study": "nope"}, "one of budget, corpus_size, main"),
+        ({"study": "nope"}, "one of budget, controls, corpus_size"),
     ],
 )
 def test_a_mistake_in_any_cell_is_found_before_the_first_runs(options, message):
     with pytest.raises(TlmError, match=message):
-        studies.plan("cpu", {}, **options)
+        studies.plan("base", {}, **options)

@@ -58,7 +58,7 @@ def labels(path):
 
 def test_a_run_learns_with_cudnn_and_a_cpu_gives_its_answers(records, task, tmp_path):
     run, flags = tmp_path / "run", support.flags({"records": records, "device.platform": "gpu"})
-    _, log = support.command("main", "--config", "cpu", "--workdir", run, *flags)
+    _, log = support.command("main", "--config", "base", "--workdir", run, *flags)
     assert "in bfloat16. Attention: cudnn" in log
     found = labels(run / "test_predictions.jsonl")
     assert np.mean(found == labels(task / "test.jsonl")) > 0.9

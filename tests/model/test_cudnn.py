@@ -16,7 +16,7 @@ from tlm_jax.runtime import devices, mesh
 
 @pytest.fixture
 def grid():
-    options = support.settings("cpu", {"mesh.fsdp": 2, "mesh.tensor": 2})
+    options = support.settings("base", {"mesh.fsdp": 2, "mesh.tensor": 2})
     return mesh_for(options, jax.devices())
 
 

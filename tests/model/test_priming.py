@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 from tests import models
-from tlm_jax.model.network import Network
+from tlm_jax.model.embedding import first_weights
+from tlm_jax.model.network import Network, merged
 from tlm_jax.model.spec import Spec
+from tlm_jax.records.word_vectors import WordVectors
 
 
 def first_maps(width, heads, primed):
@@ -39,3 +41,23 @@ def test_bert_starts_as_published():
     primed = dataclasses.replace(net, spec=dataclasses.replace(net.spec, primed=True))
     first = [jax.jit(n.initialise)(jax.random.key(0)) for n in (net, primed)]
     models.assert_trees_close(*first, tolerance=0)
+
+
+def test_with_vectors_four_heads_of_the_local_layer_start_on_the_nearest_places():
+    sizes = {"vector_size": 32, "free_pieces": 8, "sliding": (True, False), "window": 2}
+    net = Network(
+        Spec("modern", models.VOCABULARY, 2, 128, 4, 64, 128, 1e-5, primed=True, **sizes), ()
+    )
+    vectors = WordVectors.of(np.zeros((models.VOCABULARY, 32)), np.ones(models.VOCABULARY))
+    rows = models.batch_of(models.random_examples(16, 60), 64, False).rows
+
+    def maps(key):
+        weights = merged(net.initialise(key), first_weights(vectors, 8, (0,)))
+        return net.bind(jax.tree.map(jax.numpy.asarray, weights)).encoder.attention_maps(rows)
+
+    longest = (rows.segments > 0).sum(1).argmax()
+    offsets, shares = peak_offsets(
+        np.asarray(jax.jit(maps)(jax.random.key(0)))[:, longest, :, :40, :40]
+    )
+    assert list(offsets[0]) == [1, -1, 2, -2]
+    assert (shares[0] > 0.3).all() and (shares[1] < 0.05).all()

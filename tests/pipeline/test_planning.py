@@ -31,7 +31,7 @@ def test_tpu_slices_are_laid_out_without_libtpu_and_empty_rows_take_time(monkeyp
     assert two["hours"]["2 × v6e:16x16"] == pytest.approx(one["hours"]["v6e:16x16"])
     assert "each finetune batch gets 480 empty rows" in plan_text.as_text(two)
     with pytest.raises(TlmError, match="without --no_compile needs the package libtpu"):
-        planning.plan(settings("cpu"), "v6e:2x2", 0.4, 2)
+        planning.plan(settings("base"), "v6e:2x2", 0.4, 2)
 
 
 @pytest.mark.parametrize(

@@ -25,24 +25,24 @@ def test_small_tasks_get_the_papers_large_values_and_large_tasks_small_ones():
     paper = settings("paper:sciie,small", OPEN)
     assert top_k(paper, texts(3219)) == 5000
     assert sizing.with_rho1(paper, 3219).joint.rho1 == 989
-    cpu = settings("cpu")
+    cpu = settings("base")
     assert top_k(cpu, texts(200_000)) == 1
     assert sizing.with_rho1(cpu, 200_000).joint.rho1 == 3
 
 
 def test_texts_that_differ_only_in_marks_are_one_query():
-    found = settings("cpu", {"joint.steps": 1000, "joint.batch_size": 10})  # 6,400 passages
+    found = settings("base", {"joint.steps": 1000, "joint.batch_size": 10})  # 6,400 passages
     assert top_k(found, texts(64) + [f"[[ {text.title()} ]]" for text in texts(64)]) == 100
 
 
 def test_given_values_are_kept():
-    found = settings("cpu", {"selection.top_k": 7, "joint.rho1": 0})
+    found = settings("base", {"selection.top_k": 7, "joint.rho1": 0})
     assert top_k(found, texts(3)) == 7 and sizing.with_rho1(found, 3) == found
 
 
 @given(st.integers(1000, 50_000), st.integers(1, 256), st.integers(1, 10**6))
 def test_the_task_is_read_about_a_dozen_times_unless_a_bound_holds(steps, batch_size, rows):
-    found = settings("cpu", {"joint.steps": steps, "joint.batch_size": batch_size})
+    found = settings("base", {"joint.steps": steps, "joint.batch_size": batch_size})
     mix = Mix(sizing.with_rho1(found, rows).joint.rho1, 1)
     assert 3 <= mix.rho1 <= 999 and mix.count(0, steps) >= 11
     if 3 < mix.rho1 < 999 and rows >= batch_size:

@@ -32,7 +32,7 @@ def test_records_hold_each_text_whole_and_its_label(records, selection, task):
 def test_another_process_writes_the_same_bytes_with_a_trained_vocabulary(
     records, selection, task, tmp_path
 ):
-    arguments = "--selection", selection, "--task", task, "--config", "cpu", "--out", tmp_path
+    arguments = "--selection", selection, "--task", task, "--config", "base", "--out", tmp_path
     support.command("write_records", *arguments, *support.flags(), env={"RAYON_NUM_THREADS": "3"})
     assert contents(tmp_path) == contents(records)
 

@@ -18,7 +18,7 @@ STEADY = {"joint.epsilon": 1e-3, "finetune.epsilon": 1e-3, "finetune.learning_ra
 
 def start(records, workdir, overrides, *more, **options):
     flags = support.flags({"records": records} | overrides)
-    return support.start("main", "--config", "cpu", "--workdir", workdir, *flags, *more, **options)
+    return support.start("main", "--config", "base", "--workdir", workdir, *flags, *more, **options)
 
 
 def wait_for(process, condition):

@@ -7,7 +7,7 @@ from tests.support import command
 
 def test_main_ends_with_a_table_and_its_run_predicts_from_standard_input(records, tmp_path):
     out, errors = command(
-        "main", "--config", "cpu", *support.flags({"records": records}), cwd=tmp_path
+        "main", "--config", "base", *support.flags({"records": records}), cwd=tmp_path
     )
     results = json.loads((tmp_path / "runs/cpu/results.json").read_text())
     assert out.splitlines()[1].split()[:4] == [

@@ -48,7 +48,7 @@ def data_steps(corpus, task, out, *more, **options):
         *more,
         **options,
     )
-    arguments = "--selection", selection, "--task", task, "--config", "cpu", *support.flags()
+    arguments = "--selection", selection, "--task", task, "--config", "base", *support.flags()
     command("write_records", *arguments, "--out", f"{out}/records", *more, **options)
 
 

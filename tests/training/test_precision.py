@@ -35,7 +35,7 @@ def test_attention_maps_do(run):
 
 @pytest.mark.parametrize(("dtype", "wanted"), [("float32", "highest"), ("bfloat16", "default")])
 def test_a_training_step_does_only_if_it_is_in_float32(dtype, wanted):
-    options = support.settings("cpu", support.TINY | {"device.dtype": dtype, "model.layers": 1})
+    options = support.settings("base", support.TINY | {"device.dtype": dtype, "model.layers": 1})
     grid = mesh_for(options, jax.devices()[:1])
     stepper, arguments, _ = compiling.largest_step(support.planned_stages(options, grid), grid)
     assert precisions(stepper.step, *arguments) == {wanted}

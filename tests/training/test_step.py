@@ -114,6 +114,19 @@ def test_muon_takes_only_the_layers_matrices_and_norms_are_not_decayed():
     )  # Adam's signs
 
 
+@pytest.mark.parametrize(("steps", "least"), [(3, 0.8), (5, 0.97)])
+def test_muons_update_points_where_an_exact_svd_does(steps, least):
+    stage = settings(("joint.muon_steps", steps), ("joint.weight_decay", 0)).joint
+    rule = optimizer.build(stage, mesh.data_parallel(jax.devices()[:1]))
+    draw = np.random.default_rng(0)
+    left, right = (np.linalg.qr(draw.normal(size=(n, 16)))[0] for n in (16, 24))
+    slope = (left * np.geomspace(1, 0.01, 16)) @ right.T
+    grads = {"encoder": {"layers": {"up": {"kernel": slope[None].astype(np.float32)}}}}
+    (update,) = jax.tree.leaves(jax.jit(rule.update)(grads, rule.init(grads), grads)[0])
+    cosine = -np.vdot(update, left @ right.T) / np.linalg.norm(update) / 4
+    assert cosine > least  # the slope's own is 0.63
+
+
 @pytest.mark.parametrize("centre", [False, True])
 def test_adamw_is_optaxs_but_for_the_mean_of_the_embeddings_updates(centre):
     stage = settings(

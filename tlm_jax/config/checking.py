@@ -129,7 +129,7 @@ def checked(name: str, value: Any) -> Any:
         items = value if isinstance(value, tuple) else (value,)
         for item in items or ("",):
             if item not in rules["choices"]:
-                choices = ", ".join(rules["choices"])
+                choices = ", ".join(map(str, rules["choices"]))
                 raise TlmError(f"{name} must be one of {choices}: not {item!r}.")
     for rule, (holds, words) in _BOUNDS.items():
         if rule in rules and not holds(value, rules[rule]):
@@ -137,7 +137,8 @@ def checked(name: str, value: Any) -> Any:
     return value
 
 
-def _conflicts(settings: Settings) -> Iterator[str]:
+def conflicts(settings: Settings) -> Iterator[str]:
+    """What is at odds between keys that are each right alone."""
     model = settings.model
     joint = settings.joint
     if model.width % model.heads:
@@ -148,8 +149,6 @@ def _conflicts(settings: Settings) -> Iterator[str]:
         yield f"model.local_layers needs model.arch=modern, as a stock {model.arch} has none."
     if settings.vectors.size % 4:
         yield f"vectors.size ({settings.vectors.size}) must be a multiple of 4."
-    if settings.vectors.size and model.primed:
-        yield "model.primed needs a plain table of embeddings. Set it false, or vectors.size=0."
     for name, stage in settings.stages.items():
         if stage.batch_size % stage.accumulation:
             yield (
@@ -183,7 +182,7 @@ def with_values(settings: Settings, values: Mapping[str, Any]) -> Settings:
 
 def consistent(settings: Settings) -> Settings:
     """The same settings, if no key is at odds with another."""
-    if conflict := next(_conflicts(settings), None):
+    if conflict := next(conflicts(settings), None):
         raise TlmError(conflict)
     return settings
 

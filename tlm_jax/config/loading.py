@@ -18,7 +18,7 @@ from tlm_jax.io import storage
 
 _PREFIX = "--config."
 # The shipped configs whose values are defaults. Any other file's values are the user's own.
-RECIPES = ("demo", "quick", "cpu", "gpu", "tpu", "finetune")
+RECIPES = ("demo", "quick", "cpu", "base", "gpu_quick", "gpu", "tpu", "finetune")
 
 
 def configs_dir() -> Path:
@@ -83,9 +83,9 @@ def load_request(name: storage.PathLike, overrides: Mapping[str, Any] | None = N
     overrides = dict(overrides or {})
     settings = checking.with_values(Settings(), checking.flatten(config) | overrides)
     if _is_recipe(path):
-        return Request(settings, frozenset(overrides), path.stem)
+        return Request(settings, frozenset(overrides), path.stem).making_room()
     given = tracking.given_keys(config) | frozenset(overrides)
-    return Request(settings, given, tracking.recipe_of(config))
+    return Request(settings, given, tracking.recipe_of(config)).making_room()
 
 
 def load_config(name: storage.PathLike, overrides: Mapping[str, Any] | None = None) -> ConfigDict:

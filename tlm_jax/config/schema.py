@@ -1,4 +1,4 @@
-"""Every config key with its default, declared once. The defaults are the fast recipe on a CPU."""
+"""Every config key with its default, declared once. The defaults are `configs/base.py`."""
 
 import dataclasses
 from typing import Any
@@ -123,10 +123,7 @@ class ModelOptions:
     attention_dropout: float = key(0.0, "Any of it rules out the fused kernels.", low=0, below=1)
     # The paper's authors use GELU, but stock BERT's head has tanh, so only tanh can be exported.
     head_activation: str = key("tanh", "In the task head of `bert`.", choices=("tanh", "gelu"))
-    # With `centre_embeddings` and a `beta2` of 0.98 this is the fast start, which only demo.py has.
-    # Its lead in MLM loss is 0.3 after 600 steps but 0.05 after 6,000, and by then it raises dev
-    # on SciERC and lowers it on ChemProt.
-    primed: bool = key(False, "Start two heads of each `modern` layer on a token's neighbours.")
+    primed: bool = key(False, "Start some heads of a `modern` encoder on a token's neighbours.")
     local_layers: int = key(0, "The first layers that see only a window.", low=0, before=0)
     window: int = key(64, "Tokens that a local layer sees to either side.", low=1, before=64)
 
@@ -146,6 +143,12 @@ class StageOptions:
     batch_size: int = key(64, "Rows in an update, over all devices.", low=1)
     accumulation: int = key(1, "Passes that a batch is split into.", low=1, free=True)
     optimizer: str = key("muon", "`muon` uses AdamW outside the layers.", choices=("adamw", "muon"))
+    muon_steps: int = key(
+        5,
+        "Iterations that even out an update. 3 are rougher and cheaper.",
+        choices=(3, 5),
+        before=5,
+    )
     learning_rate: float = key(4e-3, "The peak rate.", above=0)
     warmup: float = key(0.05, "Share of the steps before the linear decay.", low=0, high=1)
     weight_decay: float = key(0.01, "On matrices only.", low=0)
@@ -169,6 +172,9 @@ class JointOptions(StageOptions):
     rho2: float = key(20.0, "ρ2: weight of the MLM loss in a batch of the task.", low=0)
     external_only: bool = key(False, "Train on the selected text alone.")
     mask_rate: float = key(0.25, "Share of ordinary tokens to predict.", above=0, high=1)
+    task_mask_rate: float | None = key(
+        None, "Replaces `mask_rate` in a batch of the task.", above=0, high=1, before=None
+    )
     softmax: str = key(
         "vocabulary",
         "What a masked token is told apart from: every piece, or the batch's own targets.",
@@ -201,6 +207,9 @@ class FinetuneOptions(StageOptions):
     warmup: float = _stage_key("warmup", 0.1)
     # The adversary takes the place of dropout. Without one, 0.1 did better than 0.2.
     dropout: float | None = key(None, "Replaces `model.dropout` in this stage.", low=0, below=1)
+    embedding_dropout: float = key(
+        0.0, "Unless 0, replaces the dropout on the embeddings.", low=0, below=1, before=0.0
+    )
     # The kept head and the adversary were scored together, and raise dev on both tasks
     # (docs/results.md, "What helps").
     keep_head: bool = key(True, "Start from the joint stage's head for this task, if there is one.")

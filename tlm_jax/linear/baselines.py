@@ -1,5 +1,6 @@
 """The scores that a model must beat to be worth its compute: the majority class, and TF-IDF."""
 
+import copy
 import functools
 import warnings
 from collections.abc import Callable, Sequence
@@ -22,6 +23,8 @@ _MAX_FEATURES = 500_000
 _MAX_WEIGHTS = 50_000_000
 _MAX_CHARACTERS = 20_000_000
 _MAX_ROWS_TIMES_CLASSES = 5_000_000  # a few minutes
+
+_scored: dict[tuple[str, str, str], Scores | None] = {}  # a sweep asks again for every seed
 
 
 def texts_of(examples: Examples, vocabulary: Vocabulary) -> list[str]:
@@ -67,6 +70,13 @@ def _features(texts: dict[str, list[str]], classes: int) -> dict[str, Any]:
 
 def linear(task: TaskRecords, vocabulary: Vocabulary, metric: str) -> Scores | None:
     """TF-IDF with a linear model. There is none if the task is too large, or has no words."""
+    key = (task.fingerprint, vocabulary.hash, metric)
+    if key not in _scored:
+        _scored[key] = _fit_and_score(task, vocabulary, metric)
+    return copy.copy(_scored[key])
+
+
+def _fit_and_score(task: TaskRecords, vocabulary: Vocabulary, metric: str) -> Scores | None:
     classes = task.scheme.outputs
     if len(task.splits["train"].lengths) * classes > _MAX_ROWS_TIMES_CLASSES:
         return None

@@ -32,7 +32,12 @@ class VectorEmbedding(nnx.Module):
         spec = factory.spec
         scale = priming.embedding_deviation(spec) / INIT_DEVIATION
         self.fixed = _Fixed(spec.vocabulary_size, spec.vector_size)
-        self.projection = factory.linear(spec.vector_size, spec.width, scale=scale)
+        self.projection = factory.linear(
+            spec.vector_size,
+            spec.width,
+            scale=scale,
+            bias=spec.primed,  # what all pieces share
+        )
         self.free = nnx.Embed(
             spec.free_pieces, spec.width, embedding_init=nnx.initializers.zeros, rngs=factory.rngs
         )

@@ -141,10 +141,13 @@ class Encoder(nnx.Module):
             self._prime()
 
     def _prime(self) -> None:
-        embedding = self.tokens.embedding
-        scale = priming.embedding_deviation(self.spec)
-        embedding[...] = embedding[...] * (scale / INIT_DEVIATION)
-        embedding[...] += priming.shared_embedding(self.spec)
+        shared_D = priming.shared_embedding(self.spec)
+        if self.spec.vector_size:
+            self.tokens.projection.bias[...] += shared_D
+        else:
+            embedding = self.tokens.embedding
+            scale = priming.embedding_deviation(self.spec)
+            embedding[...] = embedding[...] * (scale / INIT_DEVIATION) + shared_D
         query, key = priming.query_and_key(self.spec)
         self.layers.query.kernel[...] += query
         self.layers.key.kernel[...] += key
@@ -157,7 +160,7 @@ class Encoder(nnx.Module):
         x_BLD = self.norm(x_BLD)
         if nudge_BLD is not None:
             x_BLD = (x_BLD + nudge_BLD).astype(x_BLD.dtype)
-        x_BLD = dropout(x_BLD, self.spec.dropout, seed)
+        x_BLD = dropout(x_BLD, self.spec.embedding_dropout or self.spec.dropout, seed)
         if self.spec.architecture.norm_placement == "pre":
             return PreNorm.start(x_BLD)
         return PostNorm.start(x_BLD)

@@ -1,4 +1,4 @@
-"""First weights that make two heads of each rotary layer look at the tokens on either side.
+"""First weights that make some heads of a rotary encoder look at the tokens on either side.
 
 From random weights, a masked-language model spends its first million tokens finding out that a
 word's neighbours matter. With no biases, a head can attend by position only through a direction
@@ -12,7 +12,7 @@ from tlm_jax.model.attention import rotary_frequencies
 from tlm_jax.model.spec import Spec
 
 _SHARED = 0.7  # the size of an embedding's shared part, over that of its own
-_OFFSETS = (1.1, -1.1)  # where the heads peak: a little past the neighbour, and so off the token
+_OFFSETS = (1.1, -1.1, 2.1, -2.1)  # where heads peak: a little past a neighbour, so off the token
 _PEAK_LOGIT = 16.0
 
 
@@ -31,12 +31,21 @@ def shared_embedding(spec: Spec) -> np.ndarray:
 
 
 def query_and_key(spec: Spec) -> tuple[np.ndarray, np.ndarray]:
-    """[layers, D, D] each, to add to the kernels. The last layer's peaks are half as high."""
+    """[layers, D, D] each, to add to the kernels.
+
+    Local layers get four such heads, and leave the others free. If there are none, every layer gets
+    two, and the last one's peaks are half as high.
+    """
     frequencies = rotary_frequencies(spec.head_size, spec.rope_base)
     # Weighing each by itself spreads them evenly, so the logit falls off as sin(x) / x.
     sizes = np.sqrt(_PEAK_LOGIT * spec.head_size**0.5 * frequencies / frequencies.sum())
     reader_D = _direction_D(spec) / spec.width * np.hypot(1, _SHARED) / _SHARED
-    by_layer = np.sqrt([*[1.0] * (spec.layers - 1), 0.5])
+    if any(spec.sliding):
+        by_layer = np.array(spec.sliding, float)
+        peaks = np.array(_OFFSETS)
+    else:
+        by_layer = np.sqrt([*[1.0] * (spec.layers - 1), 0.5])
+        peaks = np.array(_OFFSETS[:2])
 
     def kernel(offsets: np.ndarray) -> np.ndarray:
         angles = offsets[: spec.heads, None] * frequencies
@@ -44,4 +53,4 @@ def query_and_key(spec: Spec) -> tuple[np.ndarray, np.ndarray]:
         out_D = np.pad(vectors, (0, spec.width - len(vectors)))
         return np.einsum("n,i,o->nio", by_layer, reader_D, out_D).astype(np.float32)
 
-    return kernel(np.array(_OFFSETS)), kernel(np.zeros(len(_OFFSETS)))
+    return kernel(peaks), kernel(np.zeros_like(peaks))

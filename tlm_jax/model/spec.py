@@ -18,6 +18,7 @@ class Spec:
     """An architecture at some size. The keys that no config sets are for published models.
 
     Attributes:
+        embedding_dropout: takes the place of `dropout` on the embeddings, unless it is 0.
         primed: whether a rotary encoder starts from the weights of `priming`.
         pooling: what the task head reads, where the architecture has a choice.
         sliding: for each layer, whether it sees only `window` tokens to either side.
@@ -44,6 +45,7 @@ class Spec:
     window: int = 64
     vector_size: int = 0
     free_pieces: int = 0
+    embedding_dropout: float = 0.0
 
     @classmethod
     def of(cls, options: ModelOptions, vocabulary_size: int, longest_row: int) -> "Spec":

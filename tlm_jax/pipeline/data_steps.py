@@ -82,7 +82,7 @@ def select_data(
     """Selects the passages for a task. Returns the manifest's counts.
 
     The arguments are the flags of `tlm select-data`. `task_options` holds keys of a config's
-    `task` section, such as `text_column`. With no `top_k`, it is the one that `cpu.py` would take.
+    `task` section, such as `text_column`. With no `top_k`, it is sized for 25M tokens.
     """
     from tlm_jax.retrieval import selection
     from tlm_jax.retrieval.index import Index
@@ -144,7 +144,7 @@ def write_records(
 
     A new folder gets the whole selection, whatever K the config has, unless `top_k` is given.
     """
-    request = tracking.as_request(config)
+    request = tracking.as_request(config).making_room()
     if not overwrite:
         request = remembering.records(request, out)
         top_k = top_k or remembering.argument(out, store.FORMAT, "top_k", None)

@@ -16,7 +16,7 @@ from tlm_jax.config.schema import Settings
 from tlm_jax.errors import TlmError
 from tlm_jax.io import artifacts, locking, storage
 from tlm_jax.io.progress import log
-from tlm_jax.pipeline import preparation, resolving, stage_setup, workdirs
+from tlm_jax.pipeline import preparation, remembering, resolving, stage_setup, workdirs
 from tlm_jax.records.store import Records
 from tlm_jax.report import page
 from tlm_jax.runs.run_folder import Results
@@ -37,12 +37,13 @@ def start_devices(settings: Settings) -> Mesh:
     return meshes.build(settings.mesh, settings.model, devices.find(settings.device))
 
 
-def _remembering(request: Request, workdir: str) -> Settings:
+def _remembering(request: Request, workdir: str, overwrite: bool) -> Settings:
     """Only the first host reads the workdir, as the others are not yet known to share it."""
 
     def changes() -> dict[str, Any]:
         today = checking.values_of(request.settings)
-        kept = checking.values_of(workdirs.remembering(request, workdir).settings)
+        fitted = request if overwrite else workdirs.remembering(request, workdir)
+        kept = checking.values_of(remembering.given_records(fitted).settings)
         return {name: value for name, value in kept.items() if value != today[name]}
 
     # A lone host must not start its devices yet, because the settings decide how many it has.
@@ -114,10 +115,10 @@ def train(config: ConfigDict, workdir: storage.PathLike, *, overwrite: bool = Fa
         The content of `results.json`.
     """
     workdir = storage.resolve(workdir)
-    request = tracking.as_request(config)
+    request = tracking.as_request(config).making_room()
     devices.prepare()
     hosts.start(None, None, None)
-    asked = checking.consistent(request.settings if overwrite else _remembering(request, workdir))
+    asked = checking.consistent(_remembering(request, workdir, overwrite))
     mesh = start_devices(asked)
     if not hosts.is_leader():
         log.setLevel(logging.ERROR)

@@ -46,11 +46,23 @@ def selection(request: Request, path: storage.PathLike) -> Request:
     return request.remembering(values, folder.recipe or request.recipe, folder.path)
 
 
+def _vector_size(folder: artifacts.Folder) -> dict[str, int]:
+    return {"vectors.size": folder.settings.get("vectors", {}).get("size", 0)}
+
+
 def records(request: Request, path: storage.PathLike) -> Request:
     folder = artifacts.peek(storage.resolve(path), store.FORMAT)
     if folder is None:
         return request
     size, _, origin = str(_stored(folder, "vocabulary")).partition(" ")
     values = {"vocabulary.size": int(size)} if origin == "trained pieces" else {}
-    values["vectors.size"] = folder.settings.get("vectors", {}).get("size", 0)
-    return request.remembering(values, folder.recipe, folder.path)
+    return request.remembering(values | _vector_size(folder), folder.recipe, folder.path)
+
+
+def given_records(request: Request) -> Request:
+    """A recipe with word vectors takes those that the given RECORDS have, or does without."""
+    settings = request.settings
+    if not (settings.records and settings.uses_vectors):
+        return request
+    folder = artifacts.peek(storage.resolve(settings.records), store.FORMAT)
+    return request.with_defaults(_vector_size(folder), folder.path) if folder else request

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from tlm_jax.config.schema import Settings
+from tlm_jax.io.progress import log
 from tlm_jax.io.runners import Resources
 from tlm_jax.readers.selected import Selected
 from tlm_jax.records.vocabulary import Vocabulary
@@ -32,6 +33,8 @@ def choose(
         opened = Index(index)
         corpus = learning.Corpus(opened.fingerprint, opened.sample)
     else:
+        if selected:
+            log.warning("The word vectors are better if you give the whole corpus, as `index`.")
         identity = [
             list(training_texts(tasks)),
             selected and [selected.fingerprint, selected.top_k],

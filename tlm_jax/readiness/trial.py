@@ -50,7 +50,7 @@ def _write_task(folder: str) -> None:
 def train(folder: str) -> dict[str, Any]:
     """Fine-tuning starts from the joint stage's checkpoint, and test is scored from the best."""
     hosts.on_leader(lambda: _write_task(f"{folder}/task"))
-    config = loading.load_config("cpu", _KEYS | {"task.path": f"{folder}/task"})
+    config = loading.load_config("base", _KEYS | {"task.path": f"{folder}/task"})
     accuracy = job.train(config, f"{folder}/run")["test"]
     if accuracy < _LEAST_ACCURACY:
         raise TlmError(f"The model did not learn an easy task: its accuracy is {accuracy:.0f}%.")

@@ -20,7 +20,7 @@ from tlm_jax.model import attention
 from tlm_jax.model.spec import Execution, Spec
 from tlm_jax.runtime import allocator
 
-_MAX_CPU_DEVICES = 4  # each device holds and updates all of the weights
+_CPU_DEVICES = 4  # each device holds and updates all of the weights
 _MAX_SPLIT_WIDTH = 256
 _FUSED_KERNELS = {"tpu": "splash", "gpu": "cudnn"}
 
@@ -45,16 +45,19 @@ def prepare() -> None:
 
 
 def split_cpu(width: int, stages: Iterable[StageOptions]) -> None:
-    """Makes each of a few cores a device, unless the user has chosen a device count.
+    """Makes up to four devices of four cores or more, unless the user has chosen a count.
 
-    A small model's operations are too short to share among cores, and its rows are not.
+    A small model's operations are too short to share among many cores, and its rows are not. Two
+    cores do better on one device, as two devices keep waiting for each other.
     """
     by_flag = "device_count" in os.environ.get("XLA_FLAGS", "")
     chosen = by_flag or jax.config.values["jax_num_cpu_devices"] > 0
     if chosen or width > _MAX_SPLIT_WIDTH or jax.distributed.is_initialized():
         return
     rows = (stage.batch_size // stage.accumulation for stage in stages if stage.steps)
-    count = math.gcd(Resources().cores, _MAX_CPU_DEVICES, *rows)
+    count = math.gcd(Resources().cores, _CPU_DEVICES, *rows)
+    if Resources().cores < _CPU_DEVICES:
+        count = 1
     with contextlib.suppress(RuntimeError):  # the caller has used JAX already
         jax.config.update("jax_num_cpu_devices", count)
 

@@ -11,6 +11,11 @@ from tlm_jax.config.schema import StageOptions
 from tlm_jax.model.network import Weights
 
 _MUON_RMS = 0.2  # scales Muon's updates to the size of AdamW's, so that one rate serves both
+# The Newton-Schulz coefficients, by `muon_steps`. The three are the first of Amsel et al. (2025).
+_COEFFICIENTS: dict[int, Any] = {
+    5: "standard",
+    3: ((8.2051, -22.9019, 16.4607), (4.0669, -2.8612, 0.5184), (3.9096, -2.8234, 0.5250)),
+}
 
 
 def learning_rate(stage: StageOptions, step: Any, numpy: Any = np) -> Any:
@@ -74,6 +79,7 @@ def build(stage: StageOptions, mesh: Mesh) -> optax.GradientTransformation:
         stacked = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=2)
         muon = optax.contrib.muon(
             rate,
+            ns_coeffs=_COEFFICIENTS[stage.muon_steps],
             weight_decay=stage.weight_decay,
             consistent_rms=_MUON_RMS,
             muon_weight_dimension_numbers=lambda weights: jax.tree.map(lambda _: stacked, weights),

@@ -140,11 +140,12 @@ class Joint(Stage):
         masking = Masking(
             options.mask_rate, tokens.size, tokens.mask, tokens.special, rows_of_candidates
         )
+        task_masking = dataclasses.replace(masking, rate=options.task_mask_rate or masking.rate)
         self.seed = (settings.seed, 0)
         self.inherits = ("encoder", "mlm")
         self.sources = {}
         for task in () if options.external_only else tasks:
-            objective = JointObjective(setup.task_loss(task, task), masking, options.rho2)
+            objective = JointObjective(setup.task_loss(task, task), task_masking, options.rho2)
             self.sources[task] = Source(task, setup.layout(settings.rows, task), objective)
         assert options.rho1 is not None
         self.mix = Mix(options.rho1 if settings.uses_external else 0, len(self.sources))
@@ -162,10 +163,10 @@ class Finetune(Stage):
 
     def __init__(self, settings: Settings, setup: Setup, tasks: tuple[int, ...]) -> None:
         options = settings.finetune
+        spec = dataclasses.replace(setup.spec, embedding_dropout=options.embedding_dropout)
         if options.dropout is not None:
-            spec = dataclasses.replace(setup.spec, dropout=options.dropout)
-            setup = dataclasses.replace(setup, spec=spec)
-        super().__init__(settings, setup, tasks)
+            spec = dataclasses.replace(spec, dropout=options.dropout)
+        super().__init__(settings, dataclasses.replace(setup, spec=spec), tasks)
         (task,) = tasks
         objective = TaskObjective(setup.task_loss(task, 0), options.adversarial)
         self.seed = (settings.finetune_seed, 1)
