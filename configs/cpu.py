@@ -1,9 +1,9 @@
-"""The recipe of `quick.py` with a wider encoder, on two and a half times the text.
+"""The recipe of `quick.py` with a larger encoder, on over four times the text.
 
     python -m tlm_jax.main --config configs/cpu.py --workdir RUN \\
         --config.task.path=TASK --config.corpus.path='GLOB'
 
-It takes about 10 minutes on two cores. docs/results.md has its scores.
+It takes about 20 minutes on two cores. docs/results.md has its scores.
 """
 
 from ml_collections import ConfigDict
@@ -13,8 +13,8 @@ import tlm_jax
 
 def get_config() -> ConfigDict:
     config = tlm_jax.load_config("quick")
-    config.model.width = 192
+    config.model.update(layers=3, width=160)
     config.rows.task_length = 128
-    config.joint.update(steps=2200, batch_size=48)
-    config.finetune.update(steps=450, batch_size=12)
+    config.joint.update(steps=4000, batch_size=48)
+    config.finetune.update(steps=550, batch_size=12)
     return config

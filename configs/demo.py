@@ -15,6 +15,6 @@ def get_config() -> ConfigDict:
     config.corpus.path = "demo:imdb"
     config.vocabulary.size = 32768
     config.rows.task_length = 64
-    config.joint.steps = 1000
-    config.finetune.update(steps=250, batch_size=32)
+    config.joint.update(steps=900, rho1=9)  # the corpus is like the task, so it gets more batches
+    config.finetune.update(steps=300, batch_size=24)
     return config

@@ -18,7 +18,7 @@ CHANGES = {
         r"(    mask_rate: )": r'    novelty: int = key(1, "A new key.", before=0)\n\1',
     },
     "tlm_jax/pipeline/sizing.py": {r"_MIN_RHO1 = 3": "_MIN_RHO1 = 1"},
-    "configs/demo.py": {r"joint.steps = \d+": "finetune.adversarial = 0.0"},
+    "configs/demo.py": {r"rho1=9": "rho1=9, rho2=4.0"},
 }
 
 
