@@ -12,6 +12,7 @@ from tests import support
 from tlm_jax import TlmError
 from tlm_jax.config import checking, tracking
 from tlm_jax.config.loading import load_request
+from tlm_jax.experiments.sweep_defaults import SweepDefaults
 
 
 def test_a_key_is_given_by_any_assignment_even_of_its_default():
@@ -99,19 +100,26 @@ def test_damaged_settings_are_blamed_on_their_folder(corpus, index, tmp_path, se
 
 
 @pytest.mark.parametrize(
-    ("keys", "section"),
+    "keys",
     [
-        ({"model.arch": "bert"}, "model"),
-        ({"model.width": 20}, "model"),  # two heads of 10, but not four of 5
-        ({"joint.accumulation": 32}, "joint"),
-        ({"finetune.accumulation": 8}, "finetune"),
+        {"model.arch": "bert"},
+        {"model.layers": 1},
+        {"model.width": 20},  # two heads of 10, but not four of 5
+        {"joint.accumulation": 32},
+        {"finetune.accumulation": 8},
     ],
 )
-def test_flags_that_suited_the_first_releases_cpu_still_do(caplog, keys, section):
-    found = support.settings("cpu", keys)
-    assert getattr(found, section) == getattr(support.settings("base", keys), section)
-    assert found.vectors.size
-    assert f"`{section}` has the first release's defaults" in caplog.text
+def test_flags_that_suited_the_first_releases_cpu_still_do(tmp_path, caplog, keys):
+    released = support.settings("base", keys)
+    assert support.settings("cpu", keys) == released
+    assert SweepDefaults(str(tmp_path)).settle(load_request("cpu", keys)) == released
+    assert "cpu.py has the defaults of the first release" in caplog.text
+    assert "keeps the settings" not in caplog.text
+
+
+def test_a_sweep_with_vectors_takes_records_that_have_none(records, tmp_path):
+    request = load_request("cpu", {"records": records})
+    assert SweepDefaults(str(tmp_path)).settle(request).vectors.size == 0
 
 
 def test_a_recipe_with_vectors_trains_on_records_that_have_none(records, tmp_path, caplog):

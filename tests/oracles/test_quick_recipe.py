@@ -37,6 +37,7 @@ def test_it_learns_and_never_moves_the_vectors(quick_run):
 
 def test_the_export_has_the_same_probabilities(quick_run, task, tmp_path):
     tlm_jax.export_hf(quick_run, tmp_path)
+    assert "needs transformers 5" in (tmp_path / "README.md").read_text()
     texts = [row["text"] for row in read_jsonl(task / "test.jsonl")]
     model = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path)
     assert model.config.layer_types == ["sliding_attention", "full_attention"]

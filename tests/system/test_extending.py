@@ -50,10 +50,10 @@ def test_a_new_kind_and_a_new_stage_are_trained_planned_and_strand_nothing(task,
         return subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, text=True)
 
     keys = {"task.path": task, "task.kind": "ordinal", "selection.method": "none"}
-    run("-m", "tlm_jax.main", "--config=cpu", "--workdir=run", *support.flags(keys))
+    run("-m", "tlm_jax.main", "--config=base", "--workdir=run", *support.flags(keys))
     results = json.loads(contents(tmp_path / "run")["results.json"])
     assert list(results["stages"]) == ["joint", "adapt", "finetune"] and results["test"] > 90
     assert results["stages"]["finetune"]["loss"] > 100 > results["stages"]["adapt"]["loss"]
-    plan = json.loads(run("tools/plan.py", "--config=cpu", "--json", *support.flags(keys)))
+    plan = json.loads(run("tools/plan.py", "--config=base", "--json", *support.flags(keys)))
     assert plan["tokens"] == results["tokens"] and plan["adapt_tokens"] == 5 * 8 * 32
     assert "1 passed" in run("-m", "pytest", "-q", "tests/releases", "-k", "reuse")

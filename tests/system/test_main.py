@@ -9,7 +9,7 @@ def test_main_ends_with_a_table_and_its_run_predicts_from_standard_input(records
     out, errors = command(
         "main", "--config", "base", *support.flags({"records": records}), cwd=tmp_path
     )
-    results = json.loads((tmp_path / "runs/cpu/results.json").read_text())
+    results = json.loads((tmp_path / "runs/base/results.json").read_text())
     assert out.splitlines()[1].split()[:4] == [
         "topics",
         "macro_f1",
@@ -22,7 +22,7 @@ def test_main_ends_with_a_table_and_its_run_predicts_from_standard_input(records
     ]
     assert "24/24" in errors and "Attention: plain" in errors
     out, _ = command(
-        "predict", "--run", "runs/cpu", stdin="ship wave tide\n\nsoup oven bread\n", cwd=tmp_path
+        "predict", "--run", "runs/base", stdin="ship wave tide\n\nsoup oven bread\n", cwd=tmp_path
     )
     assert [json.loads(line)["label"] for line in out.splitlines()] == ["sea", None, "food"]
 

@@ -11,7 +11,7 @@ from tests.system.test_interruptions import wait_for
 
 def test_a_sweep_shares_its_work_survives_a_kill_and_picks_by_dev(corpus, task, run, tmp_path):
     arguments = [
-        *("--workdir", tmp_path, "--task", task, "--seeds", 2),
+        *("--config", "base", "--workdir", tmp_path, "--task", task, "--seeds", 2),
         *support.flags({"corpus.path": corpus, "selection.top_k": 5}),
         *("--grid", "joint.rho2", 1, 5, "--tune", "finetune.learning_rate", 1e-9, 5e-3),
     ]

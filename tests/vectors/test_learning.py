@@ -1,4 +1,5 @@
 import collections
+import random
 
 import numpy as np
 import pytest
@@ -9,9 +10,10 @@ import tlm_jax
 from tests import support
 from tests.support import TOPICS, contents, write_task
 from tlm_jax import TlmError
+from tlm_jax.pipeline import preparation
 from tlm_jax.records.store import Records
 from tlm_jax.retrieval.index import Index
-from tlm_jax.vectors import counting, factoring, spelling
+from tlm_jax.vectors import counting, factoring, learning, spelling
 
 KEYS = {"vectors.size": 16, "vocabulary.size": 400}
 
@@ -44,11 +46,26 @@ def test_pmi_is_that_of_a_worked_case():
     np.testing.assert_allclose(factoring.positive_pmi(counts, counts.sum(0), 2), wanted, atol=1e-6)
 
 
-def test_a_very_common_piece_is_counted_in_a_share_of_the_chunks():
+def test_a_very_common_piece_is_sampled_evenly_wherever_it_stands():
     view = counting.View((-1, 1), False, 3, 1.0, 1.0)
-    chunks = [np.array([0, 1, 2, 0], np.uint16)] * 6
+    chunks = [np.zeros(4, np.uint16), *[np.array([0, 1, 2, 0], np.uint16)] * 6]
     counts = counting.count(chunks, np.array([0, 25_000, 6]), np.array([1, 2]), view, 1)
     assert counts.tolist() == [[0, 2], [6, 0]]
+
+
+def test_a_small_text_gets_a_small_vocabulary_that_covers_new_words():
+    draw = random.Random(0)
+    words = ["".join(draw.choices("abcdefghijklmnop", k=7)) for _ in range(9000)]
+    corpus = learning.corpus_of(lambda: iter(words[:8000]), ["words"])
+    tokens, vectors = learning.for_corpus(corpus, 65536, 8, 1)
+    new = np.concatenate([ids[1:-1] for ids in tokens.encode(words[8000:])])
+    assert tokens.size == 4096 and np.mean(vectors.shares[new] == 0) < 0.02
+
+
+def test_the_demos_corpus_is_not_read_for_another_task_that_selects_nothing(task, tmp_path):
+    options = support.settings("demo", KEYS | {"task.path": task, "selection.method": "none"})
+    records = Records(preparation.records_for(options, str(tmp_path), "demo", False))
+    assert records.vector_size == 16 and not (tmp_path / "index").exists()
 
 
 def test_a_row_in_a_later_block_gets_the_vector_that_it_would_in_the_first():

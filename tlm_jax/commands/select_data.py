@@ -24,7 +24,7 @@ def add_flags(parser: cli.Parser) -> None:
     parser.paths("task", "A folder of splits, or one file. Several give the union of their hits.")
     parser.flag("selection", "A SELECTION with a larger K.")
     parser.flag("out", "The SELECTION folder.", required=True)
-    parser.flag("top_k", "Passages for each query. Unset: what cpu.py takes for this task.")
+    parser.flag("top_k", "Passages for each query. Unset: enough for 25M tokens.")
     parser.flag("method", "random draws as many as bm25 would.", choices=("bm25", "random"))
     parser.flag("queries", "Whole texts, or their top 20 RAKE phrases.", choices=("text", "rake"))
     parser.flag(

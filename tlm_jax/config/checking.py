@@ -147,6 +147,8 @@ def conflicts(settings: Settings) -> Iterator[str]:
         yield "model.width / model.heads must be even, for rotary positions."
     if model.local_layers and ARCHITECTURES[model.arch].positions != "rotary":
         yield f"model.local_layers needs model.arch=modern, as a stock {model.arch} has none."
+    if model.local_layers >= model.layers:
+        yield f"model.local_layers ({model.local_layers}) must leave one of model.layers global."
     if settings.vectors.size % 4:
         yield f"vectors.size ({settings.vectors.size}) must be a multiple of 4."
     for name, stage in settings.stages.items():

@@ -83,9 +83,9 @@ def load_request(name: storage.PathLike, overrides: Mapping[str, Any] | None = N
     overrides = dict(overrides or {})
     settings = checking.with_values(Settings(), checking.flatten(config) | overrides)
     if _is_recipe(path):
-        return Request(settings, frozenset(overrides), path.stem).making_room()
+        return Request(settings, frozenset(overrides), path.stem)
     given = tracking.given_keys(config) | frozenset(overrides)
-    return Request(settings, given, tracking.recipe_of(config)).making_room()
+    return Request(settings, given, tracking.recipe_of(config))
 
 
 def load_config(name: storage.PathLike, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
@@ -95,7 +95,7 @@ def load_config(name: storage.PathLike, overrides: Mapping[str, Any] | None = No
         name: a file or a shipped name, with its argument if it takes one: `paper:sciie,small`.
         overrides: new values by dotted key, such as `{"joint.steps": 100}`.
     """
-    request = load_request(name, overrides)
+    request = load_request(name, overrides).or_as_released()
     checking.consistent(request.settings)
     return tracking.as_config(request)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tlm_jax.config import checking, history
-from tlm_jax.config.schema import STAGE_NAMES, Settings
+from tlm_jax.config.schema import Settings
 from tlm_jax.errors import TlmError
 from tlm_jax.io.progress import log
 
@@ -38,23 +38,21 @@ class Request:
         settings = checking.with_values(self.settings, given)
         return Request(settings, self.given | set(given), self.recipe)
 
-    def making_room(self) -> "Request":
-        """Flags that suited a recipe in the first release still do.
+    def or_as_released(self) -> "Request":
+        """Flags that suited a recipe in the first release still work.
 
-        Where they are at odds with today's defaults, that section takes the first release's.
+        If they are at odds with its defaults of today, the whole recipe is that release's.
         """
-        first = history.first_recipes().get(self.recipe)
-        if first is None:
+        conflict = next(checking.conflicts(self.settings), None)
+        if conflict is None or self.recipe not in history.first_recipes():
             return self
-        before = first | history.added_keys()
-        settings = self.settings
-        for section in ("model", *STAGE_NAMES):
-            names = [n for n in before if n.startswith(f"{section}.") and n not in self.given]
-            older = checking.with_values(settings, {name: before[name] for name in names})
-            if solved := set(checking.conflicts(settings)) - set(checking.conflicts(older)):
-                log.warning(f"{min(solved)} So `{section}` has the first release's defaults.")
-                settings = older
-        return dataclasses.replace(self, settings=settings)
+        first = history.first_recipes()[self.recipe] | history.added_keys()
+        open_keys = {name: value for name, value in first.items() if name not in self.given}
+        released = checking.with_values(self.settings, open_keys)
+        if any(checking.conflicts(released)):
+            return self
+        log.warning(f"{conflict} So {self.recipe}.py has the defaults of the first release.")
+        return dataclasses.replace(self, settings=released)
 
     def with_defaults(self, defaults: Mapping[str, Any], folder: str) -> "Request":
         """With the defaults that `folder` was made with, in place of today's."""

@@ -11,6 +11,7 @@ from tlm_jax.config.request import DEFAULT_RECIPE, Request
 from tlm_jax.config.schema import Settings
 from tlm_jax.errors import TlmError
 from tlm_jax.io import storage
+from tlm_jax.pipeline import remembering
 
 FILE = "sweep.json"
 _VERSION = 1
@@ -48,7 +49,8 @@ class SweepDefaults:
         if request.recipe not in self._by_recipe:
             self._by_recipe[request.recipe] = _current_defaults(request.recipe)
         defaults = history.added_keys() | self._by_recipe[request.recipe]
-        return request.with_defaults(defaults, self._workdir).settings
+        request = request.with_defaults(defaults, self._workdir).or_as_released()
+        return remembering.given_records(request).settings
 
     def save(self) -> None:
         content = {"format_version": _VERSION, "defaults": self._by_recipe}

@@ -27,6 +27,11 @@ def family_of(spec: Spec) -> Family:
     return FAMILIES[spec.architecture.model_type]
 
 
+def needs_version_5(spec: Spec) -> bool:
+    """In transformers 4, the first layer of a ModernBERT is always global."""
+    return spec.sliding[:1] == (True,)
+
+
 def read_spec(config: dict[str, Any], source: str) -> Spec:
     model_type = config.get("model_type", "bert")  # the first BERT configs name none
     if model_type not in FAMILIES:

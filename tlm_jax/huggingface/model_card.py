@@ -58,6 +58,8 @@ def text(model: Trained, scheme: Scheme | None) -> str:
         options=", truncation=True" if scheme else "",
     )
     sections = [top]
+    if hf_config.needs_version_5(model.spec):
+        sections.append("Its first layer attends locally, so it needs transformers 5 or later.\n")
     if scheme and scheme.labels:
         sections.append(_labels(scheme))
     if scheme and model.results:

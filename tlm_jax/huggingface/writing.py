@@ -8,6 +8,7 @@ import safetensors.numpy
 from tlm_jax.errors import TlmError
 from tlm_jax.huggingface import hf_config, model_card, weight_names
 from tlm_jax.io import storage
+from tlm_jax.io.progress import log
 from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.model import embedding
 from tlm_jax.model.network import Weights, head_name
@@ -58,6 +59,10 @@ def write(model: Trained, scheme: Scheme | None, source: str, out: str) -> None:
         raise TlmError(
             f"{source} has a GELU head, and that of stock BERT has tanh. Export it with "
             "--head mlm, or fine-tune it, which gives it a new head."
+        )
+    if hf_config.needs_version_5(spec):
+        log.warning(
+            "The export needs transformers 5. For version 4, train with model.local_layers=0."
         )
     tensors = weight_names.to_transformers(model.spec, _weights(model, scheme, source))
     tokens = model.vocabulary

@@ -144,7 +144,7 @@ def write_records(
 
     A new folder gets the whole selection, whatever K the config has, unless `top_k` is given.
     """
-    request = tracking.as_request(config).making_room()
+    request = tracking.as_request(config).or_as_released()
     if not overwrite:
         request = remembering.records(request, out)
         top_k = top_k or remembering.argument(out, store.FORMAT, "top_k", None)

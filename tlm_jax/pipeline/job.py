@@ -115,7 +115,7 @@ def train(config: ConfigDict, workdir: storage.PathLike, *, overwrite: bool = Fa
         The content of `results.json`.
     """
     workdir = storage.resolve(workdir)
-    request = tracking.as_request(config).making_room()
+    request = tracking.as_request(config).or_as_released()
     devices.prepare()
     hosts.start(None, None, None)
     asked = checking.consistent(_remembering(request, workdir, overwrite))

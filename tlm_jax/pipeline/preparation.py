@@ -12,7 +12,7 @@ from tlm_jax.io import artifacts, storage
 from tlm_jax.io.progress import log
 from tlm_jax.io.runners import Resources
 from tlm_jax.pipeline import remembering, sizing, vector_source
-from tlm_jax.readers import selected
+from tlm_jax.readers import demo, selected
 from tlm_jax.records import vocabulary, writing
 from tlm_jax.tasks import checks, reading
 from tlm_jax.tasks.reading import Task
@@ -64,6 +64,13 @@ def _must_select(settings: Settings) -> bool:
     return settings.uses_external and not settings.selection.path
 
 
+def _reads_corpus(settings: Settings) -> bool:
+    """The demo's corpus is a default, and is no source of vectors for a user's own task."""
+    is_demo = settings.corpus.path == (demo.CORPUS,) and not settings.index
+    suits_task = not is_demo or settings.task.path == (demo.TASK,)
+    return _must_select(settings) or (settings.uses_vectors and suits_task)
+
+
 def _index(settings: Settings, outputs: _Outputs) -> str:
     """The one that is given or that the corpus makes, or nothing if there is neither."""
     if settings.index or not settings.corpus.path:
@@ -109,7 +116,7 @@ def _prepare(settings: Settings, outputs_for: Callable[[Settings], _Outputs]) ->
     if _must_select(settings):
         settings = sizing.with_top_k(settings, reading.training_texts(tasks))
     outputs = outputs_for(settings)
-    index = _index(settings, outputs) if _must_select(settings) or settings.uses_vectors else ""
+    index = _index(settings, outputs) if _reads_corpus(settings) else ""
     text = None
     if settings.uses_external:
         paths = settings.selection.path or [_select(settings, index, tasks, outputs)]

@@ -60,6 +60,8 @@ def _check_inputs(settings: Settings, records: Records, start: Trained | None) -
             f"{records.vector_size or 'none'}. Write them again with this config, or set "
             f"vectors.size={records.vector_size}."
         )
+    if records.vector_size and not (settings.vectors.size or start):
+        log.warning(f"The records' word vectors go unused. Set vectors.size={records.vector_size}.")
     if not settings.trains and not _has_heads_for(start, records.tasks):
         raise TlmError(
             "With no steps at all, init_from must have a head with this task's labels. "

@@ -13,6 +13,8 @@ from tlm_jax.errors import TlmError
 from tlm_jax.io import storage
 
 SCHEME = "demo:"
+TASK = "demo:reviews"
+CORPUS = "demo:imdb"
 _SOURCES = {"reviews": "rotten_tomatoes", "imdb": "imdb"}
 _LABELS = {"0": "negative", "1": "positive"}
 

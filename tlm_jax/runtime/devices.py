@@ -55,9 +55,8 @@ def split_cpu(width: int, stages: Iterable[StageOptions]) -> None:
     if chosen or width > _MAX_SPLIT_WIDTH or jax.distributed.is_initialized():
         return
     rows = (stage.batch_size // stage.accumulation for stage in stages if stage.steps)
-    count = math.gcd(Resources().cores, _CPU_DEVICES, *rows)
-    if Resources().cores < _CPU_DEVICES:
-        count = 1
+    cores = Resources().cores
+    count = math.gcd(cores, _CPU_DEVICES, *rows) if cores >= _CPU_DEVICES else 1
     with contextlib.suppress(RuntimeError):  # the caller has used JAX already
         jax.config.update("jax_num_cpu_devices", count)
 

@@ -11,7 +11,7 @@ from tlm_jax.config.schema import StageOptions
 from tlm_jax.model.network import Weights
 
 _MUON_RMS = 0.2  # scales Muon's updates to the size of AdamW's, so that one rate serves both
-# The Newton-Schulz coefficients, by `muon_steps`. The three are the first of Amsel et al. (2025).
+# The Newton-Schulz coefficients, by `muon_steps`. Three are the Polar Express iteration's first.
 _COEFFICIENTS: dict[int, Any] = {
     5: "standard",
     3: ((8.2051, -22.9019, 16.4607), (4.0669, -2.8612, 0.5184), (3.9096, -2.8234, 0.5250)),

@@ -40,12 +40,21 @@ def _add_pairs(
     first_columns: np.ndarray,
     weights: np.ndarray,
     row_of: np.ndarray,
+    strides: np.ndarray,
+    waits: np.ndarray,
 ) -> None:
-    """Skips a piece whose row is -1, so that threads never write to one cell."""
+    """Skips a piece whose row is -1, so that threads never write to one cell.
+
+    A row takes one in every `strides` of its occurrences, and has `waits` to skip before the next.
+    """
     reach = offsets.max()
     for place in range(reach, len(tokens) - reach):
         row = row_of[tokens[place]]
-        if row >= 0:
+        if row < 0:
+            continue
+        waits[row] -= 1
+        if waits[row] < 0:
+            waits[row] = strides[row] - 1
             for i in range(len(offsets)):
                 context = context_of[tokens[place + offsets[i]]]
                 if context >= 0:
@@ -64,7 +73,7 @@ def count(
     view: View,
     threads: int,
 ) -> np.ndarray:
-    """uint32 [pieces, columns]. A very common piece is counted in only every n-th chunk.
+    """uint32 [pieces, columns]. Of a very common piece, only every n-th occurrence counts.
 
     Whole numbers make the sums exact, so any number of threads gives the same counts.
     """
@@ -85,9 +94,12 @@ def count(
     def add(thread: int) -> None:
         rows = np.arange(thread, len(pieces), threads)
         row_of = np.full(size, -1, np.int32)
-        for number, tokens in enumerate(chunks):
-            row_of[pieces[rows]] = np.where(number % strides[rows] == 0, rows, -1)
-            _add_pairs(counts, tokens, context_of, offsets, first_columns, weights, row_of)
+        row_of[pieces[rows]] = rows
+        waits = np.zeros_like(strides)
+        for tokens in chunks:
+            _add_pairs(
+                counts, tokens, context_of, offsets, first_columns, weights, row_of, strides, waits
+            )
 
     list(runners.map_threads(add, range(threads), threads))
     return counts

@@ -63,6 +63,8 @@ def reduce(blocks: Iterator[np.ndarray], size: int, threads: int) -> np.ndarray:
     directions = right.T * np.maximum(values, 1e-3) ** (_SINGULAR_POWER - 1)
     parts = [pmi @ directions]
     del counts, pmi
-    parts += [positive_pmi(counts, totals, threads) @ directions for counts in blocks]
+    for counts in blocks:
+        parts.append(positive_pmi(counts, totals, threads) @ directions)
+        del counts  # before the next is counted
     vectors = np.pad(np.concatenate(parts), [(0, 0), (0, size - rank)])
     return unit_rows(vectors - vectors.mean(0))

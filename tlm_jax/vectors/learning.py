@@ -17,8 +17,10 @@ from tlm_jax.records.word_cache import WordCache
 from tlm_jax.records.word_vectors import WordVectors
 from tlm_jax.vectors import counting, factoring, spelling
 
-_CACHED = artifacts.Format("vectors", 2, (vocabulary.FILE, word_vectors.FILE))
+_CACHED = artifacts.Format("vectors", 3, (vocabulary.FILE, word_vectors.FILE))
 _VOCABULARY_BYTES = 16 << 20
+_CHARACTERS_A_PIECE = 128  # with more pieces, most parts of words would never be seen alone
+_FEW_PIECES = 4096  # any text may have so many
 _COUNTED_BYTES = 320 << 20  # a larger corpus is sampled evenly
 _TEXTS_AT_ONCE = 16_384
 _PIECES_AT_ONCE = 16_384  # 0.3 GB of counts
@@ -36,9 +38,10 @@ class Corpus:
 
 
 def _train_vocabulary(corpus: Corpus, size: int) -> Vocabulary:
+    texts = [text for array in corpus.sample(_VOCABULARY_BYTES) for text in array.to_pylist()]
+    size = min(size, max(_FEW_PIECES, sum(map(len, texts)) // _CHARACTERS_A_PIECE))
     log.info("Training a vocabulary of %d pieces.", size)
-    arrays = corpus.sample(_VOCABULARY_BYTES)
-    return vocabulary.train([text for array in arrays for text in array.to_pylist()], size)
+    return vocabulary.train(texts, size)
 
 
 def _tokenize(corpus: Corpus, tokens: Vocabulary, threads: int) -> list[np.ndarray]:
@@ -48,7 +51,7 @@ def _tokenize(corpus: Corpus, tokens: Vocabulary, threads: int) -> list[np.ndarr
     def spaced(texts: pa.Array) -> np.ndarray:
         ids, lengths = cache.pieces(texts)
         run = np.full(
-            len(ids) + _GAP * (len(lengths) + 1), tokens.sep, np.min_scalar_type(tokens.size)
+            len(ids) + _GAP * (len(lengths) + 1), tokens.sep, np.min_scalar_type(tokens.size - 1)
         )
         gaps_before = np.repeat(np.arange(1, len(lengths) + 1), lengths)
         run[np.arange(len(ids)) + _GAP * gaps_before] = ids
@@ -80,9 +83,10 @@ def _learn(corpus: Corpus, tokens: Vocabulary, size: int, threads: int) -> WordV
     ranked = counting.commonest_first(frequencies)
     vectors = np.zeros((tokens.size, size), np.float32)
     if len(ranked):
-        counted = _counted(chunks, frequencies, size, threads)
-        names = [tokens.tokenizer.id_to_token(piece) for piece in ranked.tolist()]
-        vectors[ranked] = spelling.smoothed(counted, names, frequencies[ranked])
+        vectors[ranked] = _counted(chunks, frequencies, size, threads)
+        names = [tokens.tokenizer.id_to_token(piece) or "" for piece in range(tokens.size)]
+        vectors = spelling.smoothed(vectors, names, frequencies)
+        vectors[list(tokens.special)] = 0
     return WordVectors.of(vectors, frequencies)
 
 
