@@ -3,7 +3,7 @@
     python -m tlm_jax.main --config configs/cpu.py --workdir RUN \\
         --config.task.path=TASK --config.corpus.path='GLOB'
 
-It takes about 20 minutes on two cores. docs/results.md has its scores.
+It trains for 26 minutes on one core. docs/results.md has its scores.
 """
 
 from ml_collections import ConfigDict
