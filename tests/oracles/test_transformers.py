@@ -131,7 +131,7 @@ def test_stock_transformers_loads_an_export_and_agrees(tmp_path, arch, change):
     support.command("export_hf", "--run", run, "--out", tmp_path / "hf")
     tokenizer = hf.AutoTokenizer.from_pretrained(tmp_path / "hf")
     model = load_strictly(hf.AutoModelForSequenceClassification, tmp_path / "hf")
-    texts = ["The SHIP, cafe\u0301 & 東京!", "soup", "moon star " * 40]
+    texts = ["The SHIP, cafe\u0301 & 東京!", "soup🐈 แมว ship\u064e", "moon star " * 40]
     columns = (texts, texts[::-1]) if change else (texts,)
     inputs = tokenizer(*columns, truncation=True, padding=True, return_tensors="pt")
     rows = list(zip(*columns, strict=True)) if change else texts

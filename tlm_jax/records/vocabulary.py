@@ -18,6 +18,7 @@ from tokenizers import (
 from tlm_jax.errors import TlmError
 from tlm_jax.io import storage
 from tlm_jax.readers import model_files
+from tlm_jax.records import scripts
 
 FILE = "tokenizer.json"
 _OPTIONS_FILE = "tokenizer_config.json"  # says whether a vocab.txt is cased
@@ -25,6 +26,9 @@ SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 _MAX_ADDED_CHARACTERS = 8192
 _PROBE = "Crème BRÛLÉE, 東京 & unaffable 42!"
 _RAREST_CHARACTER = 2e-6  # of the text; a rarer one is not worth two entries
+# Of the pieces of a script with no spaces.
+_MOST_CHARACTERS = 10
+_FEWEST_USES = 5
 
 TextOrPair = str | tuple[str, str]
 
@@ -69,10 +73,14 @@ class Vocabulary:
         storage.write_bytes(f"{folder}/{FILE}", self.tokenizer.to_str().encode())
 
 
-def _word_pieces(pieces: dict[str, int], normalizer: normalizers.Normalizer) -> Tokenizer:
+def _word_pieces(
+    pieces: dict[str, int],
+    normalizer: normalizers.Normalizer,
+    pre_tokenizer: pre_tokenizers.PreTokenizer,
+) -> Tokenizer:
     tokenizer = Tokenizer(models.WordPiece(pieces, unk_token="[UNK]"))
     tokenizer.normalizer = normalizer
-    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.pre_tokenizer = pre_tokenizer
     tokenizer.decoder = decoders.WordPiece()
     tokenizer.add_special_tokens([token for token in SPECIAL_TOKENS if token in pieces])
     tokenizer.post_processor = processors.TemplateProcessing(
@@ -81,6 +89,17 @@ def _word_pieces(pieces: dict[str, int], normalizer: normalizers.Normalizer) -> 
         special_tokens=[(token, pieces.get(token, 0)) for token in ("[CLS]", "[SEP]")],
     )
     return tokenizer
+
+
+def _own_tokenizer(pieces: Sequence[str]) -> Tokenizer:
+    """The kind that we train, with the pieces numbered in turn."""
+    numbered = {piece: number for number, piece in enumerate(pieces)}
+    return _word_pieces(numbered, scripts.normalizer(), scripts.pre_tokenizer(pieces))
+
+
+def _pieces_of(tokenizer: Tokenizer) -> list[str]:
+    numbered = tokenizer.get_vocab(with_added_tokens=False)
+    return sorted(numbered, key=numbered.__getitem__)
 
 
 def _alphabet(texts: Sequence[str], normalizer: normalizers.Normalizer, most: int) -> list[str]:
@@ -98,12 +117,28 @@ def _alphabet(texts: Sequence[str], normalizer: normalizers.Normalizer, most: in
     return [c for c in ranked if counts[c] >= floor or c.isascii()][:most]
 
 
+def _without_phrases(pieces: list[str], texts: Sequence[str]) -> list[str]:
+    """Leaves out the long and the rare pieces of scripts with no spaces.
+
+    With no word's end to stop it, the trainer makes one piece of each sentence of a small text.
+    """
+    sizes = {p: len(p.removeprefix("##")) for p in pieces if scripts.UNSPACED.search(p)}
+    if not sizes:
+        return pieces
+    pieces = [piece for piece in pieces if sizes.get(piece, 1) <= _MOST_CHARACTERS]
+    texts = list(filter(scripts.UNSPACED.search, texts))
+    # An unused piece goes last, as it may be needed once a rare one that holds it has gone.
+    for rare in (range(1, _FEWEST_USES), range(1, _FEWEST_USES), range(_FEWEST_USES)):
+        uses: collections.Counter[int] = collections.Counter()
+        for encoding in _own_tokenizer(pieces).encode_batch_fast(texts):
+            uses.update(encoding.ids)
+        pieces = [p for n, p in enumerate(pieces) if sizes.get(p, 1) == 1 or uses[n] not in rare]
+    return pieces
+
+
 def train(texts: Sequence[str], size: int) -> Vocabulary:
     """A lower-cased WordPiece vocabulary of at most `size` pieces."""
-    # Accents stay: taking them off would merge Japanese kana and drop Indic vowels.
-    normalizer = normalizers.Sequence(
-        [normalizers.NFC(), normalizers.BertNormalizer(lowercase=True, strip_accents=False)]
-    )
+    normalizer = scripts.normalizer()
     split = pre_tokenizers.BertPreTokenizer().pre_tokenize_str
     alphabet: list[str] = []
     inner: list[str] = []
@@ -122,20 +157,18 @@ def train(texts: Sequence[str], size: int) -> Vocabulary:
         limit_alphabet=len(alphabet),
         show_progress=False,
     )
-    learner = _word_pieces({"[UNK]": 0}, normalizer)
+    learner = _word_pieces({"[UNK]": 0}, normalizer, scripts.pre_tokenizer(alphabet))
     learner.train_from_iterator(texts, trainer)
-    return Vocabulary(_word_pieces(learner.get_vocab(with_added_tokens=False), normalizer))
+    return Vocabulary(_own_tokenizer(_without_phrases(_pieces_of(learner), texts)))
 
 
 def with_characters(tokens: Vocabulary, texts: Sequence[str]) -> Vocabulary:
     """A vocabulary of ours, with pieces added for the characters of `texts` that it lacks."""
-    pieces = tokens.tokenizer.get_vocab(with_added_tokens=False)
-    normalizer = tokens.tokenizer.normalizer
-    for character in _alphabet(texts, normalizer, _MAX_ADDED_CHARACTERS):
+    pieces = dict.fromkeys(_pieces_of(tokens.tokenizer))
+    for character in _alphabet(texts, scripts.normalizer(), _MAX_ADDED_CHARACTERS):
         if character not in pieces:
-            pieces[character] = len(pieces)
-            pieces.setdefault(f"##{character}", len(pieces))
-    return Vocabulary(_word_pieces(pieces, normalizer))
+            pieces |= dict.fromkeys([character, f"##{character}"])
+    return Vocabulary(_own_tokenizer(list(pieces)))
 
 
 def _from_piece_list(path: str, options_path: str | None) -> Tokenizer:
@@ -145,7 +178,8 @@ def _from_piece_list(path: str, options_path: str | None) -> Tokenizer:
         strip_accents=options.get("strip_accents"),
         handle_chinese_chars=options.get("tokenize_chinese_chars", True),
     )
-    return _word_pieces(models.WordPiece.read_file(storage.local_copy(path)), normalizer)
+    pieces = models.WordPiece.read_file(storage.local_copy(path))
+    return _word_pieces(pieces, normalizer, pre_tokenizers.BertPreTokenizer())
 
 
 def from_file(path: str, options_path: str | None = None) -> Vocabulary:

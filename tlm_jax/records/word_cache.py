@@ -3,11 +3,13 @@
 import itertools
 import string
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import orjson
 import pyarrow as pa
 
+from tlm_jax.records import scripts
 from tlm_jax.records.vocabulary import TextOrPair, Vocabulary
 
 _IDS = pa.list_(pa.int32())
@@ -37,15 +39,20 @@ def _split(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
     return words, starts.searchsorted(bounds)
 
 
+def _as_json(stage: Any) -> Any:
+    return orjson.loads(stage.__getstate__())
+
+
 def _stops_at_marks(tokens: Vocabulary) -> bool:
-    """Whether nothing in the tokenizer looks across a space or a mark, as in BERT's."""
+    """Whether nothing in the tokenizer looks across a space or a mark, as in BERT's and ours."""
     stages = orjson.loads(tokens.tokenizer.to_str())
     normalizer = stages["normalizer"] or {"normalizers": []}
     steps = {step["type"] for step in normalizer.get("normalizers", [normalizer])}
     return (
-        steps <= {"NFC", "BertNormalizer"}
-        and stages["pre_tokenizer"] == {"type": "BertPreTokenizer"}
-        and stages["model"]["type"] == "WordPiece"
+        stages["model"]["type"] == "WordPiece"
+        and (steps <= {"NFC", "BertNormalizer"} or normalizer == _as_json(scripts.normalizer()))
+        and stages["pre_tokenizer"]
+        in ({"type": "BertPreTokenizer"}, _as_json(scripts.pre_tokenizer(stages["model"]["vocab"])))
         and not any(set(token["content"]) & {" ", *_MARKS} for token in stages["added_tokens"])
         and tokens.encode([""]) == [[tokens.cls, tokens.sep]]
     )
