@@ -22,7 +22,7 @@ def with_labels(folder, names, **options):
 @pytest.mark.parametrize(
     ("written", "classes"),
     [
-        ([1, "1", 1.0, " 1 ", "1,0", 10, "2", -1], ("-1", "1", "2", "10")),
+        ([1, "1", 1.0, " 1 ", "1,0", 10, "2", -3], ("-3", "1", "2", "10")),
         (["1" * 5000, "x"], ("1" * 5000, "x")),
         ([True, "TRUE", False, "False"], ("false", "true")),
         (["Good", "good ", "good", "very  bad"], ("good", "very bad")),

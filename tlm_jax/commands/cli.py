@@ -15,9 +15,11 @@ TASK_FLAGS = (
     "pair_column",
     "label_column",
     "label_separator",
+    "missing_labels",
     "encoding",
     "kind",
     "split_seed",
+    "reader_version",
 )
 
 

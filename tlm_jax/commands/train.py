@@ -12,6 +12,7 @@ from typing import Any
 
 from tlm_jax.commands import cli, console
 from tlm_jax.config import loading, tracking
+from tlm_jax.io.progress import excerpt
 from tlm_jax.runtime import allocator
 
 
@@ -31,6 +32,8 @@ def results_table(results: dict[str, Any]) -> str:
                 f"  ({task['test_without_train_texts']:.2f} without the "
                 f"{task['test_texts_in_train']} test texts that are in train)"
             )
+        for split, names in task.get("absent_classes", {}).items():
+            line += f"  ({split} has no example of {excerpt(', '.join(names))})"
         lines.append(line)
         if baseline := task.get("baseline"):
             scores = "".join(f"{_score(baseline[split]):>8}" for split in ("dev", "test"))

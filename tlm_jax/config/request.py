@@ -47,6 +47,7 @@ class Request:
         if conflict is None or self.recipe not in history.first_recipes():
             return self
         first = history.first_recipes()[self.recipe] | history.added_keys()
+        del first["task.reader_version"]  # no part of a recipe: only a folder has a claim to it
         open_keys = {name: value for name, value in first.items() if name not in self.given}
         released = checking.with_values(self.settings, open_keys)
         if any(checking.conflicts(released)):

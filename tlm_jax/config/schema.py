@@ -39,10 +39,19 @@ class CorpusOptions:
 @dataclasses.dataclass(frozen=True)
 class TaskOptions:
     path: Paths = key((), "A folder of splits, one file to split, or `tfds:NAME`.", free=True)
-    text_column: str = key("", "A name, or a number from 0; found by name if empty.", free=True)
+    text_column: str = key(
+        "", "Names or numbers from 0, with commas; found by name if empty.", free=True
+    )
     pair_column: str = key("", "Likewise, for a second text; `none` ignores one.", free=True)
-    label_column: str = key("", "Likewise, for the label.", free=True)
+    label_column: str = key("", "Likewise, for the label, or a 0/1 column for each.", free=True)
     label_separator: str = key("", "Splits a cell into several labels.", free=True)
+    missing_labels: str = key(
+        "auto",
+        "The labels that mean no label, with commas, as in `-1,NA,[]`. If empty, none does.",
+        free=True,
+        remembered=True,
+        before="auto",
+    )
     encoding: str = key("", "The files' encoding; detected if empty.", free=True)
     kind: str = key(
         "auto",
@@ -54,12 +63,25 @@ class TaskOptions:
     split_seed: int = key(
         0, "Seeds the cutting of missing splits.", low=0, free=True, remembered=True
     )
+    reader_version: int = key(
+        2,
+        "1 reads labels and cuts splits by the first release's rules, for the folders it made.",
+        choices=(1, 2),
+        free=True,
+        remembered=True,
+        before=1,
+    )
     metric: Paths = key(
         ("macro_f1",),
         "Picks the best checkpoint; one, or one for each task.",
         choices=kinds.METRICS,
     )
     class_weights: bool = key(False, "Weigh each class by the inverse of its frequency.")
+
+    @property
+    def finds_missing_labels(self) -> bool:
+        """Whether it is left to the reader to tell which labels mean no label."""
+        return self.missing_labels == "auto" and self.reader_version > 1
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,7 +2,10 @@
 
 import contextlib
 import dataclasses
+import logging
+import os
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,17 +15,17 @@ from tlm_jax.errors import TlmError
 from tlm_jax.inference import predicting
 from tlm_jax.inference.predictor import Predictor
 from tlm_jax.io.progress import excerpt, log
-from tlm_jax.readers import sources
+from tlm_jax.readers import files, sources
 from tlm_jax.readers.files import File
-from tlm_jax.tasks import reading, splits
-from tlm_jax.tasks.reading import Example
+from tlm_jax.tasks import labelling, reading
+from tlm_jax.tasks.reading import Example, Task
 
 
 def _as_trained(model: Predictor, options: schema.TaskOptions) -> schema.TaskOptions:
     """The run's own keys fill in for defaults: another `split_seed` would put train in test."""
     kept = {
         key: model.config[f"task.{key}"]
-        for key in ("label_separator", "split_seed")
+        for key in ("label_separator", "missing_labels", "split_seed")
         if f"task.{key}" in model.config
         and getattr(options, key) == getattr(schema.TaskOptions(), key)
     }
@@ -30,16 +33,45 @@ def _as_trained(model: Predictor, options: schema.TaskOptions) -> schema.TaskOpt
     return dataclasses.replace(options, kind=model.scheme.kind, **kept)
 
 
+@contextlib.contextmanager
+def _without_notices() -> Iterator[None]:
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
+def _own_task(model: Predictor, source: str, options: schema.TaskOptions) -> Task | None:
+    """The task as training read and cut it, if the source is the one that the run trained on."""
+    if not model.origin.fingerprint or files.is_pipe(source):
+        return None
+    for version in range(options.reader_version, 0, -1):
+        with _without_notices(), contextlib.suppress(TlmError):  # it may be too small to split
+            as_then = dataclasses.replace(options, reader_version=version)
+            task = reading.read_task(source, as_then, hints=model.origin.columns)
+            if task.fingerprint == model.origin.fingerprint:
+                return task
+    return None
+
+
+def _warn_if_changed(model: Predictor, source: str) -> None:
+    """For a source that does not give the rows that the run was trained and scored on."""
+    trained_on = {os.path.basename(path.rstrip("/")) for path in model.config.get("task.path", ())}
+    if os.path.basename(source.rstrip("/")) in trained_on:
+        log.warning(
+            "%s has the name of the run's own task, but is now read as other rows. The score may "
+            "count texts that the model was trained on.",
+            source,
+        )
+
+
 def _read(
-    model: Predictor, found: list[File], options: schema.TaskOptions, *, need_labels: bool
+    model: Predictor, found: list[File], split: str, options: schema.TaskOptions
 ) -> list[Example]:
-    examples = []
-    for file in found:
-        hints = model.origin.columns
-        rows, _ = reading.read_examples(file, options, need_labels=need_labels, hints=hints)
-        reading.check_labels(file, rows, type(model.scheme))
-        examples += [example for _, example in rows]
-    return examples
+    read = labelling.read({split: found}, options, hints=model.origin.columns, model=model.scheme)
+    return reading.examples_of(read.by_split[split])
 
 
 def _split(
@@ -51,17 +83,20 @@ def _split(
 ) -> list[Example]:
     """A split of its own files, or else cut as training cut it."""
     if split in groups and {"dev", "test"} & set(groups) and (split != "train" or "dev" in groups):
-        return _read(model, groups[split], options, need_labels=split != "test")
-    by_split = reading.read_task(source, options, hints=model.origin.columns).splits
-    if split not in by_split:
+        return _read(model, groups[split], split, options)
+    task = _own_task(model, source, options)
+    if task is None:
+        task = reading.read_task(source, options, hints=model.origin.columns, model=model.scheme)
+        if split in task.splits and model.origin.fingerprint:
+            log.warning(
+                "%s is not the run's own task as it was read then, so its %s split is cut anew. "
+                "It may have texts that the model was trained on.",
+                source,
+                split,
+            )
+    if split not in task.splits:
         raise TlmError(f"{source} has no {split} split.")
-    return by_split[split]
-
-
-def _withheld(model: Predictor, examples: list[Example]) -> bool:
-    """Whether a test split has no labels, or the hub's -1 in their place."""
-    labels = {example.label for example in examples}
-    return labels == {None} or (labels == {"-1"} and "-1" not in model.scheme.labels)
+    return task.splits[split]
 
 
 def _examples(
@@ -70,18 +105,18 @@ def _examples(
     """The rows to score, and their name. A lone file is taken whole, unless it is the run's own."""
     found = sources.find(source)
     options = _as_trained(model, options)
-    if len(found) == 1 and split is None:
-        with contextlib.suppress(TlmError):  # it may be too small to split
-            task = reading.read_task(source, options, hints=model.origin.columns)
-            if task.fingerprint == model.origin.fingerprint:
-                return "test", task.splits["test"]
-        return "all", _read(model, found, options, need_labels=True)
+    groups = reading.group_files(found, source, options, need_train=False)
+    is_one_pool = list(groups) == ["train"] and (len(found) == 1 or groups["train"][0].label)
+    if is_one_pool and split is None:
+        if task := _own_task(model, source, options):
+            return "test", task.splits["test"]
+        _warn_if_changed(model, source)
+        return "all", _read(model, groups["train"], "train", options)
     if len(found) == 1 and split in ("dev", "test") and re.match(rf"{split}\b", found[0].name):
-        return split, _read(model, found, options, need_labels=True)
-    groups = splits.group_files(found, source, need_train=False)
+        return split, _read(model, found, "dev", options)
     name = split or ("dev" if "dev" in groups and "test" not in groups else "test")
     examples = _split(model, source, groups, name, options)
-    if name != "test" or not _withheld(model, examples):
+    if examples[0].label is not None:
         return name, examples
     if split:
         raise TlmError(
@@ -115,6 +150,7 @@ def evaluate(
         "examples": len(examples),
         "metric": model.origin.metric or scheme.metrics[0],
         "scores": scheme.scores(truth, guess, len(names)),
+        "absent_classes": scheme.absent(truth),
         **scheme.breakdown(truth, guess, names),
     }
 
@@ -124,6 +160,8 @@ def as_text(report: dict[str, Any]) -> str:
     for name, score in report["scores"].items():
         note = "  (the model's metric)" if name == report["metric"] else ""
         lines.append(f"{name:<10}{score:7.2f}{note}")
+    if absent := report["absent_classes"]:
+        lines.append(f"These rows have no example of {excerpt(', '.join(absent), 200)}.")
     names = [f"{i:>2} {excerpt(name, 30)}" for i, name in enumerate(report.get("classes", ()))]
     width = max(map(len, names), default=0)
     if names:

@@ -18,7 +18,7 @@ from tlm_jax.io.progress import log
 from tlm_jax.readers import files, sources, tables
 from tlm_jax.readers.files import File
 from tlm_jax.runs.predictions import Prediction
-from tlm_jax.tasks import reading
+from tlm_jax.tasks.rows import columns_of
 
 
 def _csv_lines(rows: Iterable[Prediction], names: tuple[str, ...]) -> Iterator[bytes]:
@@ -38,6 +38,9 @@ def _csv_lines(rows: Iterable[Prediction], names: tuple[str, ...]) -> Iterator[b
 
 def reading_options(model: Predictor, options: schema.TaskOptions) -> schema.TaskOptions:
     """A second text is read only for a model that was trained on pairs."""
+    both = f"{options.text_column},{options.pair_column}"
+    if model.origin.columns.get("text") == both:  # training read a title and a body as one text
+        return dataclasses.replace(options, text_column=both, pair_column="none")
     if model.may_take_pairs or options.pair_column:
         return options
     return dataclasses.replace(options, pair_column="none")
@@ -46,7 +49,13 @@ def reading_options(model: Predictor, options: schema.TaskOptions) -> schema.Tas
 def _texts(
     model: Predictor, found: list[File], options: schema.TaskOptions
 ) -> Iterator[str | tuple[str, str]]:
-    wanted = reading.columns_of(reading_options(model, options), "ignored", model.origin.columns)
+    wanted = columns_of(reading_options(model, options), "ignored", model.origin.columns)
+    trained_on = model.origin.columns.get("text", "")
+    are_documents = len(found) > 1 and all(tables.is_plain_text(file.name) for file in found)
+    if trained_on == tables.EACH_FILE and are_documents and not wanted.text:
+        wanted = dataclasses.replace(wanted, text=tables.EACH_FILE)
+    if wanted.text == tables.EACH_FILE:
+        log.info("Reading each of %d files as one text, in the order of their paths.", len(found))
     for file in found:
         empty_rows = 0
         first_empty_line = 0
@@ -55,9 +64,13 @@ def _texts(
                 raise TlmError(
                     f"{file.path} has no second text, which this model needs: use --pair_column."
                 )
-            log.info(
-                "%s: reading %s.", file.name, " and ".join(table.columns.values()) or "nothing"
-            )
+            read = " and ".join(table.columns.values()) or "nothing"
+            if "," in trained_on and "," not in read:
+                log.warning(
+                    "%s: reading only %s, where training read %s.", file.name, read, trained_on
+                )
+            elif read != tables.EACH_FILE:
+                log.info("%s: reading %s.", file.name, read)
             for line, text, pair, _ in table.rows:
                 if not text or pair == "":
                     empty_rows += 1

@@ -25,5 +25,8 @@ def infer(labels: Sequence[Label], metric: str) -> type[Scheme]:
 
 
 def from_json(fields: dict[str, Any]) -> Scheme:
-    values: dict[str, Any] = fields | {"labels": tuple(fields["labels"])}
+    values: dict[str, Any] = fields | {
+        "labels": tuple(fields["labels"]),
+        "class_names": tuple(fields.get("class_names", ())),
+    }
     return KINDS[values.pop("kind")](**values)

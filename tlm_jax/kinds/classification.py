@@ -78,6 +78,10 @@ class Classification(Scheme):
             "matthews": counts.matthews,
         }
 
+    def absent(self, truth: np.ndarray) -> list[str]:
+        present = set(truth.tolist())
+        return [name for number, name in enumerate(self.labels) if number not in present]
+
     def breakdown(
         self, truth: np.ndarray, guess: np.ndarray, names: Sequence[str]
     ) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 Label = str | tuple[str, ...]
 
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 
 
 def as_number(label: Label) -> float | None:
@@ -28,7 +28,11 @@ def names_in(label: Label | None) -> tuple[str, ...]:
 
 
 def count_names(labels: Iterable[Label | None]) -> collections.Counter[str]:
-    return collections.Counter(name for label in labels for name in names_in(label))
+    counts: collections.Counter[str] = collections.Counter()
+    for label, count in collections.Counter(labels).items():
+        for name in names_in(label):
+            counts[name] += count
+    return counts
 
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:

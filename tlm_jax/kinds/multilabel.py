@@ -26,6 +26,7 @@ class Multilabel(Scheme):
     kind = "multilabel"
     metrics = ("macro_f1", "micro_f1", "accuracy")
     problem_type = "multi_label_classification"
+    takes_lists = True
 
     @classmethod
     def recognises(cls, labels: Sequence[Label]) -> bool:
@@ -74,6 +75,10 @@ class Multilabel(Scheme):
             "micro_f1": counts.micro_f1,
             "accuracy": 100 * float((truth == _widened(guess, truth)).all(1).mean()),
         }
+
+    def absent(self, truth: np.ndarray) -> list[str]:
+        present = set(np.flatnonzero(truth.any(0)).tolist())
+        return [name for number, name in enumerate(self.labels) if number not in present]
 
     def breakdown(
         self, truth: np.ndarray, guess: np.ndarray, names: Sequence[str]

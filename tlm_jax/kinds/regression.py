@@ -1,5 +1,6 @@
 """A number for each text. A truth or a guess is [N] numbers in the task's units."""
 
+import collections
 import re
 import statistics
 from collections.abc import Mapping, Sequence
@@ -12,15 +13,16 @@ from tlm_jax.kinds.label_names import Label, as_number
 from tlm_jax.kinds.scheme import Array, LossParts, Scheme
 
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_LARGEST = 3e38  # records hold a target as a float32
 
 
 def _values(labels: Sequence[Label]) -> list[float]:
-    return [as_number(label) or 0.0 for label in labels]
+    values = {label: as_number(label) or 0.0 for label in set(labels)}
+    return [values[label] for label in labels]
 
 
-def _first_with_thousands(labels: Sequence[Label]) -> Label | None:
+def _first_with_thousands(values: Mapping[Label, float]) -> Label | None:
     """The first label like `1,200`, if the rest suggest that its comma parts thousands."""
-    values = {label: number for label in labels if (number := as_number(label)) is not None}
     commas = [label for label in values if "," in label]
     if not commas or not all(_GROUPED.fullmatch(str(label)) for label in commas):
         return None
@@ -37,22 +39,33 @@ class Regression(Scheme):
     @classmethod
     def recognises(cls, labels: Sequence[Label]) -> bool:
         """Numbers, of which some are fractions and many differ."""
-        numbers = {as_number(label) for label in set(labels)}
-        fractions = any(number is not None and not number.is_integer() for number in numbers)
-        mostly_numbers = sum(as_number(label) is not None for label in labels) > 0.9 * len(labels)
-        return fractions and mostly_numbers and len(numbers) > 10
+        counts: collections.Counter[float | None] = collections.Counter()
+        for label, count in collections.Counter(labels).items():
+            counts[as_number(label)] += count
+        fractions = any(number is not None and not number.is_integer() for number in counts)
+        return fractions and len(labels) - counts[None] > 0.9 * len(labels) and len(counts) > 10
 
     @classmethod
     def faults(cls, labels: Sequence[Label]) -> dict[Label, str]:
-        faults = {
-            label: f"'{label}' is not a number, but the task is a regression. Correct it, or set "
-            "task.kind=classification."
-            for label in labels
-            if as_number(label) is None
-        }
-        if label := _first_with_thousands(labels):
-            faults[label] = (
-                f"the comma in '{label}' could part thousands or decimals. Save the numbers with "
+        faults = {}
+        values = {}
+        for label in dict.fromkeys(labels):
+            number = as_number(label)
+            if number is None:
+                faults[label] = (
+                    f"'{label}' is not a number, but the task is a regression. Correct it, leave "
+                    "it out with --missing_labels, or set task.kind=classification."
+                )
+            elif abs(number) > _LARGEST:
+                faults[label] = (
+                    f"the target {label} is past the limit of {_LARGEST:.0e}. Scale the targets, "
+                    f"or if it stands for no label, pass --missing_labels={label}"
+                )
+            else:
+                values[label] = number
+        if grouped := _first_with_thousands(values):
+            faults[grouped] = (
+                f"the comma in '{grouped}' could part thousands or decimals. Save the numbers with "
                 "no thousands separator, or with a decimal point."
             )
         return faults

@@ -32,22 +32,29 @@ class Scheme(abc.ABC):
         kind: its name in `task.kind` and in stored folders.
         metrics: those that it can be scored by. The first is its default.
         problem_type: its name in a config of transformers.
+        takes_lists: whether an example may have any number of labels.
         labels: the classes of the training split, in the order of the head's outputs.
         paired: whether an example has two texts.
         mean, deviation: the head's outputs are in these units.
+        class_names: those that the training file gave to the labels 0, 1, 2…, if it gave any.
     """
 
     kind: ClassVar[str]
     metrics: ClassVar[tuple[str, ...]]
     problem_type: ClassVar[str]
+    takes_lists: ClassVar[bool] = False
 
     labels: tuple[str, ...] = ()
     paired: bool = False
     mean: float = 0.0
     deviation: float = 1.0
+    class_names: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
-        return {"kind": self.kind, **dataclasses.asdict(self)}
+        fields = {"kind": self.kind, **dataclasses.asdict(self)}
+        if not self.class_names:
+            del fields["class_names"]
+        return fields
 
     # Reading labels.
 
@@ -70,15 +77,24 @@ class Scheme(abc.ABC):
     def strata(cls, labels: Sequence[Label]) -> Sequence[object]:
         """A group for each example, of which a split that is cut gets its share."""
         counts = label_names.count_names(labels)
-        return [
-            min(label_names.names_in(label), key=lambda name: (counts[name], name), default="")
-            for label in labels
-        ]
+        rarest = {
+            label: min(label_names.names_in(label), key=lambda n: (counts[n], n), default="")
+            for label in set(labels)
+        }
+        return [rarest[label] for label in labels]
 
     @classmethod
     def of(cls, labels: Sequence[Label], paired: bool) -> Self:
         """The scheme of a training split."""
         return cls(label_names.in_order(label_names.count_names(labels)), paired)
+
+    def numbered_as(self, class_names: Sequence[str]) -> Self:
+        """With its classes in the order in which the file numbers them."""
+        if not class_names or not self.labels:
+            return self
+        position = {name.casefold(): i for i, name in enumerate(class_names)}
+        labels = sorted(self.labels, key=lambda name: position.get(name.casefold(), len(position)))
+        return dataclasses.replace(self, labels=tuple(labels), class_names=tuple(class_names))
 
     @property
     def is_trivial(self) -> bool:
@@ -150,6 +166,10 @@ class Scheme(abc.ABC):
     @abc.abstractmethod
     def scores(self, truth: np.ndarray, guess: np.ndarray, classes: int) -> dict[str, float]:
         """Each of `metrics`, from 0 to 100, or from -100 for a correlation. Undefined is 0."""
+
+    def absent(self, truth: np.ndarray) -> list[str]:
+        """The classes that no example has, and of which a score therefore says nothing."""
+        return []
 
     def breakdown(
         self, truth: np.ndarray, guess: np.ndarray, names: Sequence[str]

@@ -1,18 +1,19 @@
 """Parquet files and Excel workbooks."""
 
 import contextlib
+import json
 import os
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tlm_jax.io.progress import log
-from tlm_jax.readers import columns, files, headers
+from tlm_jax.readers import advice, columns, files, headers, nested
 from tlm_jax.readers.columns import Cells, Columns, NumberedRows
 from tlm_jax.readers.files import UnreadableFileError
 
@@ -25,11 +26,56 @@ def _parquet_errors(path: str) -> Iterator[None]:
         raise UnreadableFileError(f"{path} is truncated or is not Parquet: {error}") from error
 
 
+def _class_names(schema: pa.Schema, column: str) -> tuple[str, ...]:
+    """Those of a ClassLabel, or of a list of them, as the library `datasets` stores them."""
+    try:
+        feature = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
+        for step in (column,) if column in feature else nested.steps(column):
+            feature = feature[step]
+            if isinstance(feature, list):
+                feature = feature[0]
+            feature = feature.get("feature", feature)
+        return tuple(map(str, feature["names"])) if feature["_type"] == "ClassLabel" else ()
+    except (AttributeError, LookupError, TypeError, ValueError):  # it has none
+        return ()
+
+
+def _parquet_rows(table: pq.ParquetFile, names: Sequence[str], path: str) -> Iterator[Any]:
+    """Each of `names` is a column, or a dotted path into one."""
+    own = set(table.schema_arrow.names)
+    tops = [name if name in own else nested.steps(name)[0] for name in names]
+    with _parquet_errors(path):
+        for batch in table.iter_batches(256, columns=list(dict.fromkeys(tops)), use_threads=False):
+            cells = []
+            for name, top in zip(names, tops, strict=True):
+                values = batch[top].to_pylist()
+                cells.append(
+                    values if name == top else [nested.get({top: v}, name) for v in values]
+                )
+            yield from zip(*cells, strict=True)
+
+
+def _leads_somewhere(schema: pa.Schema, name: str) -> bool:
+    kind = pa.struct(schema)
+    for step in nested.steps(name):
+        while hasattr(kind, "value_type") and not step.isdecimal():  # a list
+            kind = kind.value_type
+        if pa.types.is_struct(kind) and kind.get_field_index(step) >= 0:
+            kind = kind.field(step).type
+        elif hasattr(kind, "value_type"):
+            kind = kind.value_type
+        else:
+            return False
+    return bool(nested.steps(name))
+
+
 def read_parquet(file: IO[bytes], wanted: Columns, path: str) -> Cells:
-    def rows(names: list[str]) -> Iterator[tuple[Any, ...]]:
+    def sample() -> list[list[Any]]:
+        """Only the columns of numbers, which are cheap."""
+        cheap = [field.name for field in schema if pa.types.is_primitive(field.type)]
         with _parquet_errors(path):
-            for batch in table.iter_batches(256, columns=names, use_threads=False):
-                yield from zip(*(batch[name].to_pylist() for name in names), strict=True)
+            batch = next(table.iter_batches(columns.HEAD_ROWS, columns=cheap), None)
+        return [[row.get(name) for name in names] for row in (batch.to_pylist() if batch else ())]
 
     with _parquet_errors(path):
         table = pq.ParquetFile(
@@ -37,8 +83,14 @@ def read_parquet(file: IO[bytes], wanted: Columns, path: str) -> Cells:
         )
     unpacked = sum(table.metadata.row_group(i).total_byte_size for i in range(table.num_row_groups))
     files.check_expansion(path, file.seek(0, os.SEEK_END), unpacked)
-    chosen = columns.choose_names(table.schema_arrow.names, wanted, path)
-    return Cells(chosen, enumerate(rows(list(chosen.values())), 1))
+    schema = table.schema_arrow
+    own = set(schema.names)
+    paths = [name for name in wanted.named if name not in own and _leads_somewhere(schema, name)]
+    names = [*schema.names, *paths]
+    chosen = advice.choose_names(names, sample, wanted, path)
+    rows = enumerate(_parquet_rows(table, columns.in_row_order(chosen), path), 1)
+    labels = chosen.get("label", ())
+    return Cells(chosen, rows, _class_names(schema, labels[0]) if len(labels) == 1 else ())
 
 
 def _unescaped(cell: Any) -> Any:

@@ -1,5 +1,6 @@
 """Finds the text, second text and label among a table's columns."""
 
+import collections
 import dataclasses
 import re
 import unicodedata
@@ -9,8 +10,12 @@ from typing import Any, Literal, NamedTuple
 from tlm_jax.errors import TlmError
 
 NumberedRows = Iterator[tuple[int, Sequence[Any]]]  # each row's first line, and its cells
+Chosen = dict[str, tuple[int, ...]]  # the positions of each role's columns
 
 HEAD_ROWS = 50  # columns are looked for among these
+# These stand for the text column's name in plain text, and may be given as one.
+EACH_LINE = "each line"
+EACH_FILE = "each file"
 
 # Each tier outranks the next. Two names of one tier in a table are ambiguous.
 _TEXT = (
@@ -28,6 +33,8 @@ _LABEL = (
     ("category", "target", "class", "sentiment", "intent", "topic", "polarity", "isduplicate"),
     ("categories", "tag", "tags", "score", "rating", "stars", "quality", "y"),
 )
+_USUAL = frozenset(name for tier in (*_TEXT, *_LABEL) for name in tier)
+_TITLES = ("title", "subject", "headline", "heading", "summary", "reviewtitle")
 _PAIR_OF = {
     "sentence1": "sentence2",
     "text1": "text2",
@@ -38,15 +45,19 @@ _PAIR_OF = {
     "premise": "hypothesis",
     "question": "sentence",
 }
+_NOT_A_LETTER = re.compile(r"[\W_]+")
 
 
 class ColumnError(TlmError):
     """The columns that are needed cannot be told."""
 
+    lacking = ""  # the role that has no column, if that is the trouble
+    names: Sequence[str] = ()  # those that it was looked for among
+
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
-    """What to read: a name or a number from 0 for each role, or nothing to find it by name."""
+    """What to read for each role: names or numbers from 0, with commas, or nothing to find it."""
 
     text: str = ""
     pair: str = ""
@@ -55,10 +66,22 @@ class Columns:
     encoding: str = ""
     section: Literal["task", "corpus"] = "task"
     hints: Mapping[str, str] = dataclasses.field(default_factory=dict)  # names to look for first
+    heed_answers: bool = True  # whether a rejection in a column `answer` takes a row's label away
 
     @property
     def numbered(self) -> bool:
-        return self.text.isdecimal()
+        return all(part.isdecimal() for part in _parts(self.text))
+
+    @property
+    def reads_labels(self) -> bool:
+        """Whether a task's labels are wanted. A corpus may have a rank in their place."""
+        return self.section == "task" and self.labels != "ignored"
+
+    @property
+    def named(self) -> list[str]:
+        """Every name that was given or hinted at."""
+        lists = (self.text, self.pair, self.label, *self.hints.values())
+        return list(dict.fromkeys(name for names in lists if names for name in _parts(names)))
 
     def flag(self, role: str) -> str:
         return f"--{role}_column ({self.section}.{role}_column in a config)"
@@ -67,66 +90,140 @@ class Columns:
 class Cells(NamedTuple):
     """What a format's reader returns. A row holds the chosen columns, in the order of `names`."""
 
-    names: dict[str, str]  # the name of the column that was chosen for each role
+    names: dict[str, tuple[str, ...]]  # of the columns that were chosen for each role
     rows: NumberedRows
+    class_names: tuple[str, ...] = ()  # those that the file gives to the labels 0, 1, 2…
+
+
+def _parts(names: str) -> list[str]:
+    return [name.strip() for name in names.split(",")]
 
 
 def plain(name: Any) -> str:
     """A column's name without case, spaces or punctuation."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
+    return _NOT_A_LETTER.sub("", unicodedata.normalize("NFKC", str(name)).casefold())
 
 
 def is_usual_name(cell: Any) -> bool:
-    return any(plain(cell) in tier for tier in (*_TEXT, *_LABEL))
+    return plain(cell) in _USUAL
 
 
-def _find(
-    names: Sequence[str], given: str, tiers: Sequence[Sequence[str]], flag: str, where: str
-) -> int | None:
-    if given.isdecimal() and given not in names:
-        return int(given) if int(given) < len(names) else None
-    if given and names.count(given) == 1:
-        return names.index(given)
-    for tier in [(plain(given),)] if given else tiers:
-        found = [i for i, name in enumerate(names) if name and plain(name) in tier]
-        if len(found) > 1:
-            listed = " and ".join(repr(names[i]) for i in found)
-            raise ColumnError(f"{where}: {listed} both fit. Choose one with {flag}.")
-        if found:
-            return found[0]
-    return None
+def is_label_name(name: str) -> bool:
+    return any(plain(name) in tier for tier in _LABEL)
 
 
-def choose(names: Sequence[str], wanted: Columns, where: str) -> dict[str, int]:
-    """The position of `text`, and of `pair` and `label` where there are such columns."""
-    chosen: dict[str, int] = {}
+def is_title(name: str) -> bool:
+    return plain(name) in _TITLES
+
+
+class _Names:
+    """A table's column names, indexed so that a search costs the same however many there are."""
+
+    def __init__(self, names: Sequence[str], where: str) -> None:
+        self.names = names
+        self.where = where
+        self.by_plain = collections.defaultdict(list)
+        for position, name in enumerate(names):
+            if name:
+                self.by_plain[plain(name)].append(position)
+
+    def has(self, *plain_names: str) -> bool:
+        return all(name in self.by_plain for name in plain_names)
+
+    def in_tiers(self, tiers: Sequence[Sequence[str]], flag: str) -> tuple[int, ...]:
+        for tier in tiers:
+            found = sorted(i for name in tier for i in self.by_plain.get(name, ()))
+            if len(found) > 1:
+                listed = " and ".join(repr(self.names[i]) for i in found[:20])
+                raise ColumnError(f"{self.where}: {listed} both fit. Choose one with {flag}.")
+            if found:
+                return tuple(found)
+        return ()
+
+    def _one(self, name: str, flag: str, numbers: bool) -> tuple[int, ...]:
+        exact = [i for i in self.by_plain.get(plain(name), ()) if self.names[i] == name]
+        if len(exact) == 1:
+            return tuple(exact)
+        if numbers and name.isdecimal() and not exact:
+            return (int(name),) if int(name) < len(self.names) else ()
+        return self.in_tiers([(plain(name),)], flag)
+
+    def given(self, names: str, flag: str, *, numbers: bool) -> tuple[int, ...]:
+        """The columns of a list with commas. A name that has a comma itself is one column."""
+        if "," in names and names not in self.names:
+            found = [self._one(part, flag, numbers) for part in _parts(names) if part]
+            if all(found):
+                return tuple(dict.fromkeys(position for (position,) in found))
+        return self._one(names, flag, numbers)
+
+    def lack(self, role: str, given: str, flag: str) -> ColumnError:
+        if "," in given:
+            unknown = (part for part in _parts(given) if not self._one(part, flag, True))
+            given = next(unknown, given)
+        listed = ", ".join(repr(name[:30]) for name in self.names[:20])
+        error = ColumnError(
+            f"{self.where}: no {role} column{f' {given!r}' if given else ''} among {listed}. "
+            f"Name it with {flag}. With no header, give its number, from 0."
+        )
+        error.lacking = role
+        error.names = self.names
+        return error
+
+
+def _text_tiers(header: _Names, wanted: Columns, may_pair: bool) -> Sequence[Sequence[str]]:
+    if may_pair and header.has("question", "sentence") and plain(wanted.pair) != "question":
+        return (*_TEXT[:2], ("question",))  # in GLUE's QNLI, `sentence` is the second text
+    if header.has("id", "label"):
+        return (*_TEXT, ("data",))  # doccano's name for the text, in some of its versions
+    return _TEXT
+
+
+def _label_tiers(header: _Names) -> Sequence[Sequence[str]]:
+    if header.has("answer", "options", "accept"):
+        return (("accept",),)  # Prodigy's choices. Its `label` is then the question that was asked
+    if header.has("answer"):
+        return (*_LABEL, ("accept",))
+    return (*_LABEL, ("cats",))  # spaCy's and doccano's
+
+
+def choose(names: Sequence[str], wanted: Columns, where: str) -> Chosen:
+    """Those of `text`, and of `pair`, `label` and `answer` where there are such columns."""
+    header = _Names(names, where)
+    chosen: Chosen = {}
+    taken: set[int] = set()
 
     def pick(role: str, given: str, tiers: Sequence[Sequence[str]], required: bool) -> None:
-        if role in wanted.hints:
-            tiers = [(plain(wanted.hints[role]),), *tiers]
-        position = _find(names, given, tiers, wanted.flag(role), where)
-        if position is not None and position not in chosen.values():
-            chosen[role] = position
+        flag = wanted.flag(role)
+        if given:
+            found = header.given(given, flag, numbers=True)
+        else:
+            hint = wanted.hints.get(role)
+            found = header.given(hint, flag, numbers=False) if hint else ()
+            found = found or header.in_tiers(tiers, flag)
+        if found and taken.isdisjoint(found):
+            chosen[role] = found
+            taken.update(found)
         elif required:
-            listed = ", ".join(repr(name[:30]) for name in names[:20])
-            raise ColumnError(
-                f"{where}: no {role} column{f' {given!r}' if given else ''} among {listed}. "
-                f"Name it with {wanted.flag(role)}. With no header, give its number, from 0."
-            )
+            raise header.lack(role, given, flag)
 
     may_pair = wanted.section == "task" and wanted.pair.lower() != "none"
-    # In GLUE's QNLI, `sentence` is the second text.
-    has_both = {"question", "sentence"} <= set(map(plain, names))
-    is_qnli = may_pair and has_both and plain(wanted.pair) != "question"
-    text_tiers = (*_TEXT[:2], ("question",)) if is_qnli else _TEXT
-    pick("text", wanted.text, text_tiers, required=True)
+    pick("text", wanted.text, _text_tiers(header, wanted, may_pair), required=True)
     if may_pair:
-        partner = _PAIR_OF.get(plain(names[chosen["text"]]), "textpair")
+        partner = _PAIR_OF.get(plain(names[chosen["text"][0]]), "textpair")
         pick("pair", wanted.pair, [(partner,), ("textpair", "pair")], required=bool(wanted.pair))
     if wanted.labels != "ignored":
-        pick("label", wanted.label, _LABEL, required=wanted.labels == "required")
+        pick("label", wanted.label, _label_tiers(header), required=wanted.labels == "required")
+    if "label" in chosen and wanted.reads_labels and wanted.heed_answers:
+        answers = [i for i in header.by_plain.get("answer", ()) if i not in taken]
+        if len(answers) == 1:
+            chosen["answer"] = tuple(answers)
     return chosen
 
 
-def choose_names(names: Sequence[str], wanted: Columns, where: str) -> dict[str, str]:
-    return {role: names[i] for role, i in choose(names, wanted, where).items()}
+def names_of(names: Sequence[str], chosen: Chosen) -> dict[str, tuple[str, ...]]:
+    return {role: tuple(names[i] for i in positions) for role, positions in chosen.items()}
+
+
+def in_row_order(by_role: Mapping[str, Sequence[Any]]) -> list[Any]:
+    """The names or the positions of all roles, as a row of `Cells` has them."""
+    return [column for columns in by_role.values() for column in columns]

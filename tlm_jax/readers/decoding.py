@@ -113,21 +113,21 @@ class TextFile:
         self.path = path
         self.blocks = _decode(stream, path, encoding)
 
-    def _peek(self) -> Iterator[str]:
+    def peek_blocks(self) -> Iterator[str]:
         self.blocks, ahead = itertools.tee(self.blocks)
         return ahead
 
     def peek_first_line(self) -> str:
         """The first line that is not blank, stripped. Of a long one, only the start."""
         start = ""
-        for block in itertools.islice(self._peek(), 100):
+        for block in itertools.islice(self.peek_blocks(), 100):
             start = (start + block).lstrip().removeprefix("\ufeff")
             if "\n" in start or len(start) >= BLOCK_SIZE:
                 break
         return start.partition("\n")[0].strip()
 
     def peek_lines(self) -> Iterator[str]:
-        return _split_lines(self._peek(), self.path)
+        return _split_lines(self.peek_blocks(), self.path)
 
     def lines(self) -> Iterator[str]:
         """Whole lines, with their ends."""

@@ -2,18 +2,18 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tlm_jax.io.progress import log
-from tlm_jax.readers import columns, files, headers, json_rows
-from tlm_jax.readers.columns import Cells, ColumnError, Columns, NumberedRows
+from tlm_jax.readers import columns, fasttext, files, headers, json_rows
+from tlm_jax.readers.columns import EACH_LINE, Cells, ColumnError, Columns, NumberedRows
 from tlm_jax.readers.decoding import TextFile
 from tlm_jax.readers.files import UnreadableFileError
 
-EACH_LINE = "each line"  # stands for the column's name in plain text
-
 _DELIMITERS = "\t;,|"  # rarer in prose first, which settles ties
+_QUOTED = re.compile('"[^"]*"')
 _HEAD_LINES = 200
 _QUOTING_SAMPLE_CHARS = 64 << 20
 
@@ -34,7 +34,8 @@ def _find_delimiter(head: Sequence[str], wanted: Columns, path: str) -> str:
         except csv.Error:
             return -1, False, 0.0
         except ColumnError:  # the best of these gives the clearest message
-            divided = (cell for _, cells in rows if len(cells) > 1 for cell in cells)
+            first = rows[: columns.HEAD_ROWS]
+            divided = (cell for _, cells in first if len(cells) > 1 for cell in cells)
             return 0, any(map(columns.is_usual_name, divided)), len(rows[0][1])
         widths = [len(cells) for _, cells in rows[header.rows_above_data :] if cells]
         alike = widths.count(len(header.names)) / max(1, len(widths))
@@ -61,10 +62,10 @@ def _has_bare_quotes(file: TextFile) -> bool:
                 return True  # a stray quote swallowed whole rows
             if len(split) == 1 and len(cells) < width == len(split[0]):
                 return True  # or a cell
-            for cell in cells:
-                if any(character in cell for character in '"\t\n'):
-                    literal |= cell in split[0]
-                    escaped |= cell not in split[0]
+            unusual = {cell for cell in cells if '"' in cell or "\t" in cell or "\n" in cell}
+            if unusual:
+                literal |= not unusual.isdisjoint(split[0])
+                escaped |= not unusual.issubset(split[0])
             chars += sum(map(len, raw))
             if chars > _QUOTING_SAMPLE_CHARS:
                 break
@@ -89,32 +90,67 @@ def _parse(lines: Iterable[str], delimiter: str, quoting: int, path: str) -> Num
         ) from error
 
 
+def _is_prose(head: list[str], delimiter: str, header: headers.Header) -> bool:
+    """People put a space after a comma, and programs that write tables do not."""
+    if delimiter not in ",;":
+        return False
+    others = [name for name in header.names if name != "id"]
+    if all(name.islower() and columns.is_usual_name(name) for name in others):
+        return False  # as in `id, text`, which nobody would begin a story with
+    lines = _QUOTED.sub('""', "".join(head)).split("\n")
+    like_prose = [
+        delimiter not in line or line.partition(delimiter)[2].startswith(" ")
+        for line in lines
+        if line.strip()
+    ]
+    return like_prose[0] or sum(like_prose) > len(like_prose) / 2
+
+
 def _is_table(head: list[str], delimiter: str, wanted: Columns, path: str) -> bool:
     """Whether a file that is not named as a table starts with a header, or has to be one."""
     if wanted.labels == "required" or wanted.numbered or wanted.pair.lower() not in ("", "none"):
         return True
     try:
         first_row = list(_parse(head[:1], delimiter, csv.QUOTE_NONE, path))
-        names = headers.find_header(first_row, wanted, path).names
+        header = headers.find_header(first_row, wanted, path)
     except (ColumnError, UnreadableFileError):
         return False
-    return len(names) > 1 and all(len(name.split()) <= 3 for name in names)
+    if len(header.names) < 2 or any(len(name.split()) > 3 for name in header.names):
+        return False
+    if wanted.text or len(header.chosen) > 1 or not _is_prose(head, delimiter, header):
+        return True
+    message = "%s is read as prose, a text a line. If it is a table, name its column with %s."
+    log.info(message, path, wanted.flag("text"))
+    return False
+
+
+def each_line(file: TextFile) -> Cells:
+    return Cells({"text": (EACH_LINE,)}, enumerate(([line] for line in file.lines()), 1))
+
+
+def _head(file: TextFile) -> list[str]:
+    head = []
+    chars = 0
+    for line in itertools.islice(file.peek_lines(), _HEAD_LINES):
+        head.append(line)
+        chars += len(line)
+        if chars > files.MAX_ROW_CHARS:
+            break
+    return head
 
 
 def read(file: TextFile, wanted: Columns, *, may_be_plain: bool = False) -> Cells:
-    """A table, whatever its delimiter, or JSON under another name. Plain text is a row a line."""
+    """A table with any delimiter, or JSON or fastText's lines. Plain text is a row a line."""
     if json_rows.is_json(file):
         return json_rows.read(file, wanted)
-    head = []
-    for line in itertools.islice(file.peek_lines(), _HEAD_LINES):
-        head.append(line)
-        if sum(map(len, head)) > files.MAX_ROW_CHARS:
-            break
+    head = _head(file)
     if len(head) < _HEAD_LINES and not "".join(head).strip():
         return Cells({}, iter(()))
+    if not wanted.numbered and fasttext.is_layout(head):
+        return fasttext.read(file, wanted)
     delimiter = _find_delimiter(head, wanted, file.path)
     if may_be_plain and not _is_table(head, delimiter, wanted, file.path):
-        return Cells({"text": EACH_LINE}, enumerate(([line] for line in file.lines()), 1))
+        return each_line(file)
     # A table of one column has no tabs, and only its name says that it is a TSV.
     has_tabs = files.split_suffix(file.path)[1] in (".tsv", ".tab") or "\t" in "".join(head)
     quoting: int = csv.QUOTE_MINIMAL

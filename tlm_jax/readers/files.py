@@ -44,12 +44,16 @@ class UnreadableFileError(TlmError):
 
 @dataclasses.dataclass(frozen=True)
 class File:
-    """An input. `name` is its path below the folder or glob that found it."""
+    """An input. `name` is its path below the folder or glob that found it.
+
+    It has a `label` if it is one text, in a folder that is named after its class.
+    """
 
     path: str
     name: str
     size: int = 0
     max_rows: int | None = None
+    label: str = ""
 
 
 def split_suffix(name: str) -> tuple[str, str]:

@@ -6,15 +6,20 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tlm_jax.io.progress import log
-from tlm_jax.readers import columns
-from tlm_jax.readers.columns import Cells, ColumnError, Columns, NumberedRows
+from tlm_jax.readers import advice, columns
+from tlm_jax.readers.columns import Cells, Chosen, ColumnError, Columns, NumberedRows
 from tlm_jax.readers.files import UnreadableFileError
 
 
 class Header(NamedTuple):
     names: list[str]
-    chosen: dict[str, int]
+    chosen: Chosen
     rows_above_data: int
+
+    @property
+    def text(self) -> int:
+        """The position of the first text column."""
+        return self.chosen["text"][0]
 
 
 def _is_blank(cell: Any) -> bool:
@@ -40,29 +45,30 @@ def _numbered_header(rows: Sequence[Sequence[Any]], wanted: Columns, path: str) 
     names = [f"column {i}" for i in range(max(map(len, rows)))]
     chosen = columns.choose(names, wanted, path)
     # The usual width, so that a row with an unquoted delimiter stands out.
-    widths = [len(cells) for cells in rows if len(cells) > max(chosen.values())]
+    last = max(columns.in_row_order(chosen))
+    widths = [len(cells) for cells in rows if len(cells) > last]
     names = names[: min(statistics.multimode(widths))]
     first = next(i for i, cells in enumerate(rows) if _filled_width(cells))
     below_titles = next((i for i, cells in enumerate(rows) if _filled_count(cells) > 1), first)
     for i in (below_titles, first):
         cells = rows[i]
-        text = cells[chosen["text"]] if chosen["text"] < len(cells) else ""
-        if columns.is_usual_name(text) or cells == list(map(str, range(len(cells)))):
+        texts = [cells[place] for place in chosen["text"] if place < len(cells)]
+        if any(map(columns.is_usual_name, texts)) or cells == list(map(str, range(len(cells)))):
             return Header(names, chosen, i + 1)
     return Header(names, chosen, first)
 
 
 def _may_be_data(header: Header, rows: Sequence[Sequence[Any]]) -> bool:
     """Whether a lone name such as `question` may be a class, in a table with other names."""
-    place = header.chosen["text"]
+    place = header.text
     row = header.rows_above_data - 1
     name = header.names[place]
     if columns.plain(name) == "text" or sum(map(columns.is_usual_name, header.names)) > 1:
         return False
     if row and _filled_count(rows[row - 1]) >= _filled_count(header.names):
         return True
-    others = (cells for cells in map(_names, rows) if cells != header.names)
-    return any(cells[place : place + 1] == [name] for cells in others)
+    alike = (cells for cells in rows if _names(cells[place : place + 1]) == [name])
+    return any(_names(cells) != header.names for cells in alike)
 
 
 def find_header(head: Sequence[tuple[int, Sequence[Any]]], wanted: Columns, path: str) -> Header:
@@ -72,6 +78,7 @@ def find_header(head: Sequence[tuple[int, Sequence[Any]]], wanted: Columns, path
         raise UnreadableFileError(f"{path} is empty.")
     if wanted.numbered:
         return _numbered_header(rows, wanted, path)
+    enough = 1 if wanted.section == "corpus" and wanted.labels == "ignored" else 2
     headers = []
     errors: dict[tuple[bool, bool], ColumnError] = {}  # by how much the row is like a header
     for i, (line, cells) in enumerate(head):
@@ -83,27 +90,43 @@ def find_header(head: Sequence[tuple[int, Sequence[Any]]], wanted: Columns, path
             header = Header(names, columns.choose(names, wanted, where), i + 1)
             if not wanted.text and len(header.chosen) == 1 and _may_be_data(header, rows):
                 raise ColumnError(
-                    f"{where}: {names[header.chosen['text']]!r} could be a column's name, or data. "
+                    f"{where}: {names[header.text]!r} could be a column's name, or data. "
                     f"Name the text column with {wanted.flag('text')}. With no header, give its "
                     "number, from 0."
                 )
+            if len(header.chosen) >= enough:  # no title names as many
+                return header
             headers.append(header)
         except ColumnError as error:
             likeness = (any(map(columns.is_usual_name, names)), len(names) > 1)
             errors.setdefault(likeness, error)
     if not headers:
         raise errors[max(errors)]
-    return max(headers, key=lambda header: len(header.chosen))
+    return headers[0]
+
+
+def _advised_header(
+    head: Sequence[tuple[int, Sequence[Any]]], wanted: Columns, path: str
+) -> Header:
+    rows = [cells for _, cells in head]
+    try:
+        header = find_header(head, wanted, path)
+    except ColumnError as error:
+        start = next((i + 1 for i, cells in enumerate(rows) if _names(cells) == error.names), 0)
+        raise advice.extended(error, lambda: rows[start:], wanted) from None
+    data = rows[header.rows_above_data :]
+    advice.tell_unread(header.names, header.chosen, lambda: data, wanted, path)
+    return header
 
 
 def below_header(rows: NumberedRows, wanted: Columns, path: str, *, delimited: bool) -> Cells:
     """The rows of data, without titles, empty rows and repeats of the header."""
     head = list(itertools.islice(rows, columns.HEAD_ROWS))
-    header = find_header(head, wanted, path)
+    header = _advised_header(head, wanted, path)
     head = head[header.rows_above_data :]
     width = _filled_width(header.names)
-    text = header.chosen["text"]
-    places = list(header.chosen.values())
+    text = header.text
+    places = columns.in_row_order(header.chosen)
     # A spreadsheet pads every row of its export, so a cell in that padding is somebody's note.
     padded = all(len(cells) == len(header.names) for _, cells in head if _filled_width(cells))
 
@@ -127,4 +150,4 @@ def below_header(rows: NumberedRows, wanted: Columns, path: str, *, delimited: b
             if not (may_repeat and _names(cells[:width]) == header.names[:width]):
                 yield line, [cells[i] if i < len(cells) else None for i in places]
 
-    return Cells({role: header.names[i] for role, i in header.chosen.items()}, data())
+    return Cells(columns.names_of(header.names, header.chosen), data())

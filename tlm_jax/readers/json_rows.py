@@ -1,110 +1,80 @@
 """Rows that are objects: JSON Lines, a JSON array, or any other source of dictionaries."""
 
 import itertools
-import json
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
-import orjson
-
-from tlm_jax.readers import columns, files
-from tlm_jax.readers.columns import Cells, Columns, NumberedRows
-from tlm_jax.readers.decoding import BLOCK_SIZE, TextFile
+from tlm_jax.readers import advice, columns, json_values, label_studio, nested
+from tlm_jax.readers.columns import Cells, ColumnError, Columns, NumberedRows
+from tlm_jax.readers.decoding import TextFile
 from tlm_jax.readers.files import UnreadableFileError
-
-NumberedValues = Iterator[tuple[int, Any]]  # each value's first line, and the value
+from tlm_jax.readers.json_values import NumberedValues
 
 _START = re.compile(r'\{\s*("[^"]*"\s*:|$)|\[\s*(\{|$)')
-_VALUE_START = re.compile(r"[^\s,\ufeff]|\Z")
-# Python's parser also takes what Python's writer emits: NaN, and half a surrogate pair.
-_LENIENT = json.JSONDecoder(strict=False)
 
 
-def _invalid(path: str, line: int, error: Exception) -> UnreadableFileError:
-    if isinstance(error, RecursionError):
-        return UnreadableFileError(
-            f"{path}, line {line}: JSON nested past the limit, which is at least 500."
-        )
-    reason = getattr(error, "msg", error)
-    return UnreadableFileError(f"{path}, line {line}: truncated or invalid JSON ({reason}).")
+def _as_object(value: Any, path: str, line: int) -> dict[str, Any]:
+    if not isinstance(value, dict | str):
+        raise UnreadableFileError(f"{path}, line {line}: a row must be a JSON object.")
+    return value if isinstance(value, dict) else {"text": value}
 
 
-def _one_a_line(file: TextFile) -> NumberedValues:
-    for number, line in enumerate(file.lines(), 1):
-        try:
-            value = orjson.loads(line)
-        except orjson.JSONDecodeError:
-            if line.isspace():
-                continue
-            try:
-                value = _LENIENT.decode(line.strip())
-            except (ValueError, RecursionError) as error:
-                raise _invalid(file.path, number, error) from None
-        yield number, value
+def _names(head: Sequence[dict[str, Any]], wanted: Columns) -> list[str]:
+    """The keys in their first spelling, and the dotted paths that were asked for."""
+    spellings: dict[str, str] = {}
+    for key in dict.fromkeys(key for row in head for key in row):
+        spellings.setdefault(columns.plain(key), key)
+    asked = [name for name in wanted.named if nested.leads_somewhere(name, head)]
+    return list(dict.fromkeys([*spellings.values(), *asked]))
 
 
-def _in_any_layout(file: TextFile) -> NumberedValues:
-    """The items of an array, or objects that follow each other, one at a time."""
-    buffer = ""
-    at = 0
-    line = 1
-    in_array = False
-    while True:
-        start = next(_VALUE_START.finditer(buffer, at)).start()
-        line += buffer.count("\n", at, start)
-        if buffer.startswith("]" if in_array else "[", start):
-            in_array = not in_array
-            at = start + 1
-            continue
-        try:
-            value, at = _LENIENT.raw_decode(buffer, start)
-        except RecursionError as error:
-            raise _invalid(file.path, line, error) from None
-        except ValueError as error:  # the value may go on in the next blocks
-            held = buffer[start:]
-            if len(held) >= files.MAX_ROW_CHARS:
-                raise files.row_too_long(file.path, line) from None
-            growth = min(len(held), files.MAX_ROW_CHARS - len(held))
-            buffer = held + "".join(itertools.islice(file.blocks, 1 + growth // BLOCK_SIZE))
-            at = 0
-            if len(buffer) > len(held):
-                continue
-            if held:
-                raise _invalid(file.path, line, error) from None
-            if in_array:
-                raise _invalid(file.path, line, ValueError("the array is not closed")) from None
-            return
-        yield line, value
-        line += buffer.count("\n", start, at)
+def _choose(
+    head: Sequence[dict[str, Any]], wanted: Columns, path: str
+) -> dict[str, tuple[str, ...]]:
+    def sample() -> list[list[Any]]:
+        return [[row.get(name) for name in names] for row in head]
+
+    names = _names(head, wanted)
+    try:
+        return advice.choose_names(names, sample, wanted, path)
+    except ColumnError as error:
+        if deeper := ", ".join(map(repr, itertools.islice(nested.paths(head[0]), 20))):
+            raise ColumnError(f"{error} A dotted path is a name too: {deeper}.") from None
+        raise
+
+
+def _found_loosely(row: dict[str, Any], keys: Sequence[str]) -> list[Any]:
+    cells = [nested.get(row, key) for key in keys]
+    lacking = [i for i, key in enumerate(keys) if cells[i] is None and key not in row]
+    if lacking:
+        respelt = {columns.plain(key): cell for key, cell in row.items()}
+        for i in lacking:
+            cells[i] = respelt.get(columns.plain(keys[i]))
+    return cells
 
 
 def from_objects(values: NumberedValues, wanted: Columns, path: str) -> Cells:
     """Columns are chosen among the keys of the first rows, and later rows may spell them anew."""
-
-    def as_object(line: int, value: Any) -> dict[str, Any]:
-        if not isinstance(value, dict | str):
-            raise UnreadableFileError(f"{path}, line {line}: a row must be a JSON object.")
-        return value if isinstance(value, dict) else {"text": value}
 
     def rows(keys: list[str]) -> NumberedRows:
         for line, value in itertools.chain(head, values):
             try:
                 cells = [value[key] for key in keys]
             except (KeyError, TypeError):
-                loose = {columns.plain(key): cell for key, cell in as_object(line, value).items()}
-                cells = [loose.get(columns.plain(key)) for key in keys]
+                cells = _found_loosely(_as_object(value, path, line), keys)
             yield line, cells
 
     head = list(itertools.islice(values, columns.HEAD_ROWS))
     if not head:
         return Cells({}, iter(()))
-    spellings: dict[str, str] = {}
-    for line, value in head:
-        for key in as_object(line, value):
-            spellings.setdefault(columns.plain(key), key)
-    chosen = columns.choose_names(list(spellings.values()), wanted, path)
-    return Cells(chosen, rows(list(chosen.values())))
+    if label_studio.is_export(head[0][1]):
+        values, wanted = label_studio.flattened(
+            head[0][1], itertools.chain(head, values), wanted, path
+        )
+        head = list(itertools.islice(values, columns.HEAD_ROWS))
+    chosen = _choose([_as_object(value, path, line) for line, value in head], wanted, path)
+    return Cells(chosen, rows(columns.in_row_order(chosen)))
 
 
 def is_json(file: TextFile) -> bool:
@@ -112,8 +82,4 @@ def is_json(file: TextFile) -> bool:
 
 
 def read(file: TextFile, wanted: Columns) -> Cells:
-    first = file.peek_first_line()
-    spans_lines = first == "{" or first.startswith("[")
-    return from_objects(
-        _in_any_layout(file) if spans_lines else _one_a_line(file), wanted, file.path
-    )
+    return from_objects(json_values.read(file, wanted), wanted, file.path)

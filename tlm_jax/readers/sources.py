@@ -15,6 +15,7 @@ from tlm_jax.readers.files import File
 
 _HIDDEN = re.compile(r"(^|/)(\.|_SUCCESS|__MACOSX|~\$)")
 _NOT_DATA = re.compile(r"readme|licen[cs]e|manifest|dataset_infos?|dataset_dict", re.IGNORECASE)
+_SPLIT_SUFFIXES = (".train", ".dev", ".val", ".valid", ".test")  # as fastText's users name files
 
 
 @contextlib.contextmanager
@@ -87,7 +88,9 @@ def _find_paths(source: str) -> list[File]:
     else:
         raise TlmError(f"{source} does not exist.")
     listed = _without_outputs(listed)
-    data = [file for file in listed if _is_data(file)] or (listed if is_pattern else [])
+    data = [file for file in listed if _is_data(file)] or [
+        file for file in listed if is_pattern or files.split_suffix(file.name)[1] in _SPLIT_SUFFIXES
+    ]
     if not data:
         raise TlmError(f"{source} holds no data files ({', '.join(tables.SUFFIXES)}).")
     if others := sorted({file.name for file in listed} - {file.name for file in data}):

@@ -3,16 +3,17 @@
 import contextlib
 import itertools
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import IO, Any, NamedTuple
 
-from tlm_jax.readers import binary_tables, delimited, files, json_rows, tfds
-from tlm_jax.readers.columns import Cells, Columns
+from tlm_jax.readers import binary_tables, columns, delimited, files, json_rows, prodigy, tfds
+from tlm_jax.readers.columns import Cells, Columns, NumberedRows
 from tlm_jax.readers.decoding import TextFile
 from tlm_jax.readers.files import File, UnreadableFileError
 
-EACH_LINE = delimited.EACH_LINE
+EACH_LINE = columns.EACH_LINE
+EACH_FILE = columns.EACH_FILE
 
 
 class TextFormat(NamedTuple):
@@ -39,6 +40,10 @@ FORMATS: tuple[TextFormat | BinaryFormat, ...] = (
 SUFFIXES = {suffix: format for format in FORMATS for suffix in format.suffixes}
 
 
+class LabelColumns(dict[str, Any]):
+    """The label of a row that has several label columns: each one's name and cell."""
+
+
 class Row(NamedTuple):
     """`line` counts from 1, and is the row's number in formats that have no lines."""
 
@@ -49,8 +54,9 @@ class Row(NamedTuple):
 
 
 class Table(NamedTuple):
-    columns: dict[str, str]  # the name of the column that was chosen for each role
+    columns: dict[str, str]  # the names of the columns that were chosen for each role, with commas
     rows: Iterator[Row]
+    class_names: tuple[str, ...] = ()  # those that the file gives to the labels 0, 1, 2…
 
 
 def clean_text(value: Any, path: str = "", line: int = 0) -> str:
@@ -59,7 +65,8 @@ def clean_text(value: Any, path: str = "", line: int = 0) -> str:
         if isinstance(value, list | dict):
             raise UnreadableFileError(
                 f"{path}, line {line}: the text is a {type(value).__name__}. Each row must hold "
-                "one text: from pandas, save JSON with orient='records'."
+                "one text: name it by a dotted path such as --text_column text.body, or from "
+                "pandas, save JSON with orient='records'."
             )
         if isinstance(value, bytes):
             value = value.decode(errors="replace")
@@ -75,13 +82,51 @@ def clean_text(value: Any, path: str = "", line: int = 0) -> str:
     return value.strip().strip("\0").strip()
 
 
+def joined(texts: Iterable[str]) -> str:
+    """Several columns as one text: a line for each that is not empty."""
+    return "\n".join(filter(None, texts))
+
+
+def _a_cell_for_each_role(cells: Cells, path: str) -> NumberedRows:
+    for line, row in cells.rows:
+        remaining = iter(row)
+        merged: list[Any] = []
+        for role, names in cells.names.items():
+            own = list(itertools.islice(remaining, len(names)))
+            if role != "label":
+                merged.append(joined(clean_text(cell, path, line) for cell in own))
+            elif len(names) > 1:
+                merged.append(LabelColumns(zip(names, own, strict=True)))
+            else:
+                merged.append(own[0])
+        yield line, merged
+
+
 def _rows(cells: Cells, path: str) -> Iterator[Row]:
     has_pair = "pair" in cells.names
     has_label = "label" in cells.names
-    for line, row in cells.rows:  # the text, then any second text, then any label
+    has_several = any(len(names) > 1 for names in cells.names.values())
+    rows = _a_cell_for_each_role(cells, path) if has_several else cells.rows
+    for line, row in rows:  # the text, then any second text, then any label
         text = clean_text(row[0], path, line)
         pair = clean_text(row[1], path, line) if has_pair else None
         yield Row(line, text, pair, row[-1] if has_label else None)
+
+
+def is_plain_text(name: str) -> bool:
+    """Whether a file's name is not that of a table."""
+    return SUFFIXES.get(files.split_suffix(name)[1], _PLAIN_TEXT) is _PLAIN_TEXT
+
+
+def _each_file(file: TextFile) -> Cells:
+    blocks = []
+    chars = 0
+    for block in file.blocks:
+        blocks.append(block)
+        chars += len(block)
+        if chars > files.MAX_ROW_CHARS:
+            raise files.row_too_long(file.path, 1)
+    return Cells({"text": (EACH_FILE,)}, iter([(1, ["".join(blocks).removeprefix("\ufeff")])]))
 
 
 def _find_format(head: bytes, path: str) -> TextFormat | BinaryFormat:
@@ -98,7 +143,11 @@ def _open_cells(path: str, wanted: Columns) -> Iterator[Cells]:
         return
     with files.open_bytes(path) as stream:
         format = _find_format(stream.peek(), path)
-        if isinstance(format, TextFormat):
+        if wanted.text == EACH_FILE:
+            yield _each_file(TextFile(stream, path, wanted.encoding))
+        elif wanted.text == EACH_LINE:
+            yield delimited.each_line(TextFile(stream, path, wanted.encoding))
+        elif isinstance(format, TextFormat):
             yield format.read(TextFile(stream, path, wanted.encoding), wanted)
         else:
             with files.seekable(path, stream, format.signature) as file:
@@ -109,4 +158,8 @@ def _open_cells(path: str, wanted: Columns) -> Iterator[Cells]:
 def open_table(file: File, wanted: Columns) -> Iterator[Table]:
     """Streams a file's rows. One with no text is kept, with an empty text."""
     with _open_cells(file.path, wanted) as cells:
-        yield Table(cells.names, itertools.islice(_rows(cells, file.path), file.max_rows))
+        if "answer" in cells.names:
+            cells = prodigy.without_refused_labels(cells, file.path)
+        chosen = {role: ",".join(names) for role, names in cells.names.items()}
+        rows = itertools.islice(_rows(cells, file.path), file.max_rows)
+        yield Table(chosen, rows, cells.class_names)

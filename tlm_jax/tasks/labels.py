@@ -1,20 +1,34 @@
 """Labels as people write them, each brought to one spelling."""
 
-import json
+import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tlm_jax.errors import TlmError
-from tlm_jax.io.progress import log
-from tlm_jax.kinds.label_names import Label, count_names
-from tlm_jax.readers.tables import clean_text
+from tlm_jax.io.progress import excerpt, log
+from tlm_jax.kinds.label_names import Label, as_number, count_names
+from tlm_jax.readers import advice, label_studio
+from tlm_jax.readers.tables import LabelColumns, clean_text
+from tlm_jax.tasks import printed_lists
 
 MAX_LABELS = 10_000
 _WHOLE = re.compile(r"[+-]?(0|[1-9]\d{0,99})([.,]0{1,2}|\.0+)?")
+_BARE_VECTOR = re.compile(r"[01](?:[ ,;|]+[01]){2,}")
+_NESTED = (list, tuple, set, dict)
+_ON = {"1", "true", "yes", "y", "x", "✓", "✔"}
+_OFF = {"0", "false", "no", "n", "-", ""}
+_UNKNOWN = {"-1", "na", "n/a", "nan", "?"}
+_MERGES_SHOWN = 10
 
 
-def _name(value: Any) -> str:
+class LabelError(TlmError):
+    """A cell that is no label. The message lacks the place, which the caller knows."""
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def name_of(value: Any) -> str:
+    """One spelling for `1`, `"1"` and `1.0`."""
     text = " ".join(clean_text(value).split())
     if text.lower() in ("true", "false"):
         return text.lower()
@@ -22,28 +36,94 @@ def _name(value: Any) -> str:
     return str(int(re.split("[.,]", signed)[0])) if _WHOLE.fullmatch(signed) else text
 
 
-def parse(value: Any, separator: str, where: str) -> Label | None:
-    """One spelling for `1`, `"1"` and `1.0`. None if the cell is empty."""
-    if isinstance(value, str) and value.lstrip().startswith("[") and value.rstrip().endswith("]"):
-        try:  # a list, as JSON or Python wrote it into a cell
-            value = json.loads(value if '"' in value else value.replace("'", '"'))
-        except (ValueError, RecursionError):
-            return _name(value)
-    elif separator and not isinstance(value, list | dict) and value is not None:
-        value = clean_text(value).split(separator)
-    items = value if isinstance(value, list) else [value]
-    if any(isinstance(item, list | dict) for item in items):
-        raise TlmError(f"{where}: a label must be a text, a number, a boolean or a list of those.")
+def one_or_several(names: Iterable[str]) -> Label:
+    """A lone name is no list, so that a task whose rows all have one is a classification."""
+    listed = tuple(names)
+    return listed[0] if len(listed) == 1 else listed
+
+
+def _is_span(item: Any) -> bool:
+    if isinstance(item, dict):
+        return "start" in item or "start_offset" in item
+    return isinstance(item, list | tuple) and len(item) > 2 and isinstance(item[0], int)
+
+
+def _is_answer(value: Any) -> bool:
+    """Whether it is what Label Studio's short exports put in a cell."""
+    keys = list(value) if isinstance(value, dict) else []
+    return len(keys) == 1 and keys[0] in label_studio.ANSWER_TYPES
+
+
+def _refusal(value: Any) -> LabelError:
+    if any(map(_is_span, value if isinstance(value, list) else [value])):
+        return LabelError(advice.NO_TOKEN_LABELS)
+    return LabelError(
+        "a label must be a text, a number, a boolean or a list of those. To read one key of an "
+        "object, give its dotted path, as in --label_column label.name"
+    )
+
+
+def _of_switches(cells: Mapping[Any, Any]) -> Label | None:
+    """The keys that are switched on, or in columns such as `label1` and `label2`, their names."""
+    if any(isinstance(cell, _NESTED) for cell in cells.values()):
+        raise _refusal(cells)
+    written = {name_of(key): name_of(cell) for key, cell in cells.items()}
+    states = {cell.lower() for cell in written.values()}
+    if states == {""}:
+        return None
+    if states <= _ON | _OFF | _UNKNOWN:
+        on = (name for name, cell in written.items() if cell.lower() in _ON)
+        return None if states & _UNKNOWN else one_or_several(on)
+    if not isinstance(cells, LabelColumns):
+        raise _refusal(cells)
+    if states & {"true", "false", "yes", "x"} or any(as_number(s) is not None for s in states):
+        odd = next(name for name, cell in written.items() if cell.lower() not in _ON | _OFF)
+        raise LabelError(
+            f"the column '{odd}' has '{excerpt(written[odd], 30)}'. Several label columns must "
+            "all hold 0 and 1, or all hold names of classes. To predict a number, name one column."
+        )
+    return one_or_several(filter(None, written.values()))
+
+
+def parse(value: Any, separator: str) -> Label | None:
+    """A cell's label, or None if it is empty. A list keeps its order, its gaps and its repeats."""
+    if isinstance(value, str):
+        text = value.strip()
+        try:
+            printed = printed_lists.parse(text)
+        except printed_lists.ShortenedError:
+            raise LabelError(
+                "the list was printed with '...' in place of some items. Save it whole, with "
+                ".tolist()."
+            ) from None
+        if printed is not None:
+            value = printed
+        elif _BARE_VECTOR.fullmatch(text):
+            value = re.findall("[01]", text)
+    if isinstance(value, list) and len(value) == 1 and _is_answer(value[0]):
+        value = value[0]
+    if _is_answer(value):
+        value = label_studio.answer_in(value)
+    if isinstance(value, dict):
+        return _of_switches(value) if value else ()
     if isinstance(value, list):
-        return tuple(sorted({name for name in map(_name, value) if name}))
-    return _name(value) or None
+        if any(isinstance(item, _NESTED) for item in value):
+            raise _refusal(value)
+        return tuple(map(name_of, value))
+    if separator and value is not None:
+        return tuple(map(name_of, clean_text(value).split(separator)))
+    return name_of(value) or None
 
 
-def merged_spellings(labels: Iterable[Label]) -> dict[str, str]:
+def merged_spellings(labels: Iterable[Label | None]) -> dict[str, str]:
     """Maps each name to the commonest spelling of those that differ from it only in case."""
     counts = count_names(labels)
     main: dict[str, str] = {}
+    merges = []
     for name in sorted(counts, key=lambda name: (-counts[name], name)):
         if main.setdefault(name.casefold(), name) != name:
-            log.info("The label '%s' is merged into '%s'.", name, main[name.casefold()])
+            merges.append(f"'{name}' is merged into '{main[name.casefold()]}'")
+    if merges:
+        more = ", and more" if len(merges) > _MERGES_SHOWN else ""
+        log.warning("Labels differ only in case: %s%s.", ", ".join(merges[:_MERGES_SHOWN]), more)
     return {name: main[name.casefold()] for name in counts}

@@ -3,24 +3,23 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import orjson
 
-from tlm_jax import kinds
 from tlm_jax.config import schema
 from tlm_jax.errors import TlmError
 from tlm_jax.io import storage
-from tlm_jax.io.progress import log
-from tlm_jax.kinds.label_names import Label, as_number
+from tlm_jax.kinds.label_names import Label, in_order, names_in
 from tlm_jax.kinds.scheme import Scheme
-from tlm_jax.readers import files, sources, tables
-from tlm_jax.readers.columns import Columns, plain
+from tlm_jax.readers import files, sources
 from tlm_jax.readers.files import File
-from tlm_jax.tasks import labels, splits
+from tlm_jax.tasks import class_folders, labelling, labels, splits
+from tlm_jax.tasks.rows import FileRows, Place
 
 
 class Example(NamedTuple):
@@ -39,22 +38,29 @@ class Example(NamedTuple):
     @property
     def key(self) -> str:
         """Equal for examples that are duplicates."""
-        return "\n".join(" ".join(t.casefold().split()) for t in (self.text, self.pair or ""))
+        text = " ".join(self.text.casefold().split())
+        return f"{text}\n{' '.join(self.pair.casefold().split())}" if self.pair else f"{text}\n"
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """`splits` has train and dev, and test if there is one. Only test may lack labels."""
+    """`splits` has train and dev, and test if there is one. Only test may lack labels.
+
+    `places` is parallel to `splits`, or empty if the examples came from no file.
+    """
 
     name: str
     scheme: Scheme
     splits: dict[str, list[Example]]
     columns: dict[str, str]
+    places: dict[str, list[Place]] = dataclasses.field(default_factory=dict, compare=False)
 
     @functools.cached_property
     def fingerprint(self) -> str:
         """A hash of the examples, whatever the format and the place of their files."""
         digest = hashlib.sha256(self.scheme.kind.encode())
+        if self.scheme.class_names and self.scheme.labels != in_order(self.scheme.labels):
+            digest.update(orjson.dumps(self.scheme.labels))  # a head fits only one order of them
         for name, examples in self.splits.items():
             for example in examples:
                 digest.update(orjson.dumps([name, *example]))
@@ -75,94 +81,57 @@ def training_texts(tasks: Sequence[Task]) -> Iterator[str]:
     return (example.whole_text for task in tasks for example in task.splits["train"])
 
 
-def columns_of(
-    options: schema.TaskOptions, labels: Any, hints: Mapping[str, str] | None = None
-) -> Columns:
-    return Columns(
-        text=options.text_column,
-        pair=options.pair_column,
-        label=options.label_column,
-        labels=labels,
-        encoding=options.encoding,
-        hints=hints or {},
+def examples_of(parts: Sequence[FileRows]) -> list[Example]:
+    return [each for part in parts for each in map(Example, part.texts, part.pairs, part.labels)]
+
+
+def group_files(
+    found: Sequence[File], source: str, options: schema.TaskOptions, *, need_train: bool = True
+) -> dict[str, list[File]]:
+    """The files of each split. Those whose names say of no split are together the training one."""
+    groups = class_folders.group(found, source, options)
+    if groups and need_train and "train" not in groups:
+        raise TlmError(f"{source} has no train folder, only {' and '.join(groups)}.")
+    return groups or splits.group_files(found, source, need_train=need_train)
+
+
+def _cut_missing(task: Task, options: schema.TaskOptions, source: str) -> Task:
+    if "dev" in task.splits:
+        return task
+    missing = ["dev"] if "test" in task.splits else ["dev", "test"]
+    examples = task.splits["train"]
+    train_labels = labels_of(examples)
+    has_classes = bool(task.scheme.labels) and options.reader_version > 1
+    split_of_row = splits.cut(
+        [example.key for example in examples],
+        task.scheme.strata(train_labels),
+        missing,
+        options.split_seed,
+        classes=list(map(names_in, train_labels)) if has_classes else (),
     )
-
-
-def _warn_left_out(file: File, lines: list[int], lacking: str) -> None:
-    if lines:
-        shown = ", ".join(map(str, lines[:10])) + (", …" if len(lines) > 10 else "")
-        log.warning(
-            "%s: left out %d rows with no %s: line %s.", file.path, len(lines), lacking, shown
-        )
-
-
-def _check_first_row(file: File, rows: Sequence[tuple[int, Example]]) -> None:
-    """With column numbers, a header under unknown names would pass for an example."""
-    line, first = rows[0]
-    others = {example.label for _, example in rows[1:]}
-    is_number = first.label is not None and as_number(first.label) is not None
-    is_short = len(first.text.split()) <= 2
-    if len(rows) > 10 and is_short and first.label not in others and not is_number:
-        raise TlmError(
-            f"{file.path}, line {line}: '{first.text}' looks like a header. Give the columns by "
-            "name, with --text_column and --label_column (task.text_column and task.label_column)."
-        )
-
-
-def read_examples(
-    file: File,
-    options: schema.TaskOptions,
-    *,
-    need_labels: bool,
-    hints: Mapping[str, str] | None = None,
-) -> tuple[list[tuple[int, Example]], dict[str, str]]:
-    """A file's usable rows with their lines, and the columns chosen. The rest are reported."""
-    wanted = columns_of(options, "required" if need_labels else "optional", hints)
-    with tables.open_table(file, wanted) as table:
-        rows = []
-        for line, text, pair, cell in table.rows:
-            label = labels.parse(cell, options.label_separator, f"{file.path}, line {line}")
-            rows.append((line, Example(text, pair, label)))
-    # Rows that only get predictions are all kept, so that those line up with the file.
-    if need_labels or any(example.label is not None for _, example in rows):
-        _warn_left_out(file, [line for line, e in rows if not e.has_text], "text")
-        _warn_left_out(file, [line for line, e in rows if e.has_text and e.label is None], "label")
-        rows = [(line, e) for line, e in rows if e.has_text and e.label is not None]
-    if not rows:
-        needed = "a text and a label" if need_labels else "a text"
-        raise TlmError(f"{file.path} has no row with {needed}.")
-    if wanted.numbered:
-        _check_first_row(file, rows)
-    return rows, table.columns
-
-
-def check_labels(file: File, rows: Sequence[tuple[int, Example]], kind: type[Scheme]) -> None:
-    faults = kind.faults(labels_of(example for _, example in rows))
-    for line, (_, _, label) in rows:
-        if label in faults:
-            raise TlmError(f"{file.path}, line {line}: {faults[label]}")
-
-
-def _cut_missing(
-    by_split: dict[str, list[Example]], kind: type[Scheme], seed: int, source: str
-) -> None:
-    if "dev" in by_split:
-        return
-    missing = ["dev"] if "test" in by_split else ["dev", "test"]
-    examples = by_split["train"]
-    place = splits.cut([e.key for e in examples], kind.strata(labels_of(examples)), missing, seed)
+    by_split = dict(task.splits)
+    places = dict(task.places)
     for name in ("train", *missing):
-        by_split[name] = [e for e, split in zip(examples, place, strict=True) if split == name]
+        belongs = [split == name for split in split_of_row]
+        by_split[name] = list(itertools.compress(examples, belongs))
+        places[name] = list(itertools.compress(task.places["train"], belongs))
         if not by_split[name]:
             raise TlmError(
                 f"{source}: {len({e.key for e in examples})} different texts with "
                 f"{len({e.label for e in examples})} labels are too few to cut a {name} split "
                 "from. Add rows, or check the text and label columns."
             )
+    order = [name for name in splits.SPLITS if name in by_split]
+    return dataclasses.replace(
+        task,
+        splits={name: by_split[name] for name in order},
+        places={name: places[name] for name in order},
+    )
 
 
-def _scheme(train: Sequence[Example], kind: type[Scheme], column: str, source: str) -> Scheme:
-    scheme = kind.of(labels_of(train), paired=train[0].pair is not None)
+def _scheme(train: Sequence[Example], read: labelling.Labelled, source: str) -> Scheme:
+    scheme = read.kind.of(labels_of(train), paired=train[0].pair is not None)
+    column = read.columns["label"]
     if scheme.is_trivial:
         raise TlmError(
             f"{source}: the training rows have only one label, '{train[0].label}', in the column "
@@ -174,13 +143,7 @@ def _scheme(train: Sequence[Example], kind: type[Scheme], column: str, source: s
             f"the limit of {labels.MAX_LABELS:,}. Check task.label_column, or set "
             "task.kind=regression."
         )
-    return scheme
-
-
-def _respelt(example: Example, spellings: dict[str, str], kind: type[Scheme]) -> Example:
-    if example.label is None:
-        return example
-    return example._replace(label=kind.respelt(example.label, spellings))
+    return scheme.numbered_as(read.class_names)
 
 
 def _name_of(source: str, found: Sequence[File]) -> str:
@@ -193,69 +156,30 @@ def _name_of(source: str, found: Sequence[File]) -> str:
     return re.sub(r"[^\w-]+", "_", name).strip("_") or "task"
 
 
-class _FileRead(NamedTuple):
-    split: str
-    file: File
-    rows: list[tuple[int, Example]]
-    columns: dict[str, str]
-
-
-def _check_columns(read: _FileRead, of_train: Mapping[str, str]) -> None:
-    path = read.file.path
-    if ("pair" in read.columns) != ("pair" in of_train):
-        raise TlmError(f"{path} and the train file do not both have a second text.")
-    for role, name in read.columns.items():
-        if plain(name) != plain(of_train[role]):
-            log.warning(
-                f"{path}: the {role} is from '{name}', but train's is from '{of_train[role]}'."
-            )
-
-
-def _read_files(
-    groups: Mapping[str, Sequence[File]],
-    options: schema.TaskOptions,
-    hints: Mapping[str, str] | None,
-) -> list[_FileRead]:
-    reads: list[_FileRead] = []
-    for split, group in groups.items():
-        for file in group:
-            rows, columns = read_examples(file, options, need_labels=split != "test", hints=hints)
-            reads.append(_FileRead(split, file, rows, columns))
-            hints = reads[0].columns  # where a later file has train's columns, those are meant
-            _check_columns(reads[-1], hints)
-    return reads
-
-
 def read_task(
     source: str,
     options: schema.TaskOptions,
     metric: str = "",
     hints: Mapping[str, str] | None = None,
+    model: Scheme | None = None,
 ) -> Task:
-    """Reads one task. Asking for a correlation as its metric makes it a regression."""
+    """Reads one task. Asking for a correlation as its metric makes it a regression.
+
+    `hints` and `model` are the columns and the scheme of a model that is to be scored on it.
+    """
     found = sources.find(source)
-    reads = _read_files(splits.group_files(found, source), options, hints)
-    columns = reads[0].columns
-    by_split: dict[str, list[Example]] = {}
-    for read in reads:
-        by_split.setdefault(read.split, []).extend(example for _, example in read.rows)
-    train_labels = labels_of(by_split["train"])
-    if {e.label for e in by_split.get("test", ())} == {"-1"} and "-1" not in train_labels:
-        by_split["test"] = [
-            e._replace(label=None) for e in by_split["test"]
-        ]  # the hub's "withheld"
-    kind = kinds.KINDS.get(options.kind) or kinds.infer(train_labels, metric)
-    for read in reads:
-        check_labels(read.file, read.rows, kind)
-    spellings = labels.merged_spellings(e.label or () for part in by_split.values() for e in part)
-    by_split = {
-        name: [_respelt(e, spellings, kind) for e in part] for name, part in by_split.items()
+    read = labelling.read(group_files(found, source, options), options, metric, hints, model)
+    by_split = {split: examples_of(parts) for split, parts in read.by_split.items()}
+    places = {
+        split: [place for part in parts for place in part.places]
+        for split, parts in read.by_split.items()
     }
-    _scheme(by_split["train"], kind, columns["label"], source)  # its errors say more than a cut's
-    _cut_missing(by_split, kind, options.split_seed, source)
-    scheme = _scheme(by_split["train"], kind, columns["label"], source)
-    ordered = {name: by_split[name] for name in splits.SPLITS if name in by_split}
-    return Task(_name_of(source, found), scheme, ordered, columns)
+    scheme = _scheme(by_split["train"], read, source)  # its errors say more than a cut's
+    whole = Task(_name_of(source, found), scheme, by_split, read.columns, places)
+    task = _cut_missing(whole, options, source)
+    if task is whole:
+        return task
+    return dataclasses.replace(task, scheme=_scheme(task.splits["train"], read, source))
 
 
 def metrics_for(options: schema.TaskOptions, count: int) -> tuple[str, ...]:
@@ -285,6 +209,7 @@ def read_tasks(options: schema.TaskOptions) -> list[Task]:
     for source, metric in zip(options.path, metrics_for(options, len(options.path)), strict=True):
         task = read_task(source, options, metric)
         resolve_metric(metric, task.scheme)
-        name = task.name if task.name not in tasks else f"{task.name}_{len(tasks) + 1}"
+        numbered = (f"{task.name}_{number}" for number in itertools.count(len(tasks) + 1))
+        name = next(name for name in itertools.chain([task.name], numbered) if name not in tasks)
         tasks[name] = dataclasses.replace(task, name=name)
     return list(tasks.values())

@@ -46,12 +46,17 @@ def write(run: str, scorer: TaskScorer, weights: Weights, metric: str) -> Result
             "The model predicts one class only, for every dev text. Train for longer, lower "
             "finetune.learning_rate, or set task.class_weights."
         )
-    dev_scores = Answers(task, "dev").scores(guess)
+    answers = Answers(task, "dev")
+    dev_scores = answers.scores(guess)
+    absent = {"dev": task.scheme.absent(answers.truth)}
     results = {"task": task.name, "metric": metric, "dev": dev_scores[metric], "test": None}
     if "test" in task.splits:
         guess = _predict(run, scorer, weights, "test")
         answers = Answers(task, "test")
         if answers.labelled:
             results |= _test_scores(answers, metric, guess)
+            absent["test"] = task.scheme.absent(answers.truth)
+    if any(absent.values()):
+        results["absent_classes"] = {split: names for split, names in absent.items() if names}
     examples = {s: len(task.splits[s].lengths) if s in task.splits else 0 for s in SPLITS}
     return results | {"dev_scores": dev_scores, "examples": examples}

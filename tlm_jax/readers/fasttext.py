@@ -1,0 +1,37 @@
+"""The layout of fastText: a text a line, in which each word `__label__NAME` is a label."""
+
+import re
+from collections.abc import Sequence
+
+from tlm_jax.readers import columns
+from tlm_jax.readers.columns import EACH_LINE, Cells, Columns, NumberedRows
+from tlm_jax.readers.decoding import TextFile
+
+_PREFIX = "__label__"
+# Files that were made from a CSV keep its comma after the label.
+_LABEL = re.compile(rf"(?<![^\s,]){_PREFIX}([^\s,]+)(?:\s*,)?\s*")
+
+
+def is_layout(head: Sequence[str]) -> bool:
+    """Of a file's first lines. A table whose labels have the prefix has a header above them."""
+    lines = [line.strip() for line in head if line.strip()]
+    if not lines or _LABEL.match(lines[0]):
+        return bool(lines)
+    labelled = sum(_PREFIX in line and bool(_LABEL.search(line)) for line in lines)
+    if labelled <= len(lines) / 2:
+        return False
+    return _PREFIX in lines[0] or not any(map(columns.is_usual_name, re.split("[\t;,|]", lines[0])))
+
+
+def read(file: TextFile, wanted: Columns) -> Cells:
+    def labelled_rows() -> NumberedRows:
+        for number, line in enumerate(file.lines(), 1):
+            if not line.isspace():
+                pieces = _LABEL.split(line)
+                names = pieces[1::2]
+                yield number, ["".join(pieces[::2]), names[0] if len(names) == 1 else names or None]
+
+    if wanted.reads_labels:
+        return Cells({"text": (EACH_LINE,), "label": (_PREFIX,)}, labelled_rows())
+    texts = ([_LABEL.sub("", line)] for line in file.lines())
+    return Cells({"text": (EACH_LINE,)}, enumerate(texts, 1))

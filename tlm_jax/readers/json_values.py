@@ -1,0 +1,178 @@
+"""The rows of a JSON file, one at a time: from lines, an array, or an array inside an object."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+
+from tlm_jax.readers import columns, files
+from tlm_jax.readers.columns import Columns
+from tlm_jax.readers.decoding import BLOCK_SIZE, TextFile
+from tlm_jax.readers.files import UnreadableFileError
+
+NumberedValues = Iterator[tuple[int, Any]]  # each value's first line, and the value
+
+_USUAL_WRAPPER = "data"
+_VALUE_START = re.compile(r"[^\s,\ufeff]|\Z")
+_HOLDS_OBJECTS = re.compile(r'"([^"\\]{1,100})"\s*:\s*\[\s*\{')
+_LONGEST_NUMBER = 64
+# Python's parser also takes what Python's writer emits: NaN, and half a surrogate pair.
+_LENIENT = json.JSONDecoder(strict=False)
+
+
+class _NoValueError(UnreadableFileError):
+    """The text was read, but no JSON value could be taken from it."""
+
+
+def _invalid(path: str, line: int, error: Exception) -> _NoValueError:
+    if isinstance(error, RecursionError):
+        return _NoValueError(
+            f"{path}, line {line}: JSON nested past the limit, which is at least 500."
+        )
+    reason = getattr(error, "msg", error)
+    return _NoValueError(f"{path}, line {line}: truncated or invalid JSON ({reason}).")
+
+
+class _Scanner:
+    """Steps through JSON of any size, holding no more than one value."""
+
+    def __init__(self, blocks: Iterator[str], path: str) -> None:
+        self.blocks = blocks
+        self.path = path
+        self.buffer = ""
+        self.at = 0
+        self.line = 1
+
+    def _read_on(self) -> bool:
+        """Doubles the text that is held. False at the end of the file."""
+        held = self.buffer[self.at :]
+        if len(held) >= files.MAX_ROW_CHARS:
+            raise _NoValueError(str(files.row_too_long(self.path, self.line)))
+        growth = min(len(held), files.MAX_ROW_CHARS - len(held))
+        self.buffer = held + "".join(itertools.islice(self.blocks, 1 + growth // BLOCK_SIZE))
+        self.at = 0
+        return len(self.buffer) > len(held)
+
+    def _move_to(self, position: int) -> None:
+        self.line += self.buffer.count("\n", self.at, position)
+        self.at = position
+
+    def peek(self) -> str:
+        """The next character that is no space or comma, or nothing at the end."""
+        while True:
+            self._move_to(next(_VALUE_START.finditer(self.buffer, self.at)).start())
+            # A number that was cut in two would pass for a whole one.
+            if len(self.buffer) - self.at > _LONGEST_NUMBER or not self._read_on():
+                return self.buffer[self.at : self.at + 1]
+
+    def take(self, character: str) -> bool:
+        found = self.peek() == character
+        if found:
+            self.at += 1
+        return found
+
+    def value(self) -> Any:
+        """The value that starts at the character which was last peeked at."""
+        while True:
+            try:
+                value, end = _LENIENT.raw_decode(self.buffer, self.at)
+            except RecursionError as error:
+                raise _invalid(self.path, self.line, error) from None
+            except ValueError as error:  # the value may go on in the next blocks
+                if not self._read_on():
+                    raise _invalid(self.path, self.line, error) from None
+            else:
+                self._move_to(end)
+                return value
+
+    def items(self) -> NumberedValues:
+        """Those of the array whose bracket was just taken."""
+        while not self.take("]"):
+            if self.at == len(self.buffer):
+                raise _invalid(self.path, self.line, ValueError("the array is not closed"))
+            yield self.line, self.value()
+
+
+def _one_a_line(file: TextFile) -> NumberedValues:
+    for number, line in enumerate(file.lines(), 1):
+        try:
+            value = orjson.loads(line)
+        except orjson.JSONDecodeError:
+            if line.isspace():
+                continue
+            try:
+                value = _LENIENT.decode(line.strip())
+            except (ValueError, RecursionError) as error:
+                raise _invalid(file.path, number, error) from None
+        yield number, value
+
+
+def _in_any_layout(scanner: _Scanner) -> NumberedValues:
+    """The items of an array, or objects that follow each other."""
+    while scanner.peek():
+        if scanner.take("["):
+            yield from scanner.items()
+        else:
+            yield scanner.line, scanner.value()
+
+
+def _is_array_of_objects(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
+def _wrapping_key(file: TextFile, wanted: Columns) -> str | None:
+    """The key of the rows, if the file is like `{"data": […]}` and its object is no row itself."""
+    ahead = _Scanner(file.peek_blocks(), file.path)
+    if ahead.peek() != "{":
+        return None
+    try:
+        first = ahead.value()
+    except _NoValueError:  # too long for a row. If it is damaged, reading it will say so
+        keys = _HOLDS_OBJECTS.findall(ahead.buffer[: 16 * BLOCK_SIZE])
+        return _USUAL_WRAPPER if _USUAL_WRAPPER in keys else next(iter(keys), None)
+    texts = {columns.plain(key) for key, value in first.items() if isinstance(value, str)}
+    if texts & {"text", *map(columns.plain, wanted.text.split(","))}:
+        return None
+    may_be_row = any(map(columns.is_usual_name, texts)) or isinstance(first.get("data"), dict)
+    if isinstance(first.get(_USUAL_WRAPPER), list):  # beside it may be a `description` of the whole
+        return None if may_be_row and ahead.peek() else _USUAL_WRAPPER
+    keys = [key for key, value in first.items() if _is_array_of_objects(value)]
+    return keys[0] if keys and not may_be_row and not ahead.peek() else None
+
+
+def _unwrapped(scanner: _Scanner, key: str) -> NumberedValues:
+    while scanner.peek():
+        if not scanner.take("{"):
+            raise _invalid(scanner.path, scanner.line, ValueError("Expecting an object"))
+        while not scanner.take("}"):
+            name = scanner.value()
+            if not scanner.take(":"):
+                raise _invalid(scanner.path, scanner.line, ValueError("Expecting a colon"))
+            if scanner.peek() and name == key and scanner.take("["):
+                yield from scanner.items()
+            elif _is_array_of_objects(scanner.value()) and key != _USUAL_WRAPPER:
+                raise UnreadableFileError(
+                    f"{scanner.path}: '{key}' and '{name}' could each hold the rows. Save each "
+                    "array as a file of its own."
+                )
+
+
+def _counted_if_on_one_line(values: NumberedValues) -> NumberedValues:
+    """A row's number tells more than a line that all rows share."""
+    head = list(itertools.islice(values, 2))
+    if len(head) == 2 and head[0][0] == head[1][0]:
+        return enumerate((value for _, value in itertools.chain(head, values)), 1)
+    return itertools.chain(head, values)
+
+
+def read(file: TextFile, wanted: Columns) -> NumberedValues:
+    first = file.peek_first_line()
+    key = _wrapping_key(file, wanted)
+    if key is not None:
+        return _counted_if_on_one_line(_unwrapped(_Scanner(file.blocks, file.path), key))
+    if first == "{" or first.startswith("["):
+        return _counted_if_on_one_line(_in_any_layout(_Scanner(file.blocks, file.path)))
+    return _one_a_line(file)

@@ -1,0 +1,120 @@
+"""Label Studio's full JSON export: a task has its fields in `data`, its labels in `annotations`."""
+
+import collections
+import dataclasses
+from typing import Any
+
+from tlm_jax.io.progress import log
+from tlm_jax.readers import advice, columns, nested
+from tlm_jax.readers.columns import ColumnError, Columns
+from tlm_jax.readers.files import UnreadableFileError
+from tlm_jax.readers.json_values import NumberedValues
+
+ANSWER_TYPES = ("choices", "taxonomy", "rating", "number")  # those that can label a whole text
+
+_COLUMN = "annotation"  # stands for the project's only question, whatever that is called
+
+
+def answer_in(value: dict[str, Any]) -> Any:
+    """The label or labels in a result's `value`. A path in a taxonomy becomes one name."""
+    answer = next((value[kind] for kind in ANSWER_TYPES if kind in value), None)
+    if not isinstance(answer, list):
+        return answer
+    names = [" / ".join(map(str, item)) if isinstance(item, list) else item for item in answer]
+    return names[0] if len(names) == 1 else sorted(names, key=str)
+
+
+def is_export(task: Any) -> bool:
+    return (
+        isinstance(task, dict)
+        and isinstance(task.get("data"), dict)
+        and not any(map(columns.is_usual_name, task))
+    )
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def _results(task: dict[str, Any]) -> list[dict[str, Any]]:
+    """Those of the annotations that count: not the skipped, and only ground truth if it has any."""
+    annotations = _objects(task.get("annotations") or task.get("completions"))
+    done = [each for each in annotations if not (each.get("was_cancelled") or each.get("skipped"))]
+    counted = [each for each in done if each.get("ground_truth")] or done
+    results = (result for each in counted for result in _objects(each.get("result")))
+    return [result for result in results if isinstance(result.get("value"), dict)]
+
+
+def _votes(results: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    """The answers to each question about the whole text."""
+    votes = collections.defaultdict(list)
+    for result in results:
+        answer = answer_in(result["value"])
+        if answer is not None and "start" not in result["value"]:
+            votes[str(result.get("from_name", _COLUMN))].append(answer)
+    return votes
+
+
+def _commonest(answers: list[Any]) -> Any:
+    """None in a tie."""
+    (best, count), *others = collections.Counter(map(repr, answers)).most_common(2)
+    if others and others[0][1] == count:
+        return None
+    return next(answer for answer in answers if repr(answer) == best)
+
+
+def _meant_question(questions: dict[str, None], wanted: Columns, where: str) -> str:
+    if wanted.hints.get("label") in questions:
+        return wanted.hints["label"]
+    if len(questions) > 1:
+        listed = " and ".join(map(repr, questions))
+        raise ColumnError(f"{where}: {listed} are annotated. Choose with {wanted.flag('label')}.")
+    return next(iter(questions), "")
+
+
+def _annotated_rows(tasks: NumberedValues, wanted: Columns, path: str) -> NumberedValues:
+    questions: dict[str, None] = {}
+    has_spans = False
+    disputed = 0
+    for line, task in tasks:
+        results = _results(task)
+        votes = _votes(results)
+        has_spans |= any("start" in result["value"] for result in results)
+        disputed += any(answer != each[0] for each in votes.values() for answer in each)
+        questions |= dict.fromkeys(votes)
+        row = task | questions | {name: _commonest(each) for name, each in votes.items()}
+        if not wanted.label:
+            row[_COLUMN] = row.get(_meant_question(questions, wanted, f"{path}, line {line}"))
+        yield line, row
+    if has_spans and not questions:
+        raise UnreadableFileError(f"{path}: {advice.NO_TOKEN_LABELS}")
+    if disputed:
+        message = (
+            "%s: %d tasks have annotations that differ. The commonest counts, and in a tie none."
+        )
+        log.warning(message, path, disputed)
+
+
+def _with_data_lifted(tasks: NumberedValues, path: str) -> NumberedValues:
+    for line, task in tasks:
+        if not isinstance(task, dict):
+            raise UnreadableFileError(f"{path}, line {line}: a row must be a JSON object.")
+        data = task.get("data")
+        yield line, (data | task if isinstance(data, dict) else task)
+
+
+def flattened(
+    first: dict[str, Any], tasks: NumberedValues, wanted: Columns, path: str
+) -> tuple[NumberedValues, Columns]:
+    """Rows with a column for each field of `data` and for each question, and what to read there."""
+    rows = _with_data_lifted(tasks, path)
+    strings = [name for name, value in first["data"].items() if isinstance(value, str)]
+    texts = [name for name in strings if not columns.is_label_name(name)]
+    if len(texts) == 1 and not wanted.text and not nested.get(first, wanted.hints.get("text", "")):
+        wanted = dataclasses.replace(wanted, hints={**wanted.hints, "text": texts[0]})
+    if not wanted.reads_labels or not {"annotations", "completions"} & first.keys():
+        return rows, wanted
+    rows = _annotated_rows(rows, wanted, path)
+    # A label that was imported with the data, or a path into the annotations, has a dot.
+    default = wanted.hints["label"] if "." in wanted.hints.get("label", "") else _COLUMN
+    return rows, dataclasses.replace(wanted, label=wanted.label or default)

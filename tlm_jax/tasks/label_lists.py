@@ -1,0 +1,150 @@
+"""What a file's lists of labels are: sets of classes, multi-hot vectors, or tags of tokens."""
+
+import collections
+import re
+from collections.abc import Sequence
+
+from tlm_jax.io.progress import log
+from tlm_jax.kinds.label_names import Label, as_number, in_order, names_in
+from tlm_jax.readers import advice
+from tlm_jax.tasks import labels
+from tlm_jax.tasks.rows import FileRows
+
+Names = tuple[str, ...]
+
+_ON = {"1", "true"}
+_BITS = {"0", "1", "false", "true"}
+_UNKNOWN = {"-1", ""}
+_TAG = re.compile(r"O|[BIESLU]-\S+")
+_IN_BRACKETS = re.compile(r"\[[^][]+\]|\{[^{}]+\}")
+_ROWS_SAMPLED = 200
+
+
+def _repeats(names: Names) -> bool:
+    filled = [name for name in names if name]
+    return len(set(filled)) < len(filled)
+
+
+def _has_token_tags(rows: FileRows) -> bool:
+    """Whether the first rows have BIO tags, or as many labels as words and the same ones again."""
+    sample = [
+        (label if isinstance(label, tuple) else tuple(label.split()), len(text.split()))
+        for label, text in zip(rows.labels[:_ROWS_SAMPLED], rows.texts, strict=False)
+        if label
+    ]
+    repeating = [(names, words) for names, words in sample if _repeats(names)]
+    names = {name for each, _ in sample for name in each}
+    if repeating and all(map(_TAG.fullmatch, names)):
+        return True
+    lengths = {len(each) for each, _ in sample}
+    if len(lengths) == 1 and names <= _BITS | _UNKNOWN:
+        return False  # vectors, whatever the texts' lengths
+    if sample and len(repeating) > len(sample) / 4:
+        one_a_word = sum(len(each) == words for each, words in sample)
+        # Tokens outnumber words where punctuation counts.
+        nearly = sum(2 < words <= len(each) <= 2 * words for each, words in sample)
+        return one_a_word > 0.9 * len(sample) or (len(lengths) > 3 and nearly > 0.9 * len(sample))
+    return False
+
+
+def _are_vectors(rows: FileRows, lists: Sequence[Names]) -> bool:
+    """Lists of the classes 0 and 1 have no repeats, and do not all have both in either order."""
+    whole = [names for names in lists if "" not in names]
+    if not all(set(names) <= _BITS | _UNKNOWN for names in lists):
+        return False
+    widths = collections.Counter(len(label) for label in rows.labels if isinstance(label, tuple))
+    del widths[0]
+    if len(widths) == 1:
+        return any(names != in_order(names) for names in whole)
+    [(usual, count)] = widths.most_common(1)
+    if (count > 0.9 * widths.total() and usual > 2) or sum(map(_repeats, lists)) > len(lists) / 2:
+        odd = next(names for names in lists if len(names) != usual)
+        raise rows.error(odd, f"the vector has {len(odd)} places, where others have {usual}.")
+    return False
+
+
+def _check_not_numbers_by_position(rows: FileRows, lists: Sequence[Names]) -> None:
+    """Scores, counts or probabilities would pass for classes, which every row would have."""
+    if len({len(names) for names in lists}) > 1 or len(lists[0]) < 2:
+        return
+    values = {name: as_number(name) for name in {name for names in lists for name in names}}
+    if None in values.values():
+        return
+    are_shares = all(0 <= (v or 0) <= 1 for v in values.values()) and not values.keys() <= _BITS
+    if are_shares or sum(map(_repeats, lists)) > len(lists) / 2:
+        odd = next((names for names in lists if not set(names) <= _BITS), lists[0])
+        raise rows.error(
+            odd,
+            "the labels are vectors, and hold more than 0 and 1. Save each as 0s and 1s or as its "
+            "classes. In JSON or Parquet, a path such as --label_column labels.0 reads one place.",
+        )
+
+
+def _read_vectors(rows: FileRows, lists: Sequence[Names]) -> None:
+    used = {name for names in lists for name in names}
+    unknown = {""} if used == {"-1", "1"} else _UNKNOWN  # -1 is off where there is no 0
+
+    def positions(label: Label) -> Label | None:
+        if isinstance(label, str):
+            return label
+        if not label or unknown.intersection(label):
+            return None
+        return labels.one_or_several(str(i) for i, bit in enumerate(label) if bit in _ON)
+
+    width = len(lists[0])
+    if len(rows.class_names) != width:  # they then name the values, as `no` and `yes` do
+        rows.class_names = ()
+    message = "%s: the labels are vectors of 0 and 1, with a place for each of %d classes."
+    log.info(message, rows.path, width)
+    rows.relabel(positions)
+
+
+def _as_set(label: Label) -> Label:
+    if isinstance(label, tuple):
+        return tuple(sorted(set(filter(None, label))))
+    # Beside `[billing, login]`, `[billing]` is a list too.
+    return (labels.name_of(label[1:-1]),) if _IN_BRACKETS.fullmatch(label) else label
+
+
+def settle(rows: FileRows) -> None:
+    """Leaves each label a name, or a sorted set of names."""
+    if _has_token_tags(rows):
+        raise rows.error(rows.distinct_labels()[0], advice.NO_TOKEN_LABELS)
+    lists = [label for label in rows.distinct_labels() if label and isinstance(label, tuple)]
+    if not lists:
+        return
+    if _are_vectors(rows, lists):
+        _read_vectors(rows, lists)
+    else:
+        _check_not_numbers_by_position(rows, lists)
+    rows.relabel(_as_set)
+
+
+def name_classes(rows: FileRows, class_names: Names) -> None:
+    """Puts each number's name in its place. -1 stands for no label."""
+    name_of = {str(number): name for number, name in enumerate(class_names)}
+
+    def named(label: Label) -> Label | None:
+        numbers = [name for name in names_in(label) if name != "-1"]
+        if label and not numbers:
+            return None
+        if unnamed := [number for number in numbers if number not in name_of]:
+            raise rows.error(label, f"the file names {len(name_of)} classes, but has {unnamed[0]}.")
+        names = sorted({name_of[number] for number in numbers})
+        return names[0] if isinstance(label, str) else tuple(names)
+
+    rows.relabel(named)
+
+
+def joining_character(names: Sequence[str], candidates: str) -> str:
+    """The one that most often stands between names which are labels alone too, as in `a;b`."""
+    alone = set(names)
+    for character in candidates:
+        parts = [
+            [part.strip() for part in name.split(character)]
+            for name in names
+            if character in name and as_number(name) is None
+        ]
+        if sum(alone.issuperset(each) for each in parts) > len(parts) / 2:
+            return character
+    return ""

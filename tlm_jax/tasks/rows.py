@@ -1,0 +1,122 @@
+"""The rows of one file of a task, each with its place, while their labels are being worked out."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tlm_jax.config.schema import TaskOptions
+from tlm_jax.errors import TlmError
+from tlm_jax.io.progress import log
+from tlm_jax.kinds.label_names import Label
+from tlm_jax.readers import tables
+from tlm_jax.readers.columns import EACH_FILE, Columns
+from tlm_jax.readers.files import File
+from tlm_jax.tasks import labels
+
+_PLACES_SHOWN = 10
+
+
+class Place(NamedTuple):
+    """Where an example came from. `line` is the row's number in formats that have no lines."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line}"
+
+
+def listed(places: Sequence[Place]) -> str:
+    """The first few, for a message that has named their file if they share one."""
+    shown = places[:_PLACES_SHOWN]
+    more = ", …" if len(places) > len(shown) else ""
+    if len({place.file for place in shown}) > 1:
+        return ", ".join(place.file for place in shown) + more
+    return "line " + ", ".join(str(place.line) for place in shown) + more
+
+
+@dataclasses.dataclass
+class FileRows:
+    """The four lists are parallel. Labels repeat, so work on them is done once for each."""
+
+    path: str
+    columns: dict[str, str]
+    class_names: tuple[str, ...] = ()
+    texts: list[str] = dataclasses.field(default_factory=list)
+    pairs: list[str | None] = dataclasses.field(default_factory=list)
+    labels: list[Label | None] = dataclasses.field(default_factory=list)
+    places: list[Place] = dataclasses.field(default_factory=list)
+
+    def distinct_labels(self) -> list[Label]:
+        return [label for label in dict.fromkeys(self.labels) if label is not None]
+
+    def relabel(self, change: Callable[[Label], Label | None]) -> None:
+        changed: dict[Label | None, Label | None] = {None: None}
+        changed.update((label, change(label)) for label in self.distinct_labels())
+        self.labels = [changed[label] for label in self.labels]
+
+    def error(self, label: Label, message: str) -> TlmError:
+        """At the first row with that label."""
+        return TlmError(f"{self.places[self.labels.index(label)]}: {message}")
+
+    def keep(self, kept: Sequence[bool], lacking: str, advice: str = "") -> None:
+        """Leaves the other rows out, and says so."""
+        if all(kept):
+            return
+        gone = [place for place, stays in zip(self.places, kept, strict=True) if not stays]
+        where = str(gone[0].file if len(gone) == 1 else self.path)
+        message = "%s: left out %d rows with no %s: %s.%s"
+        log.warning(message, where, len(gone), lacking, listed(gone), advice and f" {advice}")
+        self.texts = list(itertools.compress(self.texts, kept))
+        self.pairs = list(itertools.compress(self.pairs, kept))
+        self.labels = list(itertools.compress(self.labels, kept))
+        self.places = list(itertools.compress(self.places, kept))
+
+
+def columns_of(
+    options: TaskOptions, labels: Any, hints: Mapping[str, str] | None = None
+) -> Columns:
+    return Columns(
+        text=options.text_column,
+        pair=options.pair_column,
+        label=options.label_column,
+        labels=labels,
+        encoding=options.encoding,
+        hints=hints or {},
+        heed_answers=options.finds_missing_labels or options.missing_labels not in ("auto", ""),
+    )
+
+
+def of_table(file: File, wanted: Columns, separator: str) -> FileRows:
+    parsed: dict[Any, Label | None] = {}
+    with tables.open_table(file, wanted) as table:
+        rows = FileRows(file.path, table.columns, tuple(map(labels.name_of, table.class_names)))
+        for line, text, pair, cell in table.rows:
+            key = cell if type(cell) is str else (repr(cell),)  # as keys, 1 and True are equal
+            if key not in parsed:
+                try:
+                    parsed[key] = labels.parse(cell, separator)
+                except labels.LabelError as error:
+                    raise TlmError(f"{file.path}, line {line}: {error}") from None
+            rows.texts.append(text)
+            rows.pairs.append(pair)
+            rows.labels.append(parsed[key])
+            rows.places.append(Place(file.path, line))
+    if rows.texts and wanted.labels == "required" and "label" not in rows.columns:
+        raise TlmError(f"{file.path} has no labels if it is read as '{wanted.text}'.")
+    return rows
+
+
+def of_class_folders(documents: Sequence[File], options: TaskOptions) -> FileRows:
+    """A row for each file, whose `label` is its folder's name."""
+    wanted = Columns(text=EACH_FILE, encoding=options.encoding)
+    folder = documents[0].path.removesuffix(documents[0].name).rstrip("/")
+    rows = FileRows(folder, {"text": EACH_FILE, "label": "its folder"})
+    for file in documents:
+        with tables.open_table(file, wanted) as table:
+            rows.texts.append(next(table.rows).text)
+        rows.pairs.append(None)
+        rows.labels.append(labels.parse(file.label, options.label_separator))
+        rows.places.append(Place(file.path, 1))
+    return rows
