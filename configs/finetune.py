@@ -3,9 +3,9 @@
     python -m tlm_jax.main --config configs/finetune.py --workdir RUN2 \\
         --config.init_from=RUN --config.task.path=TASK
 
-`init_from` is a run, one of its checkpoints, or a Hugging Face BERT or ModernBERT. The optimiser
-and the rate follow from it, unless you set them. For task-driven continued pretraining, also give
-`joint.steps` and a corpus.
+`init_from` is a run, one of its checkpoints, or a Hugging Face model of a family that
+docs/models.md lists. The optimiser and the rate follow from it, unless you set them. For
+task-driven continued pretraining, also give `joint.steps` and a corpus.
 """
 
 from ml_collections import ConfigDict

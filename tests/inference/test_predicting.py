@@ -171,7 +171,7 @@ def remove(pattern):
         (False, remove("checkpoints"), "partly copied"),
         (False, remove("checkpoints/finetune/*/weights/ocdbt.process_0"), "half copied"),
         (False, remove("tokenizer.json"), "missing or damaged"),
-        (True, edit_json("config.json", model_type="roberta"), "another architecture, roberta"),
+        (True, edit_json("config.json", model_type="gpt2"), "another architecture, gpt2"),
         (
             True,
             edit_json("config.json", num_hidden_layers=3, layer_types=None),

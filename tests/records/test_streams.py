@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tokenizers import processors
 
 from tlm_jax.kinds.classification import Classification
 from tlm_jax.kinds.regression import Regression
@@ -82,3 +83,21 @@ def test_truncation_and_types_are_those_of_tokenizers(first, second, length, pai
     rows = layout.batch(examples, np.array([[0]])).rows
     assert list(rows.tokens[rows.segments > 0]) == wanted.ids
     assert list(rows.types[rows.segments > 0]) == wanted.type_ids
+
+
+DOUBLED = vocabulary.train(["a b"], 64).tokenizer
+DOUBLED.post_processor = processors.RobertaProcessing(("[SEP]", TOKENS.sep), ("[CLS]", TOKENS.cls))
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 20), st.integers(0, 20)), min_size=1, max_size=4),
+    st.integers(8, 30),
+)
+def test_pairs_with_two_separators_are_cut_as_tokenizers_cuts_them(sizes, length):
+    pairs = [("a " * first, "b " * second) for first, second in sizes]
+    DOUBLED.no_truncation()
+    examples = InMemory([Record(whole.ids, [0.0]) for whole in DOUBLED.encode_batch(pairs)])
+    layout = Layout(length, False, 0, TOKENS.sep, Regression(paired=True))
+    rows = layout.batch(examples, np.arange(len(pairs))[:, None]).rows
+    DOUBLED.enable_truncation(length)
+    assert list(texts(rows)) == [cut.ids for cut in DOUBLED.encode_batch(pairs)]

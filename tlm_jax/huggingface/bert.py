@@ -6,7 +6,7 @@ from tlm_jax.huggingface.family import HEAD, Family
 from tlm_jax.model.spec import Spec
 from tlm_jax.records.vocabulary import Vocabulary
 
-_MODULES = {
+ENCODER = {
     "encoder/tokens": "bert.embeddings.word_embeddings",
     "encoder/positions": "bert.embeddings.position_embeddings",
     "encoder/types": "bert.embeddings.token_type_embeddings",
@@ -19,6 +19,8 @@ _MODULES = {
     "encoder/layers/up": "bert.encoder.layer.{i}.intermediate.dense",
     "encoder/layers/down": "bert.encoder.layer.{i}.output.dense",
     "encoder/layers/end_norm": "bert.encoder.layer.{i}.output.LayerNorm",
+}
+_MODULES = ENCODER | {
     "mlm/dense": "cls.predictions.transform.dense",
     "mlm/norm": "cls.predictions.transform.LayerNorm",
     "mlm": "cls.predictions",

@@ -9,6 +9,14 @@ from tlm_jax.model.spec import Spec
 from tlm_jax.records.vocabulary import Vocabulary
 
 HEAD = f"heads/{head_name(0)}"
+SIZES = {
+    "vocabulary_size": "vocab_size",
+    "layers": "num_hidden_layers",
+    "width": "hidden_size",
+    "heads": "num_attention_heads",
+    "mlp_width": "intermediate_size",
+    "max_positions": "max_position_embeddings",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,12 +28,13 @@ class Family:
         class_prefix: what its classes' names start with.
         encoder_prefix: what its encoder's tensors' names start with, in a model with a head.
         modules: ours, and theirs. Where several of ours share one, they are joined in order.
+        sizes: the fields of a `Spec`, and their keys in its config.json.
         gelu_head: the modules that differ in a head with GELU, which no stock class has.
         tied: copies of a tensor, stored only if the weights were not tied when they were saved.
         fixed: config keys that our encoder takes for granted, and transformers' default too.
         input_names: what its tokenizer must give it.
-        read: from a config.json, the fields of a `Spec` beside the sizes.
-        write: for a config.json, the keys beside the sizes and `fixed`.
+        read: from a config.json, the other fields of a `Spec`. They may correct a size.
+        write: for a config.json, the keys beside the sizes and `fixed`. They may correct one.
     """
 
     arch: str
@@ -38,4 +47,5 @@ class Family:
     input_names: tuple[str, ...]
     read: Callable[[dict[str, Any]], dict[str, Any]]
     write: Callable[[Spec, Vocabulary], dict[str, Any]]
+    sizes: Mapping[str, str] = dataclasses.field(default_factory=SIZES.copy)
     gelu_head: Mapping[str, str] = dataclasses.field(default_factory=dict)

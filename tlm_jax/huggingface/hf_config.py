@@ -4,7 +4,7 @@ from typing import Any
 
 from tlm_jax import kinds
 from tlm_jax.errors import TlmError
-from tlm_jax.huggingface import bert, modernbert
+from tlm_jax.huggingface import bert, distilbert, modernbert, roberta
 from tlm_jax.huggingface.family import Family
 from tlm_jax.kinds.classification import Classification
 from tlm_jax.kinds.regression import Regression
@@ -12,15 +12,13 @@ from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.model.spec import Spec
 from tlm_jax.records.vocabulary import Vocabulary
 
-_SIZES = {
-    "vocabulary_size": "vocab_size",
-    "layers": "num_hidden_layers",
-    "width": "hidden_size",
-    "heads": "num_attention_heads",
-    "mlp_width": "intermediate_size",
-    "max_positions": "max_position_embeddings",
+FAMILIES = {  # by `model_type`
+    "bert": bert.FAMILY,
+    "modernbert": modernbert.FAMILY,
+    "roberta": roberta.FAMILY,
+    "xlm-roberta": roberta.XLM_FAMILY,
+    "distilbert": distilbert.FAMILY,
 }
-FAMILIES = {"bert": bert.FAMILY, "modernbert": modernbert.FAMILY}  # by `model_type`
 
 
 def family_of(spec: Spec) -> Family:
@@ -35,19 +33,20 @@ def needs_version_5(spec: Spec) -> bool:
 def read_spec(config: dict[str, Any], source: str) -> Spec:
     model_type = config.get("model_type", "bert")  # the first BERT configs name none
     if model_type not in FAMILIES:
-        known = " and ".join(family.title for family in FAMILIES.values())
-        raise TlmError(f"{source} is of another architecture, {model_type}. Only {known} load.")
+        known = ", ".join(family.title for family in FAMILIES.values())
+        raise TlmError(f"{source} is of another architecture, {model_type}. These load: {known}.")
     family = FAMILIES[model_type]
     for key, value in family.fixed.items():
         if config.get(key, value) != value:
             raise TlmError(f"{source} has {key}={config[key]}, and only {value} is supported.")
     try:
-        sizes: dict[str, Any] = {ours: int(config[theirs]) for ours, theirs in _SIZES.items()}
+        sizes = {ours: int(config[theirs]) for ours, theirs in family.sizes.items()}
+        fields: dict[str, Any] = sizes | family.read(config)
     except (KeyError, TypeError, ValueError) as error:
         raise TlmError(
-            f"The config.json of {source} does not describe a BERT: {error!r}."
+            f"The config.json of {source} does not describe a {family.title}: {error!r}."
         ) from error
-    return Spec(family.arch, **sizes, **family.read(config))
+    return Spec(family.arch, **fields)
 
 
 def read_scheme(config: dict[str, Any], outputs: int) -> Scheme:
@@ -71,11 +70,11 @@ def write(spec: Spec, tokens: Vocabulary, scheme: Scheme | None) -> dict[str, An
     config = {
         "architectures": [family.class_prefix + head],
         "model_type": spec.architecture.model_type,
-        **{theirs: getattr(spec, ours) for ours, theirs in _SIZES.items()},
+        **{theirs: getattr(spec, ours) for ours, theirs in family.sizes.items()},
         **{key: value for key, value in family.fixed.items() if value is not None},
-        **family.write(spec, tokens),
         "pad_token_id": tokens.pad,
         "tie_word_embeddings": True,
+        **family.write(spec, tokens),
     }
     if scheme is None:
         return config

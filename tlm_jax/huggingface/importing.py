@@ -1,4 +1,4 @@
-"""Loads a Hugging Face BERT or ModernBERT, or a checkpoint of TLM's authors."""
+"""Loads a Hugging Face model of one of our families, or a checkpoint of TLM's authors."""
 
 import dataclasses
 import re
@@ -11,7 +11,8 @@ import numpy as np
 import safetensors
 
 from tlm_jax.errors import TlmError, import_extra
-from tlm_jax.huggingface import hf_config, weight_names
+from tlm_jax.huggingface import hf_config, pooling, weight_names
+from tlm_jax.huggingface.family import HEAD
 from tlm_jax.io import storage
 from tlm_jax.io.progress import log
 from tlm_jax.model.network import Network, Weights
@@ -26,6 +27,7 @@ _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": jnp.bfloat16}
 # These have a `classifier` too, but not one that labels a text.
 _OTHER_HEADS = ("ForTokenClassification", "ForMultipleChoice", "ForQuestionAnswering")
+_ENCODER_PARTS = ("embeddings.", "encoder.", "transformer.", "pooler.", "layers.", "final_norm.")
 
 
 def _weight_files(source: str) -> list[str]:
@@ -71,7 +73,7 @@ def _read_floats(path: str) -> Tensors:
 def _current_name(name: str, spec: Spec) -> str:
     """Old files say gamma and beta, and those of a bare encoder have no prefix."""
     name = re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", name.removeprefix("module.")))
-    if name.startswith(("embeddings.", "encoder.", "pooler.", "layers.", "final_norm.")):
+    if name.startswith(_ENCODER_PARTS):
         return f"{hf_config.family_of(spec).encoder_prefix}.{name}"
     return name
 
@@ -116,20 +118,26 @@ def open_model(source: str) -> Trained:
             f"{source} is neither a run nor a Hugging Face model: it has no config.json."
         )
     spec = hf_config.read_spec(config, source)
+    family = hf_config.family_of(spec)
     files = _weight_files(source)
     tensors = {_current_name(n, spec): t for file in files for n, t in _read_floats(file).items()}
-    for copy, original in hf_config.family_of(spec).tied.items():
+    for copy, original in family.tied.items():
         if copy in tensors:
             tensors.setdefault(original, tensors[copy])
             if np.array_equal(tensors[copy], tensors[original]):
                 del tensors[copy]
     if "cls_layer.2.weight" in tensors:
         spec = dataclasses.replace(spec, head_activation="gelu")
-    last = tensors.get("cls_layer.2.weight", tensors.get("classifier.weight"))
+    last = tensors.get("cls_layer.2.weight", tensors.get(family.modules[f"{HEAD}/out"] + ".weight"))
     if any(name.endswith(_OTHER_HEADS) for name in config.get("architectures") or ()):
         last = None
     schemes = () if last is None else (hf_config.read_scheme(config, len(last)),)
-    has_mlm = any(name.startswith(("cls.predictions.", "decoder.")) for name in tensors)
+    if not schemes:
+        spec = pooling.as_stated(spec, source)
+    tokens = vocabulary.find(source)
+    if "token_type_ids" not in family.input_names or (tokens and not tokens.typed_pairs):
+        spec = dataclasses.replace(spec, typed_pairs=False)
+    has_mlm = any(name.startswith(family.modules["mlm"] + ".") for name in tensors)
     network = Network(spec, tuple(scheme.outputs for scheme in schemes), has_mlm)
     weights = _fill(spec, network.shapes, tensors, source)
     if tensors:
@@ -138,7 +146,7 @@ def open_model(source: str) -> Trained:
         spec,
         f"weights {storage.digest([storage.checksum(file) for file in files])}",
         lambda: weights,
-        vocabulary.find(source),
+        tokens,
         schemes,
         _longest_text(source, spec),
     )

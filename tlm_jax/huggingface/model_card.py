@@ -60,6 +60,11 @@ def text(model: Trained, scheme: Scheme | None) -> str:
     sections = [top]
     if hf_config.needs_version_5(model.spec):
         sections.append("Its first layer attends locally, so it needs transformers 5 or later.\n")
+    if scheme and model.spec.used_pooling == "normed_mean":
+        sections.append(
+            "One more layer follows, which only takes the mean of the tokens. It overflows in "
+            "float16, so use float32 or bfloat16.\n"
+        )
     if scheme and scheme.labels:
         sections.append(_labels(scheme))
     if scheme and model.results:

@@ -6,7 +6,7 @@ from typing import Any
 import safetensors.numpy
 
 from tlm_jax.errors import TlmError
-from tlm_jax.huggingface import hf_config, model_card, weight_names
+from tlm_jax.huggingface import hf_config, model_card, pooling, weight_names
 from tlm_jax.io import storage
 from tlm_jax.io.progress import log
 from tlm_jax.kinds.scheme import Scheme
@@ -43,28 +43,31 @@ def _tokenizer_config(model: Trained, tokens: Vocabulary) -> dict[str, Any]:
         "sep": tokens.sep,
         "mask": tokens.mask,
     }
-    present = [role for role, number in roles.items() if number is not None]
+    names = {role: tokens.tokenizer.id_to_token(n) for role, n in roles.items() if n is not None}
     return {
         "tokenizer_class": "PreTrainedTokenizerFast",  # takes tokenizer.json as it is
         "model_max_length": model.length,
         "model_input_names": hf_config.family_of(model.spec).input_names,
-        **{f"{role}_token": f"[{role.upper()}]" for role in present},
+        **{f"{role}_token": name for role, name in names.items()},
     }
 
 
 def write(model: Trained, scheme: Scheme | None, source: str, out: str) -> None:
     """A classifier, or with no scheme the encoder with its MLM head. `source` is for messages."""
     spec = model.spec
-    if scheme and spec.head_activation == "gelu" and hf_config.family_of(spec).gelu_head:
+    if scheme and spec.head_activation == "gelu" and not spec.architecture.head_activation:
         raise TlmError(
-            f"{source} has a GELU head, and that of stock BERT has tanh. Export it with "
-            "--head mlm, or fine-tune it, which gives it a new head."
+            f"{source} has a GELU head, and that of stock {hf_config.family_of(spec).title} has "
+            "tanh. Export it with --head mlm, or fine-tune it, which gives it a new head."
         )
     if hf_config.needs_version_5(spec):
         log.warning(
             "The export needs transformers 5. For version 4, train with model.local_layers=0."
         )
-    tensors = weight_names.to_transformers(model.spec, _weights(model, scheme, source))
+    weights = _weights(model, scheme, source)
+    if scheme and spec.used_pooling == "normed_mean":
+        spec, weights = pooling.as_last_layer(spec, weights)
+    tensors = weight_names.to_transformers(spec, weights)
     tokens = model.vocabulary
     assert tokens
     storage.remove(f"{out}/config.json")  # and written last, so that half an export never loads
@@ -74,4 +77,4 @@ def write(model: Trained, scheme: Scheme | None, source: str, out: str) -> None:
     tokens.save(out)
     storage.write_json(f"{out}/tokenizer_config.json", _tokenizer_config(model, tokens))
     storage.write_bytes(f"{out}/README.md", model_card.text(model, scheme).encode())
-    storage.write_json(f"{out}/config.json", hf_config.write(model.spec, tokens, scheme))
+    storage.write_json(f"{out}/config.json", hf_config.write(spec, tokens, scheme))

@@ -1,4 +1,4 @@
-"""The encoder, in any architecture. Ours compute what transformers' BERT and ModernBERT do.
+"""The encoder, in any architecture. Each computes what its family does in transformers.
 
 The layers' weights are stacked along a first axis. Every layer has two norms: in a pre-norm
 encoder, its `end_norm` is that of the next layer's attention, or the final norm.
@@ -132,8 +132,9 @@ class Encoder(nnx.Module):
             VectorEmbedding(factory) if spec.vector_size else factory.table(spec.vocabulary_size)
         )
         if spec.architecture.positions == "learned":
-            self.positions = factory.table(spec.max_positions)
-            self.types = factory.table(spec.token_types)
+            self.positions = factory.table(spec.first_position + spec.max_positions)
+            if spec.token_types:
+                self.types = factory.table(spec.token_types)
         self.norm = factory.norm()
         new_layer = nnx.vmap(lambda key: Layer(LayerFactory(spec, execution, nnx.Rngs(key))))
         self.layers = new_layer(jax.random.split(rngs.params(), spec.layers))
@@ -155,8 +156,10 @@ class Encoder(nnx.Module):
     def _embed(self, rows: Rows, seed: Seed, nudge_BLD: jax.Array | None = None) -> Carry:
         x_BLD = self.execution.by_rows(self.tokens(rows.tokens))
         if self.spec.architecture.positions == "learned":
-            x_BLD += self.positions(rows.positions)
-            x_BLD += self.types(jnp.minimum(rows.types, self.spec.token_types - 1))
+            x_BLD += self.positions(self.spec.first_position + rows.positions)
+            if self.spec.token_types:
+                types_BL = rows.types if self.spec.reads_types else jnp.zeros_like(rows.types)
+                x_BLD += self.types(types_BL)
         x_BLD = self.norm(x_BLD)
         if nudge_BLD is not None:
             x_BLD = (x_BLD + nudge_BLD).astype(x_BLD.dtype)

@@ -9,6 +9,9 @@ from tlm_jax.model.layers import LayerFactory, gelu
 from tlm_jax.model.products import product
 from tlm_jax.records.packing import Rows
 
+_ACTIVATIONS = {"tanh": jnp.tanh, "gelu": gelu, "relu": jax.nn.relu}
+POOLING_EPSILON = 1e-12  # an empty slot's mean is 0
+
 
 class MlmHead(nnx.Module):
     def __init__(self, factory: LayerFactory) -> None:
@@ -36,7 +39,7 @@ class TaskHead(nnx.Module):
 
     def _pool(self, hidden_BLD: jax.Array, rows: Rows, slots: int) -> jax.Array:
         member_BML = rows.segments[:, None, :] == jnp.arange(1, slots + 1)[:, None]
-        if self.spec.pools_cls:
+        if self.spec.used_pooling == "cls":
             member_BML &= rows.positions[:, None, :] == 0
         total_BMD = jnp.matmul(
             member_BML.astype(hidden_BLD.dtype), hidden_BLD, preferred_element_type=jnp.float32
@@ -47,11 +50,10 @@ class TaskHead(nnx.Module):
         self, hidden_BLD: jax.Array, rows: Rows, slots: int, seed: Seed = None
     ) -> jax.Array:
         """float32 outputs [B, M, C], for each of a row's first `slots` texts."""
-        x_BMD = self.dense(self._pool(hidden_BLD, rows, slots))
+        x_BMD = self._pool(hidden_BLD, rows, slots)
+        if self.spec.used_pooling == "normed_mean":
+            x_BMD = jax.nn.standardize(x_BMD, epsilon=POOLING_EPSILON)
+        x_BMD = _ACTIVATIONS[self.spec.used_head_activation](self.dense(x_BMD))
         if self.spec.architecture.head_norm:
-            x_BMD = self.norm(gelu(x_BMD))
-        elif self.spec.head_activation == "tanh":
-            x_BMD = jnp.tanh(x_BMD)
-        else:
-            x_BMD = gelu(x_BMD)
+            x_BMD = self.norm(x_BMD)
         return self.out(dropout(x_BMD, self.spec.dropout, seed))

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from tlm_jax.config.architectures import ARCHITECTURES, Architecture
+from tlm_jax.config.architectures import ARCHITECTURES, PUBLISHED, Architecture
 from tlm_jax.config.schema import ModelOptions
 
 ROW_AXES = ("data", "fsdp")  # the mesh axes that a batch's rows are split over
@@ -21,6 +21,9 @@ class Spec:
         embedding_dropout: takes the place of `dropout` on the embeddings, unless it is 0.
         primed: whether a rotary encoder starts from the weights of `priming`.
         pooling: what the task head reads, where the architecture has a choice.
+        token_types: the rows of that table, or 0 if there is none.
+        typed_pairs: whether the second text of a pair gets the second of those, if there is one.
+        first_position: the row of a text's first token in the table of learned positions.
         sliding: for each layer, whether it sees only `window` tokens to either side.
         vector_size, free_pieces: of a `VectorEmbedding`, or 0 for a plain table.
     """
@@ -46,6 +49,8 @@ class Spec:
     vector_size: int = 0
     free_pieces: int = 0
     embedding_dropout: float = 0.0
+    typed_pairs: bool = True
+    first_position: int = 0
 
     @classmethod
     def of(cls, options: ModelOptions, vocabulary_size: int, longest_row: int) -> "Spec":
@@ -67,12 +72,23 @@ class Spec:
 
     @property
     def architecture(self) -> Architecture:
-        return ARCHITECTURES[self.arch]
+        return (ARCHITECTURES | PUBLISHED)[self.arch]
 
     @property
-    def pools_cls(self) -> bool:
+    def used_pooling(self) -> str:
         poolings = self.architecture.poolings
-        return (self.pooling if self.pooling in poolings else poolings[0]) == "cls"
+        return self.pooling if self.pooling in poolings else poolings[0]
+
+    @property
+    def used_head_activation(self) -> str:
+        return self.architecture.head_activation or self.head_activation
+
+    @property
+    def reads_types(self) -> bool:
+        """Whether it matters which text of a pair a token is in."""
+        return (
+            self.architecture.positions == "learned" and self.token_types > 1 and self.typed_pairs
+        )
 
     @property
     def head_size(self) -> int:

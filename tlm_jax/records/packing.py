@@ -51,14 +51,17 @@ def _first_separators(texts: Ragged, sep: int) -> np.ndarray:
 def _kept_of_pairs(texts: Ragged, length: int, sep: int) -> np.ndarray:
     """A mask of `length` tokens in each pair that has more, and of all tokens in the others."""
     middles = _first_separators(texts, sep)
+    # RoBERTa's pairs have two separators between their texts.
+    following = texts.values.take(texts.starts + middles + 1, mode="clip")
+    between = np.where((following == sep) & (middles + 2 < texts.lengths), 2, 1)
     first = middles - 1
-    second = texts.lengths - middles - 2
-    room = np.minimum(texts.lengths, length) - 3
+    second = texts.lengths - middles - between - 1
+    room = np.minimum(texts.lengths, length) - between - 2
     shorter = np.minimum(np.minimum(first, second), room // 2)
     of_first = np.where(first <= second, shorter, room - shorter)
     # Two spans: [CLS] with the first text, and [SEP] with the second and a place for its [SEP].
     starts = np.column_stack([texts.starts, texts.starts + middles]).ravel()
-    sizes = np.column_stack([1 + of_first, room - of_first + 2]).ravel()
+    sizes = np.column_stack([1 + of_first, between + room - of_first + 1]).ravel()
     return ragged.within(len(texts.values), starts, starts + sizes)
 
 

@@ -23,6 +23,7 @@ from tlm_jax.records import scripts
 FILE = "tokenizer.json"
 _OPTIONS_FILE = "tokenizer_config.json"  # says whether a vocab.txt is cased
 SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+_ROBERTA_TOKENS = ("<pad>", "<unk>", "<s>", "</s>", "<mask>")
 _MAX_ADDED_CHARACTERS = 8192
 _PROBE = "Crème BRÛLÉE, 東京 & unaffable 42!"
 _RAREST_CHARACTER = 2e-6  # of the text; a rarer one is not worth two entries
@@ -42,16 +43,18 @@ class Vocabulary:
         def required(token: str) -> int:
             if (number := tokenizer.token_to_id(token)) is None:
                 raise TlmError(
-                    f"The vocabulary of {origin} has no {token}. Only those of BERT and "
-                    "ModernBERT models can be used."
+                    f"The vocabulary of {origin} has no {token}. Only one with the special tokens "
+                    "of BERT or RoBERTa can be used."
                 )
             return number
 
-        self.pad = tokenizer.token_to_id("[PAD]")
-        self.unknown = tokenizer.token_to_id("[UNK]")
-        self.cls = required("[CLS]")
-        self.sep = required("[SEP]")
-        self.mask = required("[MASK]")
+        is_roberta = tokenizer.encode("").tokens == ["<s>", "</s>"]
+        pad, unknown, cls, sep, mask = _ROBERTA_TOKENS if is_roberta else SPECIAL_TOKENS
+        self.pad = tokenizer.token_to_id(pad)
+        self.unknown = tokenizer.token_to_id(unknown)
+        self.cls = required(cls)
+        self.sep = required(sep)
+        self.mask = required(mask)
         # [UNK] stands for a word, and is masked and predicted like one.
         self.special = tuple(i for i in (self.pad, self.cls, self.sep, self.mask) if i is not None)
 
@@ -64,6 +67,11 @@ class Vocabulary:
         """Of the pieces, and of how a text is cut, but not of how a file spells that."""
         pieces = sorted(self.tokenizer.get_vocab().items())
         return storage.digest([pieces, self.tokenizer.encode(_PROBE, _PROBE).ids])
+
+    @property
+    def typed_pairs(self) -> bool:
+        """Whether it gives the second text of a pair a token type of its own."""
+        return any(self.tokenizer.encode(_PROBE, _PROBE).type_ids)
 
     def encode(self, texts: Sequence[TextOrPair]) -> list[list[int]]:
         """Whole texts or pairs, with [CLS] and [SEP]."""
@@ -182,6 +190,23 @@ def _from_piece_list(path: str, options_path: str | None) -> Tokenizer:
     return _word_pieces(pieces, normalizer, pre_tokenizers.BertPreTokenizer())
 
 
+def _from_merges(pieces_path: str, merges_path: str, options_path: str | None) -> Vocabulary:
+    """RoBERTa's, from the two files that came before `tokenizer.json`."""
+    options = storage.read_json(options_path) if options_path else {}
+    spaced = options.get("add_prefix_space", False)
+    try:
+        tokenizer = Tokenizer(models.BPE.from_file(pieces_path, merges_path))
+        tokenizer.post_processor = processors.RobertaProcessing(
+            ("</s>", tokenizer.token_to_id("</s>")), ("<s>", tokenizer.token_to_id("<s>"))
+        )
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise TlmError(f"The vocabulary {pieces_path} is not a RoBERTa's: {error}") from error
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=spaced)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(list(_ROBERTA_TOKENS))
+    return Vocabulary(tokenizer, pieces_path)
+
+
 def from_file(path: str, options_path: str | None = None) -> Vocabulary:
     """Reads a `tokenizer.json`, or a `vocab.txt` with its `tokenizer_config.json` if it has one."""
     try:
@@ -206,6 +231,9 @@ def find(source: str) -> Vocabulary | None:
         return from_file(path)
     if path := model_files.model_file(source, "vocab.txt"):
         return from_file(path, model_files.model_file(source, _OPTIONS_FILE))
+    path = model_files.model_file(source, "vocab.json")
+    if path and (merges := model_files.model_file(source, "merges.txt")):
+        return _from_merges(path, merges, model_files.model_file(source, _OPTIONS_FILE))
     return None
 
 
