@@ -89,9 +89,26 @@ def selected_rows(folder):
 
 
 def contents(folder):
-    return {
-        str(p.relative_to(folder)): p.read_bytes() for p in sorted(folder.rglob("*")) if p.is_file()
-    }
+    files = (p for p in sorted(folder.rglob("*")) if p.is_file() and p.name != ".lock")
+    return {str(p.relative_to(folder)): p.read_bytes() for p in files}
+
+
+def flip(path, place=None, bit=0):
+    """Flips a bit of the file: by default in its middle byte."""
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2 if place is None else place] ^= 1 << bit
+    path.write_bytes(data)
+    return path
+
+
+def reseal(folder):
+    """Makes a folder that a test has edited look as if it had been written so."""
+    from tlm_jax.io import checksums
+
+    manifest = json.loads((folder / "manifest.json").read_text())
+    names = manifest["checksums"] if manifest["counts"] else ()
+    manifest["checksums"] = checksums.of_files(str(folder), names)
+    checksums.write_json(str(folder / "manifest.json"), manifest)
 
 
 def settings(name, overrides=None):

@@ -101,6 +101,7 @@ def test_evaluate_matches_labels_by_name(model, tmp_path):
 def test_evaluate_cuts_a_file_with_the_runs_own_seed(run, tmp_path):
     moved = shutil.copytree(run, tmp_path / "run")
     edit_json("config.json", task={"split_seed": 3})(moved)
+    support.reseal(moved)
     source = str(support.write_jsonl(tmp_path / "all.jsonl", support.examples(90, 0)))
     _, found = evaluating._examples(predictor.Predictor(moved), source, "test", TaskOptions())
     assert found == reading.read_task(source, TaskOptions(split_seed=3)).splits["test"]
@@ -165,13 +166,13 @@ def remove(pattern):
 @pytest.mark.parametrize(
     ("exported", "damage", "message"),
     [
-        (False, edit_json("manifest.json", format_version=99), "newer than the 2"),
-        (False, edit_json("manifest.json", counts={}), "unfinished"),
+        (False, edit_json("manifest.json", format_version=99), r"newer than the \d"),
+        (False, edit_json("manifest.json", counts={}), "manifest.json is damaged"),
         (False, remove("manifest.json"), "partly copied"),
         (False, remove("checkpoints"), "partly copied"),
         (False, remove("checkpoints/finetune/*/weights/ocdbt.process_0"), "half copied"),
-        (False, remove("tokenizer.json"), "missing or damaged"),
         (True, edit_json("config.json", model_type="gpt2"), "another architecture, gpt2"),
+        (False, remove("tokenizer.json"), "tokenizer.json is missing"),
         (
             True,
             edit_json("config.json", num_hidden_layers=3, layer_types=None),

@@ -112,8 +112,10 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_a_good_checkpoint(records, tmp_path):
     wild = {"joint.learning_rate": 1e6, "joint.weight_decay": 1, "checkpoint.every": 1}
-    with pytest.raises(TlmError, match=r"non-finite.*joint step \d+"):
+    with pytest.raises(TlmError, match=r"non-finite.*joint step \d+.*--overwrite") as caught:
         train(tmp_path, {"records": records} | wild)
+    latest = checkpoints.saved_steps(str(tmp_path), "joint")[-1]
+    assert f"latest checkpoint is {tmp_path}/checkpoints/joint/{latest}." in str(caught.value)
     assert all(np.isfinite(array).all() for array in support.weights(tmp_path, "joint").values())
 
 
@@ -297,6 +299,7 @@ def test_several_tasks_share_an_encoder_and_each_is_an_ordinary_run(corpus, task
     manifest = json.loads((tmp_path / "run/manifest.json").read_text())
     manifest["counts"]["stages"] = {}  # as with joint.steps=0, which leaves no shared encoder
     (tmp_path / "run/manifest.json").write_text(json.dumps(manifest))
+    support.reseal(tmp_path / "run")
     with pytest.raises(TlmError, match="has several tasks"):
         train(tmp_path / "next", {"init_from": tmp_path / "run", "task.path": task})
     moved = shutil.move(tmp_path / "run/tasks/wet", tmp_path / "alone")

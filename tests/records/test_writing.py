@@ -51,6 +51,7 @@ def test_files_are_cut_and_finished_ones_are_kept(records, selection, task, tmp_
     assert len(files) > 3 and every(Records(tmp_path).external) == every(Records(records).external)
     manifest = json.loads((tmp_path / "manifest.json").read_text())
     (tmp_path / "manifest.json").write_text(json.dumps(manifest | {"counts": {}}))
+    support.reseal(tmp_path)
     files[2].with_suffix(".index.npy").unlink()
     written = files[1].stat().st_mtime_ns
     tlm_jax.write_records(task, support.config(), tmp_path, selection=selection)
@@ -91,5 +92,5 @@ def test_damage_is_found_at_the_start_and_when_read(records, tmp_path, damage, m
 
 def test_a_swapped_tokenizer_is_found(records, tmp_path):
     vocabulary.train(["other words"], 64).save(str(shutil.copytree(records, tmp_path / "copy")))
-    with pytest.raises(TlmError, match="made with another vocabulary"):
+    with pytest.raises(TlmError, match=r"tokenizer\.json is damaged"):
         Records(tmp_path / "copy")

@@ -10,7 +10,14 @@ import tlm_jax
 from tests import support
 from tests.releases import jobs
 from tests.support import contents, read_jsonl
+from tlm_jax.commands import train
+from tlm_jax.io import artifacts
+from tlm_jax.readers import selected
+from tlm_jax.records import store, writing
 from tlm_jax.records.store import Records
+from tlm_jax.retrieval import selection
+from tlm_jax.retrieval.index import Index
+from tlm_jax.runs import run_folder
 
 # Further steps on another CPU round otherwise. A default that differs moves them by over 1e-2.
 AFTER_TRAINING = 1e-3
@@ -58,6 +65,56 @@ def test_an_unfinished_data_step_ends_as_the_finished_one(folders, command, name
     for key in ("fingerprint", "settings"):
         assert found[key] == wanted[key]
     assert wanted["counts"].items() <= found["counts"].items()
+
+
+def test_a_released_index_keeps_its_analyser_and_gains_checksums_by_appending(folders):
+    table = Path("index/analyser.bin").read_bytes()
+    Path("more.txt").write_text("ไม่ดีเลย 🍕\n")
+    tlm_jax.build_index("more.txt", "index", append=True)
+    opened = Index("index")
+    assert Path("index/analyser.bin").read_bytes() == table
+    assert opened.analyser.words("ไม่ดีเลย 🍕") == ["ไม่ดีเลย"]
+    assert opened.shards[-1].terms == 1
+    support.flip(Path("index/shards", f"{opened.shards[0].name}.arrow"))
+    with pytest.raises(tlm_jax.TlmError, match="checksum does not match"):
+        opened.segments(0)
+
+
+def without_each_key(value):
+    for key in value if isinstance(value, dict) else range(len(value)):
+        if isinstance(value, dict):
+            yield {k: v for k, v in value.items() if k != key}
+        for inner in without_each_key(value[key]) if isinstance(value[key], dict | list) else ():
+            copy = value.copy()
+            copy[key] = inner
+            yield copy
+
+
+USES = {
+    "index": lambda: list(Index("index").texts()),
+    "selection": lambda: (
+        list(selected.open_selected(["selection"], None).texts()),
+        selection.summary(artifacts.load("selection", selected.FORMAT)),
+    ),
+    "records": lambda: (
+        Records("records").tasks,
+        writing.summary(artifacts.load("records", store.FORMAT)),
+    ),
+    "modern": lambda: train.results_table(artifacts.load("modern", run_folder.FORMAT).counts),
+}
+
+
+@pytest.mark.parametrize("name", USES)
+def test_a_released_manifest_that_lacks_a_key_is_refused_or_does_without(folders, name):
+    path, refused = Path(name, "manifest.json"), 0
+    for manifest in without_each_key(json.loads(path.read_text())):
+        path.write_text(json.dumps(manifest))
+        try:
+            USES[name]()
+        except tlm_jax.TlmError as error:
+            assert str(folders / path) in str(error)
+            refused += 1
+    assert refused > 10
 
 
 def test_a_released_folder_feeds_the_next_step(folders):

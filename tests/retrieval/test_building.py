@@ -112,7 +112,7 @@ def test_bad_input_never_costs_the_old_index(corpus, tmp_path):
 def test_a_damaged_shard_is_named(index, task, tmp_path):
     shard = next((shutil.copytree(index, tmp_path / "index") / "shards").glob("*.arrow"))
     shard.write_bytes(shard.read_bytes()[:-100])
-    with pytest.raises(TlmError, match=f"{shard.name} is missing or damaged"):
+    with pytest.raises(TlmError, match=f"{shard.name} is damaged"):
         tlm_jax.select_data(tmp_path / "index", task, tmp_path / "out")
 
 

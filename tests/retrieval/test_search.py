@@ -68,7 +68,7 @@ def test_ties_go_to_the_earlier_passage(whole):
 def test_shards_segments_and_threads_change_no_bit(whole, tmp_path, monkeypatch):
     monkeypatch.setattr(shards, "SEGMENT_PASSAGES", 300)
     pieces = build(tmp_path, shard_mb=0.05)
-    assert len(pieces.shards) > 4 and len(shards.segments(pieces.shard_path(0))) > 1
+    assert len(pieces.shards) > 4 and len(pieces.segments(0)) > 1
     assert (search.top_k(pieces, QUERIES, 50, 3) == search.top_k(whole, QUERIES, 50, 1)).all()
 
 

@@ -17,12 +17,14 @@ def free_port():
 
 
 def _with_generations(handler):
-    """Adds the conditional requests that TensorStore relies on, which the emulator lacks."""
+    """Adds the conditional requests that we and TensorStore rely on, which the emulator lacks."""
     from gcp_storage_emulator.exceptions import NotFound
 
     def handle(request, response, storage):
         query = {key: values[0] for key, values in request.query.items()}
         name = request.params.get("object_id") or query.get("name")
+        if query.get("uploadType") == "multipart":
+            name = name or request.data["meta"]["name"]
         try:
             stored = storage.get_file_obj(request.params.get("bucket_name"), name)["generation"]
         except NotFound:

@@ -77,7 +77,7 @@ def test_a_file_that_changes_while_it_is_fetched_is_not_cached(folder, tmp_path,
 @pytest.mark.parametrize(
     ("suffix", "damage", "message"),
     [
-        (".index.npy", lambda data: data[:-1] + b"\xff", "is corrupt"),
+        (".index.npy", lambda data: data[:-1] + b"\xff", "is damaged"),
         (".tfrecord", lambda data: data[:20] + b"\xff" + data[21:], "record 0 is corrupt"),
         (".index.npy", None, "is missing"),
     ],

@@ -3,10 +3,14 @@ import json
 import signal
 import statistics
 
+import jax
 import pytest
 
 from tests import support
 from tests.system.test_interruptions import wait_for
+from tlm_jax.experiments import studies, sweeps
+from tlm_jax.pipeline import job
+from tlm_jax.training import loop
 
 
 def test_a_sweep_shares_its_work_survives_a_kill_and_picks_by_dev(corpus, task, run, tmp_path):
@@ -41,3 +45,27 @@ def test_a_sweep_shares_its_work_survives_a_kill_and_picks_by_dev(corpus, task, 
     assert float(line["test"]) == pytest.approx(statistics.mean(scores))
     assert f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}" in table
     assert (tmp_path / "results.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_sweep_continues_on_another_number_of_devices(records, tmp_path, monkeypatch, caplog):
+    def sweep(devices, keys):
+        monkeypatch.setattr("tlm_jax.runtime.devices.find", lambda _: jax.devices()[:devices])
+        cells = studies.plan("base", support.TINY | {"records": str(records)} | keys)
+        return list(sweeps.run(cells, str(tmp_path), job.train, seeds=2, whole_seeds=False))
+
+    def pause_or_fail(self, state, monitor, *rest):
+        pause(self, state, monitor, *rest)
+        if list(tmp_path.glob("runs/*/*/results.json")):
+            raise KeyboardInterrupt
+
+    pause = loop.StageLoop._pause
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop.StageLoop, "_pause", pause_or_fail)
+        sweep(1, {"joint.accumulation": 2, "finetune.accumulation": 2, "device.remat": True})
+    begun = sorted(tmp_path.glob("runs/*/*"))
+    (outcome,) = sweep(2, {"mesh.fsdp": 2})
+    assert len(begun) == 2 and sorted(tmp_path.glob("runs/*/*")) == begun
+    assert (
+        "is already finished" in caplog.text and "Continuing from finetune step 10" in caplog.text
+    )
+    assert all(results["test"] > 80 for results in outcome.results)

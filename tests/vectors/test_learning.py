@@ -129,10 +129,21 @@ def test_a_large_corpus_is_sampled_evenly(index):
     assert [text for array in sample for text in array.to_pylist()] == list(opened.texts())[::3]
 
 
+@pytest.mark.parametrize("name", ["manifest.json", "tokenizer.json", "vectors.npz"])
+def test_a_damaged_cache_heals(index, task, tmp_path, monkeypatch, caplog, name):
+    monkeypatch.setenv("TLM_CACHE", str(tmp_path / "own"))
+    written(task, tmp_path / "a", index=index)
+    support.flip(next(tmp_path.glob(f"own/vectors/*/{name}")))
+    for out in "bc":
+        written(task, tmp_path / out, index=index)
+        assert contents(tmp_path / out) == contents(tmp_path / "a")
+    assert caplog.text.count("are damaged, and are counted again") == 1
+
+
 def test_damaged_or_missing_vectors_are_named(task, records, tmp_path):
     opened = written(task, tmp_path / "out")
     (tmp_path / "out/vectors.npz").write_bytes(b"")
-    with pytest.raises(TlmError, match=r"vectors\.npz is missing or damaged"):
+    with pytest.raises(TlmError, match=r"vectors\.npz is damaged"):
         opened.verify()
     with pytest.raises(TlmError, match=r"vectors\.size is 16, but the records .* have none"):
         support.train(tmp_path / "run", KEYS | {"records": records})

@@ -8,6 +8,7 @@ It needs only the RUN.
 from argparse import Namespace
 
 from tlm_jax.commands import cli, console
+from tlm_jax.io import artifacts, locking
 
 
 def add_flags(parser: cli.Parser) -> None:
@@ -16,5 +17,8 @@ def add_flags(parser: cli.Parser) -> None:
 
 def run(flags: Namespace) -> None:
     from tlm_jax.report import page
+    from tlm_jax.runs import run_folder
 
-    console.show(page.write(flags.run))
+    path = artifacts.load(flags.run, run_folder.FORMAT).path
+    with locking.exclusive(path):
+        console.show(page.write(path))

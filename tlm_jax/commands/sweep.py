@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tlm_jax.commands import cli, console
 from tlm_jax.errors import TlmError
-from tlm_jax.io import storage
+from tlm_jax.io import locking, storage
 from tlm_jax.runtime import allocator
 
 
@@ -34,11 +34,17 @@ def run(flags: Namespace) -> None:
         raise TlmError("--seeds must be at least 1.")
 
     allocator.keep_freed_memory()
+    workdir = storage.resolve(flags.workdir)
+    with locking.exclusive(workdir):
+        console.show(_sweep(flags, workdir).rstrip())
+
+
+def _sweep(flags: Namespace, workdir: str) -> str:
+    """Returns the table."""
     from tlm_jax.experiments import studies, sweep_tables, sweeps
     from tlm_jax.experiments.sweep_defaults import SweepDefaults
     from tlm_jax.pipeline import job
 
-    workdir = storage.resolve(flags.workdir)
     defaults = SweepDefaults(workdir)
     cells = studies.plan(
         flags.config,
@@ -58,4 +64,4 @@ def run(flags: Namespace) -> None:
     ):
         outcomes.append(outcome)
         table = sweep_tables.write(outcomes, workdir, name or "results")
-    console.show(table.rstrip())
+    return table

@@ -10,7 +10,7 @@ from tlm_jax.config import checking, history, loading
 from tlm_jax.config.request import DEFAULT_RECIPE, Request
 from tlm_jax.config.schema import Settings
 from tlm_jax.errors import TlmError
-from tlm_jax.io import storage
+from tlm_jax.io import checksums, storage
 from tlm_jax.pipeline import remembering
 
 FILE = "sweep.json"
@@ -27,7 +27,8 @@ def _stored(workdir: str) -> dict[str, dict[str, Any]]:
     path = f"{workdir}/{FILE}"
     if not storage.exists(path):
         return dict(history.first_recipes()) if _has_work(workdir) else {}
-    content = storage.read_json(path)
+    remedy = "Restore it from a copy, or sweep in a new workdir."
+    content = checksums.read_json(path, remedy, optional=True)
     with storage.expecting_keys(path):
         if content["format_version"] > _VERSION:
             raise TlmError(f"{path} has a newer format. Upgrade tlm-jax.")
@@ -54,4 +55,4 @@ class SweepDefaults:
 
     def save(self) -> None:
         content = {"format_version": _VERSION, "defaults": self._by_recipe}
-        storage.write_json(f"{self._workdir}/{FILE}", content)
+        checksums.write_json(f"{self._workdir}/{FILE}", content)

@@ -1,19 +1,41 @@
 """Opens a model by whatever names it: a run, a checkpoint, a folder or a hub id."""
 
 import dataclasses
+import functools
+
+import jax
+import numpy as np
 
 from tlm_jax.errors import TlmError
 from tlm_jax.huggingface import importing
 from tlm_jax.io import artifacts, storage
 from tlm_jax.kinds.scheme import Scheme
+from tlm_jax.model.network import Weights
 from tlm_jax.readers import model_files
 from tlm_jax.records import vocabulary
 from tlm_jax.runs import run_folder
 from tlm_jax.training import trained
 
 
+def _finite_weights(model: trained.Trained, source: str) -> Weights:
+    weights = model.weights()
+    for path, array in jax.tree.leaves_with_path(weights):
+        if not np.isfinite(array).all():
+            raise TlmError(
+                f"{source} has weights that are NaN or infinite, the first in "
+                f"{jax.tree_util.keystr(path, simple=True, separator='/')}. It is damaged, or its "
+                "training diverged. Restore it from a copy, or train it again."
+            )
+    return weights
+
+
 def open_model(source: str, *, encoder: bool = False) -> trained.Trained:
     """Of a run, its classifier, or with `encoder` its last checkpoint of the joint stage."""
+    model = _open(source, encoder)
+    return dataclasses.replace(model, weights=functools.partial(_finite_weights, model, source))
+
+
+def _open(source: str, encoder: bool) -> trained.Trained:
     if not model_files.is_hub_id(source):
         folder = model_files.locate(source).folder
         if artifacts.kind_of(folder):

@@ -37,6 +37,7 @@ class Predictor:
         devices.enable_compilation_cache()
         model = model_loading.open_with_vocabulary(source, vocabulary)
         self._model = model
+        self._source = source
         self.scheme = model_loading.only_scheme(model, source)
         self.origin = model.origin
         self.config = model.config
@@ -101,6 +102,11 @@ class Predictor:
             size = max(1, budget // length) if len(numbers) > 4 else 1
             examples = InMemory([Record(tokens[number]) for number in numbers])
             readings[numbers] = self._evaluator.readings(self._weights, examples, layout, size)
+        if not np.isfinite(readings).all():  # finite weights can still overflow
+            raise TlmError(
+                f"{self._source} gives NaN or infinite outputs, so its weights are damaged. "
+                "Restore it from a copy, or train it again."
+            )
         return readings
 
     def readings(

@@ -1,4 +1,4 @@
-"""Keeps a second run out of a workdir, without a killed one blocking its own restart."""
+"""Keeps a second writer out of a folder, without a killed one blocking its own restart."""
 
 import contextlib
 import os
@@ -21,7 +21,8 @@ Check = Callable[[], None]  # raises if the workdir is no longer ours
 
 def _in_use(workdir: str) -> TlmError:
     return TlmError(
-        f"The workdir {workdir} is in use by another run. Stop that, or choose another."
+        f"{workdir} is in use by another run, which is writing to it. Wait for that to end, or "
+        "choose another folder."
     )
 
 
@@ -34,7 +35,7 @@ def _file_lock(workdir: str) -> Iterator[Check]:
     except filelock.Timeout:
         raise _in_use(workdir) from None
     except OSError as error:
-        raise TlmError(f"Cannot write to the workdir {workdir}: {error.strerror}.") from error
+        raise TlmError(f"Cannot write to {workdir}: {error.strerror}.") from error
     with held:
         yield lambda: None
 
@@ -52,15 +53,19 @@ class _Lease:
         self._beat = LEASE_SECONDS / _RENEWALS_A_LEASE
         self._released = threading.Event()
         self._lost = False
+        self._generation = 0
 
     def _read(self) -> bytes:
+        self._generation = storage.generation(self._path)
         try:
             return storage.read_bytes(self._path)
         except FileNotFoundError:
             return b""
 
     def _write(self) -> None:
-        storage.write_bytes(self._path, b"%s %d" % (self._owner, time.monotonic_ns()))
+        """Only over what was last read, so of two runs that start at once, one fails."""
+        beat = b"%s %d" % (self._owner, time.monotonic_ns())
+        storage.replace(self._path, beat, self._generation)
 
     def _renew(self) -> None:
         while not self._released.wait(self._beat):
@@ -79,7 +84,7 @@ class _Lease:
     @contextlib.contextmanager
     def held(self) -> Iterator[Check]:
         if seen := self._read():
-            log.info("Waiting up to %d s to see if another run has the workdir.", LEASE_SECONDS)
+            log.info("Waiting up to %d s to see if another run has the folder.", LEASE_SECONDS)
             deadline = time.monotonic() + LEASE_SECONDS
             while (now := self._read()) and time.monotonic() < deadline:
                 if now != seen:
@@ -87,10 +92,10 @@ class _Lease:
                 time.sleep(self._beat / 2)
             if now not in (seen, b""):
                 raise _in_use(self._workdir)
-        self._write()
-        time.sleep(self._beat)  # of two runs that start at once, the later write wins
-        if not self._read().startswith(self._owner):
-            raise _in_use(self._workdir)
+        try:
+            self._write()
+        except storage.ConflictError:
+            raise _in_use(self._workdir) from None
         renewer = threading.Thread(target=self._renew, daemon=True)
         renewer.start()
         try:
@@ -98,7 +103,7 @@ class _Lease:
         finally:
             self._released.set()
             renewer.join()
-            if not self._lost:
+            if self._read().startswith(self._owner):
                 storage.remove(self._path)
 
 

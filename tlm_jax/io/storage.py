@@ -9,8 +9,9 @@ import os
 import shutil
 import tempfile
 import threading
+import tokenize
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,8 +25,13 @@ PathLike = str | os.PathLike[str]
 
 _UNFINISHED = ".unfinished"
 _REMEMBER_CHECKSUM_BYTES = 32 << 20
+_CHECKSUM_BLOCK_BYTES = 256 << 10  # stays in the processor's cache
 # np.load parses a header with `ast`, which can raise SystemError in threads on Python 3.11.
 _ONE_LOAD_AT_A_TIME = threading.Lock()
+
+
+class ConflictError(TlmError):
+    """Another process has written a file since we read it."""
 
 
 def is_remote(path: str) -> bool:
@@ -78,6 +84,22 @@ def names(folder: str) -> list[str]:
         return []
     own = folder.split("://")[-1]
     return sorted({os.path.basename(e.rstrip("/")) for e in entries if e.rstrip("/") != own})
+
+
+def files_below(folder: str) -> list[str]:
+    """The sorted paths of the files at any depth, relative to the folder."""
+    prefix = folder.split("://")[-1] + "/"
+    return sorted(
+        path.removeprefix(prefix)
+        for path, entry in filesystem(folder).find(folder, detail=True).items()
+        if entry["type"] != "directory" and path.startswith(prefix) and not path.endswith("/")
+    )
+
+
+def remove_files(paths: Sequence[str]) -> None:
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            filesystem(path).rm_file(path)
 
 
 def remove(path: str) -> None:
@@ -136,8 +158,44 @@ def write_bytes(path: str, data: bytes) -> None:
         file.write(data)
 
 
+def json_bytes(value: Any) -> bytes:
+    return (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode()
+
+
 def write_json(path: str, value: Any) -> None:
-    write_bytes(path, (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode())
+    write_bytes(path, json_bytes(value))
+
+
+def generation(path: str) -> int:
+    """The number that a bucket gives each version of an object. 0 if absent, or not in a bucket."""
+    if not path.startswith("gs://"):
+        return 0
+    try:
+        return int(filesystem(path).info(path)["generation"])
+    except FileNotFoundError:
+        return 0
+
+
+def replace(path: str, data: bytes, expected: int) -> int:
+    """Writes a file and returns its `generation`. A bucket must still hold the `expected` one."""
+    if not path.startswith("gs://"):
+        write_bytes(path, data)
+        return 0
+    from gcsfs.retry import GenerationMismatchError  # slow to import
+
+    try:
+        stored = filesystem(path).pipe_file(
+            path,
+            data,
+            if_generation_match=expected,
+            chunksize=len(data) + 1,  # only an upload in one request returns the new object
+        )
+    except (FileExistsError, GenerationMismatchError):
+        raise ConflictError(
+            f"Another run has written {path} in the meantime, and its version is kept. Run this "
+            "command again once that one has ended."
+        ) from None
+    return int(stored["generation"]) if stored else generation(path)  # a zonal bucket gives none
 
 
 def remove_drafts(folder: str) -> None:
@@ -153,10 +211,10 @@ def digest(value: Any) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def _crc32c(path: str) -> str:
+def crc32c(path: str) -> str:
     crc = 0
-    with open_read(path) as file:
-        while block := file.read(4 << 20):
+    with filesystem(path).open(path, "rb") as file:
+        while block := file.read(_CHECKSUM_BLOCK_BYTES):
             crc = google_crc32c.extend(crc, block)
     return f"{crc:08x}"
 
@@ -170,14 +228,14 @@ def checksum(path: str) -> str:
         info = filesystem(path).info(path)
         if info.get("crc32c"):
             return base64.b64decode(info["crc32c"]).hex()
-        return info.get("blob_id") or _crc32c(path)
+        return info.get("blob_id") or crc32c(path)
     stat = os.stat(path)
     if stat.st_size < _REMEMBER_CHECKSUM_BYTES:
-        return _crc32c(path)
+        return crc32c(path)
     key = digest([os.path.realpath(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns])
     memo = cache_dir("checksums") / key
     if not memo.exists():
-        write_bytes(str(memo), _crc32c(path).encode())
+        write_bytes(str(memo), crc32c(path).encode())
     return memo.read_text()
 
 
@@ -191,7 +249,8 @@ def local_copy(path: str) -> str:
         return path
     version = checksum(path)
     copy = str(cache_dir("files") / f"{digest([path, version])}-{os.path.basename(path)}")
-    if not os.path.exists(copy):
+    is_comparable = path.startswith("gs://")  # the hub's ids are no checksums
+    if not os.path.exists(copy) or (is_comparable and checksum(copy) != version):
         with open_read(path) as source, writing(copy) as target:
             shutil.copyfileobj(source, target, 16 << 20)
             if checksum(path) != version:
@@ -199,17 +258,12 @@ def local_copy(path: str) -> str:
     return copy
 
 
-def write_array(path: str, array: np.ndarray) -> None:
-    with writing(path) as file:
-        np.save(file, array, allow_pickle=False)
-
-
 def read_array(path: str) -> np.ndarray:
     try:
         source = io.BytesIO(read_bytes(path)) if is_remote(path) else path
         with _ONE_LOAD_AT_A_TIME:
             return np.load(source, allow_pickle=False)
-    except (ValueError, EOFError, FileNotFoundError) as error:
+    except (ValueError, EOFError, FileNotFoundError, SyntaxError, tokenize.TokenError) as error:
         raise TlmError(f"{path} is missing or damaged: {error}") from error
 
 
@@ -219,4 +273,4 @@ def expecting_keys(path: str) -> Iterator[None]:
     try:
         yield
     except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise TlmError(f"{path} is damaged: {error!r}.") from error
+        raise TlmError(f"{path} is damaged: {error!r}. Restore it from a copy.") from error

@@ -9,11 +9,11 @@ from ml_collections import ConfigDict
 from tlm_jax.config import checking, tracking
 from tlm_jax.config.request import Request
 from tlm_jax.errors import TlmError
-from tlm_jax.io import storage
+from tlm_jax.io import artifacts, storage
 from tlm_jax.io.runners import DEFAULT_MEMORY_GB, Resources
-from tlm_jax.pipeline import remembering, sizing, vector_source
+from tlm_jax.pipeline import remembering, sizing, vector_source, vocabulary_source
 from tlm_jax.readers import selected
-from tlm_jax.records import store, vocabulary, writing
+from tlm_jax.records import store, writing
 from tlm_jax.tasks import checks, reading
 
 PathOrPaths = storage.PathLike | Sequence[storage.PathLike]
@@ -39,7 +39,10 @@ def build_index(
 
     The arguments are the flags of `tlm build-index`.
     """
-    from tlm_jax.retrieval import building  # Numba is slow to import, and training needs none
+    from tlm_jax.retrieval import (
+        building,
+        index,
+    )  # Numba is slow to import, and training needs none
 
     request = Request().giving(
         {
@@ -52,6 +55,8 @@ def build_index(
     )
     if not overwrite:
         request = remembering.index(request, out, append=append)
+    if not (overwrite or append):
+        artifacts.verify_if_finished(out, index.FORMAT)
     options = request.settings.corpus
     resources = Resources(threads, memory_gb, runner, beam_options)
     shard_mb = building.DEFAULT_SHARD_MB if shard_mb is None else shard_mb
@@ -99,6 +104,7 @@ def select_data(
         }
     )
     if not overwrite:
+        artifacts.verify_if_finished(out, selected.FORMAT)
         request = remembering.selection(request, out)
         engine = engine or remembering.argument(out, selected.FORMAT, "engine", "tlm")
         if engine == "tlm":
@@ -146,6 +152,7 @@ def write_records(
     """
     request = tracking.as_request(config).or_as_released()
     if not overwrite:
+        artifacts.verify_if_finished(out, store.FORMAT)
         request = remembering.records(request, out)
         top_k = top_k or remembering.argument(out, store.FORMAT, "top_k", None)
     settings = checking.consistent(request.settings)
@@ -153,9 +160,7 @@ def write_records(
     resources = Resources(0, settings.memory_gb, runner, beam_options)
     options = dataclasses.replace(settings.task, path=checking.as_paths(task))
     tasks = checks.read_and_describe(options)
-    tokens = (
-        vocabulary.choose(settings.init_from, settings.vocabulary.name) or settings.vocabulary.size
-    )
+    tokens = vocabulary_source.choose(settings) or settings.vocabulary.size
     text = None
     if chosen.selection.path:
         text = selected.open_selected(chosen.selection.path, chosen.selection.top_k)

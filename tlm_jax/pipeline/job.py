@@ -16,13 +16,13 @@ from tlm_jax.config.schema import Settings
 from tlm_jax.errors import TlmError
 from tlm_jax.io import artifacts, locking, storage
 from tlm_jax.io.progress import log
-from tlm_jax.pipeline import preparation, remembering, resolving, stage_setup, workdirs
+from tlm_jax.pipeline import preparation, remembering, resolving, stage_setup, starting, workdirs
 from tlm_jax.records.store import Records
 from tlm_jax.report import page
 from tlm_jax.runs.run_folder import Results
 from tlm_jax.runtime import devices, hosts, signals, watchdog
 from tlm_jax.runtime import mesh as meshes
-from tlm_jax.training import stages
+from tlm_jax.training import recovery, stages
 from tlm_jax.training.loop import Session
 from tlm_jax.training.run_starter import RunStarter
 from tlm_jax.training.trainer import Trainer
@@ -123,16 +123,17 @@ def train(config: ConfigDict, workdir: storage.PathLike, *, overwrite: bool = Fa
     if not hosts.is_leader():
         log.setLevel(logging.ERROR)
     _check_hosts_agree(asked)
-    start = hosts.on_all(lambda: resolving.open_start(asked))
+    start, source = starting.find(asked, workdir, overwrite)
     asked = resolving.with_tuning(asked, start)
+    for_data = dataclasses.replace(asked, init_from=source)
     meshes.check_fits(resolving.spec_for(asked, 0, start), mesh)
     hosts.on_leader(lambda: workdirs.check(asked, workdir, overwrite))
     with _locked(workdir) as check_lock:
         path = hosts.on_leader(
-            lambda: preparation.records_for(asked, workdir, request.recipe, overwrite)
+            lambda: preparation.records_for(for_data, workdir, request.recipe, overwrite)
         )
         records = hosts.on_all(lambda: Records(asked.records or path))
-        hosts.on_all(lambda: resolving.check_vocabulary(asked, records))
+        hosts.on_all(lambda: resolving.check_vocabulary(for_data, records))
         tasks = hosts.on_all(lambda: records.tasks)
         stored_rho1 = None if overwrite else hosts.on_leader(lambda: workdirs.rho1_of(workdir))
         settings = resolving.with_rho1(asked, tasks, stored_rho1)
@@ -154,6 +155,7 @@ def train(config: ConfigDict, workdir: storage.PathLike, *, overwrite: bool = Fa
             stage_setup.announce(settings, setup, why_kernel, tasks)
             with _session(settings, mesh, check_lock) as session:
                 results = Trainer(stages.of(settings, setup), starter, session).train(workdir)
+            hosts.on_leader(lambda: recovery.drop_spares(workdir, settings.checkpoint.keep))
         with watchdog.watching(settings.device.stall_minutes, mesh) as guard:
             guard.expect("the report", slow=True)
             page.complete(workdir, results, records)

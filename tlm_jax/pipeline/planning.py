@@ -18,7 +18,7 @@ from tlm_jax.records import vocabulary
 from tlm_jax.runtime import devices, topologies
 from tlm_jax.runtime import mesh as meshes
 from tlm_jax.runtime.hardware import GPUS, TPUS
-from tlm_jax.training import stages
+from tlm_jax.training import checkpoints, stages
 from tlm_jax.training.stages import Stage
 from tlm_jax.training.step import Stepper
 
@@ -56,6 +56,7 @@ def _checkpoint_bytes(stage: Stage) -> int:
 
 def _disk(planned: Sequence[Stage], tasks: int, keep: int) -> dict[str, int]:
     sizes = [_checkpoint_bytes(stage) for stage in planned]
+    keep = max(keep, checkpoints.FEWEST_KEPT)
     kept = [keep if stage.shared else tasks * (keep + 1) for stage in planned]  # with each best
     being_written = sizes[-1]
     external_tokens = sum(stage.tokens(None) for stage in planned if None in stage.sources)

@@ -11,9 +11,9 @@ from tlm_jax.errors import MismatchError, TlmError
 from tlm_jax.io import artifacts, storage
 from tlm_jax.io.progress import log
 from tlm_jax.io.runners import Resources
-from tlm_jax.pipeline import remembering, sizing, vector_source
+from tlm_jax.pipeline import remembering, sizing, vector_source, vocabulary_source
 from tlm_jax.readers import demo, selected
-from tlm_jax.records import vocabulary, writing
+from tlm_jax.records import writing
 from tlm_jax.tasks import checks, reading
 from tlm_jax.tasks.reading import Task
 
@@ -110,9 +110,7 @@ def _prepare(settings: Settings, outputs_for: Callable[[Settings], _Outputs]) ->
     tasks = checks.read_and_describe(settings.task)
     if _must_select(settings) and not (settings.index or settings.corpus.path):
         raise TlmError(NO_CORPUS)
-    tokens = (
-        vocabulary.choose(settings.init_from, settings.vocabulary.name) or settings.vocabulary.size
-    )
+    tokens = vocabulary_source.choose(settings) or settings.vocabulary.size
     if _must_select(settings):
         settings = sizing.with_top_k(settings, reading.training_texts(tasks))
     outputs = outputs_for(settings)

@@ -11,9 +11,8 @@ from tlm_jax.errors import TlmError
 from tlm_jax.inference import model_loading
 from tlm_jax.io.progress import log
 from tlm_jax.model.spec import Spec
-from tlm_jax.pipeline import sizing
+from tlm_jax.pipeline import sizing, vocabulary_source
 from tlm_jax.readers import model_files
-from tlm_jax.records import vocabulary
 from tlm_jax.records.store import Records, TaskRecords
 from tlm_jax.tasks import reading
 from tlm_jax.training.trained import Trained
@@ -111,7 +110,7 @@ def metrics_of(options: TaskOptions, tasks: Sequence[TaskRecords]) -> list[str]:
 
 def check_vocabulary(settings: Settings, records: Records) -> None:
     try:
-        wanted = vocabulary.choose(settings.init_from, settings.vocabulary.name)
+        wanted = vocabulary_source.choose(settings)
     except TlmError as error:
         if settings.init_from or not model_files.is_hub_id(settings.vocabulary.name):
             raise

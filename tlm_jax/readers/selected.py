@@ -14,7 +14,16 @@ from tlm_jax.readers import sources, tables
 from tlm_jax.readers.columns import Columns
 from tlm_jax.readers.files import File
 
-FORMAT = artifacts.Format("selection", 1, ("part-*.parquet", "work"))
+FORMAT = artifacts.Format(
+    "selection",
+    version=2,  # It has checksums. Version 1 is read as it is.
+    owns=("part-*.parquet", "work"),
+    unlisted=("work",),
+    counted=(
+        *("passages", "text_bytes", "corpus_passages", "duplicates", "leaks"),
+        *("queries", "queries_with_no_hit", "examples", "sources", "files"),
+    ),
+)
 SCHEMA = pa.schema(
     {
         "text": pa.string(),
@@ -36,8 +45,11 @@ class Selected:
     top_k: int | None
     passages: int | None  # if it is known without reading them
     summaries: tuple[dict[str, Any], ...] = ()  # of those paths that are SELECTION folders
+    folders: dict[File, artifacts.Folder] = dataclasses.field(default_factory=dict)  # likewise
 
     def _rows(self, file: File) -> Iterator[tuple[str, int | None]]:
+        if file in self.folders:
+            self.folders[file].verified(file.name)
         wanted = Columns(label="rank", labels="optional", section="corpus")
         with tables.open_table(file, wanted) as table:
             for line, text, _, rank in table.rows:
@@ -58,17 +70,18 @@ def files_of(folder: artifacts.Folder) -> list[File]:
     for name, size in folder.counts["files"].items():
         path = f"{folder.path}/{name}"
         if not storage.exists(path) or storage.size(path) != size:
-            raise TlmError(f"{path} is missing or truncated. Copy the selection again.")
+            raise TlmError(f"{path} is missing or truncated. {FORMAT.remedy(folder.path)}")
         found.append(File(path, name, size))
     return found
 
 
-def read_part(file: File) -> pa.Table:
-    with storage.open_read(file.path) as stream:
+def read_part(folder: artifacts.Folder, file: File) -> pa.Table:
+    with storage.open_read(folder.verified(file.name)) as stream:
         try:
             return pq.ParquetFile(stream, page_checksum_verification=True).read(use_threads=False)
         except (pa.ArrowException, OSError) as error:
-            raise TlmError(f"{file.path} is damaged: {error}") from error
+            remedy = FORMAT.remedy(folder.path)
+            raise TlmError(f"{file.path} is damaged ({error}). {remedy}") from error
 
 
 def open_selected(paths: Sequence[str], top_k: int | None) -> Selected:
@@ -76,6 +89,7 @@ def open_selected(paths: Sequence[str], top_k: int | None) -> Selected:
     identities: list[object] = []
     found = []
     summaries = []
+    folders: dict[File, artifacts.Folder] = {}
     passages = 0
     whole = True  # whether every passage counts, so that their number is known
     for path in paths:
@@ -86,6 +100,7 @@ def open_selected(paths: Sequence[str], top_k: int | None) -> Selected:
         else:
             folder = artifacts.load(path, FORMAT)
             its_files = files_of(folder)
+            folders |= dict.fromkeys(its_files, folder)
             stored = folder.settings["top_k"]
             if top_k is not None and top_k > stored:
                 log.warning("selection.top_k is %d, but %s holds the top %d.", top_k, path, stored)
@@ -102,4 +117,5 @@ def open_selected(paths: Sequence[str], top_k: int | None) -> Selected:
         top_k=None if whole else top_k,
         passages=passages if whole else None,
         summaries=tuple(summaries),
+        folders=folders,
     )

@@ -12,11 +12,28 @@ from tlm_jax import kinds
 from tlm_jax.errors import TlmError
 from tlm_jax.io import artifacts, runners, storage
 from tlm_jax.kinds.scheme import Scheme
-from tlm_jax.records import bulk_decoding, ragged, tfrecord, vocabulary, word_vectors
+from tlm_jax.records import (
+    bulk_decoding,
+    ragged,
+    stored_vocabulary,
+    tfrecord,
+    vocabulary,
+    word_vectors,
+)
 from tlm_jax.records.mapped_files import MappedFiles
 from tlm_jax.records.ragged import Ragged
 
-FORMAT = artifacts.Format("records", 1, ("external", "tasks", vocabulary.FILE, word_vectors.FILE))
+FORMAT = artifacts.Format(
+    "records",
+    version=2,  # Every file has a checksum. Version 1 is read as it is.
+    owns=("external", "tasks", vocabulary.FILE, word_vectors.FILE),
+    counted=(
+        *("vocabulary", "vocabulary_size", "external.records", "external.tokens", "selections"),
+        *(f"files.*.{key}" for key in ("bytes", "checksum", "index")),
+        *(f"tasks.*.{key}" for key in ("scheme", "fingerprint", "columns", "examples")),
+        *(f"tasks.*.{key}" for key in ("unseen_labels", "class_counts", "unknown_share")),
+    ),
+)
 INDEX_ENTRY = np.dtype([("offset", "<u8"), ("size", "<u4"), ("tokens", "<u4")])
 _RECORDS_AT_ONCE = 2048
 _REMEDY = "Copy the records again, or write them anew with write_records --overwrite."
@@ -163,15 +180,17 @@ class TaskRecords:
 class Records:
     def __init__(self, path: storage.PathLike) -> None:
         folder = artifacts.load(path, FORMAT)
+        self._folder = folder
         self.path = folder.path
         self.fingerprint = folder.fingerprint
         self.counts = folder.counts
-        self.vocabulary = vocabulary.load_stored(self.path, self.counts["vocabulary"])
+        self.vocabulary = stored_vocabulary.load(folder, self.counts["vocabulary"])
 
     def verify(self) -> None:
         """Finds a damaged file now, and not hours into a run."""
         if self.vector_size:
             self.read_vectors()
+        self._folder.verify(map(index_of, self.counts["files"]))
         for name, facts in self.counts["files"].items():
             path = f"{self.path}/{name}"
             if not storage.exists(path):
@@ -184,7 +203,15 @@ class Records:
     def _files(self, prefix: str) -> RecordFiles:
         files = self.counts["files"]
         chosen = {name: facts for name, facts in files.items() if name.startswith(prefix)}
+        self._folder.verify(map(index_of, chosen))
         return RecordFiles(self.path, chosen)
+
+    def _expecting_keys(self) -> contextlib.AbstractContextManager[None]:
+        return storage.expecting_keys(f"{self.path}/{artifacts.MANIFEST}")
+
+    def _scheme(self, task: dict[str, Any]) -> Scheme:
+        with self._expecting_keys():
+            return kinds.from_json(task["scheme"])
 
     @functools.cached_property
     def external(self) -> RecordFiles:
@@ -197,7 +224,7 @@ class Records:
                 name,
                 task["fingerprint"],
                 task["columns"],
-                kinds.from_json(task["scheme"]),
+                self._scheme(task),
                 tuple(task["unseen_labels"]),
                 tuple(task["class_counts"]),
                 {split: self._files(f"tasks/{name}/{split}-") for split in task["examples"]},
@@ -210,7 +237,9 @@ class Records:
         return self.counts.get("vectors", {}).get("size", 0)
 
     def read_vectors(self) -> word_vectors.WordVectors:
-        return word_vectors.WordVectors.load(self.path, self.counts["vectors"]["checksum"])
+        with self._expecting_keys():
+            checksum = self.counts["vectors"]["checksum"]
+        return word_vectors.WordVectors.load(self._folder, checksum)
 
     def train_split(self, task: int) -> Examples:
         return self.tasks[task].splits["train"]

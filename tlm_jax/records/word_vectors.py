@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tlm_jax.errors import TlmError
-from tlm_jax.io import storage
+from tlm_jax.io import artifacts, checksums, notes
 
 FILE = "vectors.npz"
 _TASK_SHARE = 0.1  # about what the tasks' texts are of all that a run reads
@@ -36,13 +35,14 @@ class WordVectors(NamedTuple):
 
     def save(self, folder: str) -> str:
         """Returns the checksum that `load` wants."""
-        with storage.writing(f"{folder}/{FILE}") as file:
+        with notes.writing(f"{folder}/{FILE}") as file:
             np.savez(file, **self._asdict())
-        return storage.checksum(f"{folder}/{FILE}")
+        return checksums.of_file(f"{folder}/{FILE}")
 
     @classmethod
-    def load(cls, folder: str, checksum: str) -> "WordVectors":
-        path = f"{folder}/{FILE}"
-        if not storage.exists(path) or storage.checksum(path) != checksum:
-            raise TlmError(f"{path} is missing or damaged. Copy its folder again, or delete that.")
-        return cls(**np.load(io.BytesIO(storage.read_bytes(path))))
+    def load(cls, folder: artifacts.Folder, checksum: str) -> "WordVectors":
+        data = folder.read(FILE)
+        if checksums.of_bytes(data) != checksum:  # an older manifest has only this one
+            remedy = folder.format.remedy(folder.path)
+            raise checksums.DamageError(f"{folder.path}/{FILE} {checksums.CHANGED}. {remedy}")
+        return cls(**np.load(io.BytesIO(data)))

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from tlm_jax.errors import TlmError
-from tlm_jax.io import artifacts, progress, runners, storage
+from tlm_jax.io import artifacts, notes, progress, runners, storage
 from tlm_jax.io.progress import log
 from tlm_jax.kinds.label_names import count_names
 from tlm_jax.readers import sources
 from tlm_jax.readers.files import File
 from tlm_jax.readers.selected import Selected
-from tlm_jax.records import store, tfrecord, vocabulary, word_vectors
+from tlm_jax.records import store, stored_vocabulary, tfrecord, vocabulary, word_vectors
 from tlm_jax.records.vocabulary import TextOrPair, Vocabulary
 from tlm_jax.records.word_cache import WordCache
 from tlm_jax.records.word_vectors import WordVectors
@@ -89,13 +89,13 @@ def _write_files(
     encode = functools.partial(_encode, tokens=WordCache(tokens))
     for number, run in enumerate(_runs(items, FILE_CHARS)):
         path = f"{prefix}-{number:05d}.tfrecord"
-        if storage.exists(store.index_of(path)):
+        if notes.reusable(store.index_of(path), path):
             advance(sum(1 for _ in run))
             continue
         sizes: list[int] = []
         lengths: list[int] = []
         batches = map(list, _runs(run, _BATCH_CHARS))
-        with storage.writing(path) as file:
+        with notes.writing(path) as file:
             # Tokenizing takes every core, so a second thread is only there to frame records.
             for encoded in runners.map_threads(encode, batches, 2):
                 file.write(encoded.data)
@@ -106,7 +106,7 @@ def _write_files(
         index["offset"] = np.cumsum(sizes) - sizes
         index["size"] = sizes
         index["tokens"] = lengths
-        storage.write_array(store.index_of(path), index)
+        notes.write_array(store.index_of(path), index)
 
 
 def _write_part(
@@ -244,19 +244,33 @@ def write(
     }
     if selected and next(selected.texts(), None) is None:
         raise TlmError(f"The selection is empty: there is no text in {selected.files[0].path}.")
-    folder = artifacts.start(
+    with artifacts.writing(
         out, store.FORMAT, settings, inputs, recipe=recipe, overwrite=overwrite
-    )
-    if folder.finished:
-        log.info("The records %s are already finished.", folder.path)
-        return folder
-    out = folder.path
-    if not storage.exists(f"{out}/{vocabulary.FILE}"):
+    ) as folder:
+        if folder.finished:
+            log.info("The records %s are already finished.", folder.path)
+            return folder
+        return folder.finish(_fill(folder.path, tasks, selected, tokens, resources, vectors))
+
+
+def _fill(
+    out: str,
+    tasks: Sequence[Task],
+    selected: Selected | None,
+    tokens: Vocabulary | int,
+    resources: runners.Resources,
+    vectors: VectorSource | None,
+) -> dict[str, Any]:
+    """Writes what the folder lacks, and returns its counts."""
+    first_files = [vocabulary.FILE, word_vectors.FILE] if vectors else [vocabulary.FILE]
+    if not notes.reusable(*(f"{out}/{name}" for name in first_files)):
+        for name in (vocabulary.FILE, "external", "tasks"):  # a new vocabulary may have other ids
+            storage.remove(f"{out}/{name}")
         if vectors:
             tokens = _write_vectors(out, vectors, tasks, extend=isinstance(tokens, int))
         elif isinstance(tokens, int):
             tokens = _train_vocabulary(tasks, selected, tokens)
-        tokens.save(out)
+        stored_vocabulary.save(tokens, out)
     tokens = vocabulary.from_file(f"{out}/{vocabulary.FILE}")
     described = {task.name: _write_task(out, task, tokens) for task in tasks}
     if selected:
@@ -274,7 +288,7 @@ def write(
     if vectors:
         checksum = storage.checksum(f"{out}/{word_vectors.FILE}")
         counts["vectors"] = {"size": vectors.size, "checksum": checksum}
-    return folder.finish(counts)
+    return counts
 
 
 def summary(folder: artifacts.Folder) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 import orjson
 
 from tlm_jax.errors import TlmError
-from tlm_jax.io import progress, storage
+from tlm_jax.io import progress
 from tlm_jax.linear import baselines
 from tlm_jax.records.store import Records, TaskRecords
 from tlm_jax.report import attention_heads
@@ -79,28 +79,22 @@ def _gather(run: str, model: trained.Trained, weights: Any, records: Records) ->
     }
 
 
-def exist(run: str) -> bool:
-    return storage.exists(f"{run}/{run_folder.FINDINGS_FILE}")
-
-
 def write(run: str, records: Records) -> None:
     """For a finished run of one task. Every host must call it, as all take part in a restore."""
     model = hosts.on_all(lambda: trained.open_run(run))
     weights = model.weights()
-    path = f"{run}/{run_folder.FINDINGS_FILE}"
 
     def gather_and_write() -> None:
         findings = _gather(run, model, weights, records)
-        storage.write_bytes(path, orjson.dumps(findings, option=orjson.OPT_SERIALIZE_NUMPY))
+        data = orjson.dumps(findings, option=orjson.OPT_SERIALIZE_NUMPY)
+        run_folder.write(run, run_folder.FINDINGS_FILE, data)
 
     hosts.on_leader(gather_and_write)
 
 
 def read(run: str) -> Findings:
-    if not exist(run):
-        name = run_folder.FINDINGS_FILE
-        raise TlmError(f"{run} has no {name}. Run its training command again, which makes it.")
-    findings = storage.read_json(f"{run}/{run_folder.FINDINGS_FILE}")
-    if findings["format_version"] > _VERSION:
+    remedy = "Run its training command again, which makes it."
+    findings = run_folder.read_json(run, run_folder.FINDINGS_FILE, remedy)
+    if findings.get("format_version", 0) > _VERSION:
         raise TlmError(f"{run}/{run_folder.FINDINGS_FILE} has a newer format. Upgrade tlm-jax.")
     return findings

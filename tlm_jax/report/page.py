@@ -14,7 +14,7 @@ from tlm_jax.model import flops
 from tlm_jax.records.store import Records
 from tlm_jax.report import findings, plots
 from tlm_jax.report.findings import Findings
-from tlm_jax.runs import logs, run_folder
+from tlm_jax.runs import run_folder
 from tlm_jax.runs.run_folder import Results
 from tlm_jax.runtime import hosts
 from tlm_jax.training import trained
@@ -57,7 +57,8 @@ def _embedded(png: bytes) -> str:
 
 def _section(run: str, results: Results, shared_logs: list[Any]) -> dict[str, Any]:
     found = findings.read(run)
-    config = storage.read_json(f"{run}/{run_folder.CONFIG_FILE}")
+    config = run_folder.read_json(run, run_folder.CONFIG_FILE)
+    rows = shared_logs + run_folder.read_logs(run)
     tfidf = found["baselines"].get("tfidf")
     scores = {baselines.NAMES[name]: score for name, score in found["baselines"].items()}
     return {
@@ -66,7 +67,7 @@ def _section(run: str, results: Results, shared_logs: list[Any]) -> dict[str, An
         "scores": {"this model": results, **dict(reversed(scores.items()))},
         "lead": tfidf and results["dev"] - tfidf["dev"],
         "advice": list(advice(results, found, config)),
-        "curves": _embedded(plots.curves(shared_logs + logs.read(run), results["metric"])),
+        "curves": _embedded(plots.curves(rows, results["metric"])),
         "grid": _embedded(plots.attention_grid(np.array(found["attention"]["percent"]) / 100)),
     }
 
@@ -81,7 +82,8 @@ def write(run: storage.PathLike) -> str:
     run = folder.path
     results = folder.counts
     if task_runs := _task_runs(run, results):
-        sections = [_section(path, task, logs.read(run)) for path, task in task_runs.items()]
+        shared_logs = run_folder.read_logs(run)
+        sections = [_section(path, task, shared_logs) for path, task in task_runs.items()]
     else:
         sections = [_section(run, results, [])]
     environment = jinja2.Environment(
@@ -96,20 +98,26 @@ def write(run: storage.PathLike) -> str:
     page = environment.get_template("report.html.jinja").render(
         sections=sections,
         results=results,
-        config=storage.read_json(f"{run}/{run_folder.CONFIG_FILE}"),
+        config=folder.read_json(run_folder.CONFIG_FILE),
         spec=trained.Description.load(run).spec,
         bert_flops=flops.PRETRAINING_FLOPS["BERT-Base"],
     )
-    path = f"{run}/{run_folder.REPORT_FILE}"
-    storage.write_bytes(path, page.encode())
-    return path
+    folder.put(run_folder.REPORT_FILE, page.encode())
+    return f"{run}/{run_folder.REPORT_FILE}"
+
+
+def _is_complete(run: str, results: Results) -> bool:
+    if not run_folder.is_sound(run, run_folder.REPORT_FILE):
+        return False
+    if "tasks" not in results:
+        return run_folder.is_sound(run, run_folder.FINDINGS_FILE)
+    tasks = _task_runs(run, results)
+    return all(_is_complete(path, tasks[path]) for path in tasks if storage.exists(path))
 
 
 def complete(run: str, results: Results, records: Records) -> None:
-    """Gives a finished run, and each of its tasks, whatever of its report is missing."""
-    if hosts.on_leader(lambda: storage.exists(f"{run}/{run_folder.REPORT_FILE}")) and (
-        "tasks" in results or hosts.on_leader(lambda: findings.exist(run))
-    ):
+    """Gives a finished run, and each of its tasks, whatever of its report is missing or damaged."""
+    if hosts.on_leader(lambda: _is_complete(run, results)):
         return
     for path, task_results in _task_runs(run, results).items():
         complete(path, task_results, records)

@@ -7,12 +7,12 @@ from typing import Any
 
 from tlm_jax.config import schema
 from tlm_jax.errors import TlmError
-from tlm_jax.io import artifacts, progress, runners, storage
+from tlm_jax.io import artifacts, checksums, locking, notes, progress, runners, storage
 from tlm_jax.io.progress import log
 from tlm_jax.readers import sources, tables
 from tlm_jax.readers.columns import Columns
 from tlm_jax.readers.files import File, UnreadableFileError
-from tlm_jax.retrieval import index, indexing
+from tlm_jax.retrieval import index, indexing, shards
 from tlm_jax.retrieval.analyser import Analyser
 from tlm_jax.retrieval.indexing import CorpusPart, Indexer
 
@@ -39,7 +39,8 @@ def _check_readable(files: CorpusPart, indexer: Indexer) -> None:
         raise TlmError(f"The corpus is empty: there is no text in {next(iter(files)).path}.")
 
 
-def _accept_mended_files(stored: artifacts.Folder, files: dict[str, str], indexer: Indexer) -> None:
+def _accept_mended_files(files: dict[str, str], indexer: Indexer) -> None:
+    stored = artifacts.load(indexer.path, index.FORMAT, finished=False)
     before = stored.inputs.get("files", {})
     changed = [name for name in {*before, *files} if before.get(name) != files.get(name)]
     if changed and all(storage.exists(indexer.failure_note(name)) for name in changed):
@@ -52,7 +53,7 @@ def _index_parts(
     if resources.runner:
         runners.run_on_beam("Index", indexer, todo, resources, indexer.folder)
         return
-    write = functools.partial(indexer.write, analyser=index.load_analyser(indexer.path))
+    write = functools.partial(indexer.write, analyser=indexer.analyser())
     items = (item for part in todo for item in indexer.read(part))
     workers = resources.workers(_MEMORY_FOR_A_SHARD * indexer.shard_bytes)
     passages = 0
@@ -66,15 +67,27 @@ def _index_parts(
                 bar.update(0)
 
 
+def _checksums(folder: artifacts.Folder, shard_files: Sequence[str]) -> dict[str, str]:
+    """Those of the files as they were written, so that appending never vouches for damage."""
+
+    def checksum(name: str) -> str:
+        return folder.checksums.get(name) or notes.checksum(f"{folder.path}/{name}")
+
+    names = [index.ANALYSER_FILE, *(f"shards/{name}" for name in shard_files)]
+    return dict(zip(names, runners.map_threads(checksum, names, checksums.THREADS), strict=True))
+
+
 def _add_files(
     folder: artifacts.Folder, files: CorpusPart, indexer: Indexer, resources: runners.Resources
 ) -> artifacts.Folder:
     """Indexes `files`, and only then replaces the manifest, so the index is never half changed."""
-    if not storage.exists(f"{folder.path}/{index.ANALYSER_FILE}"):
-        storage.write_bytes(f"{folder.path}/{index.ANALYSER_FILE}", Analyser.current().to_bytes())
+    if folder.finished or storage.exists(f"{folder.path}/{index.ANALYSER_FILE}"):
+        index.load_analyser(folder)  # a damaged one is refused, as today's may find other terms
+    else:
+        folder.put(index.ANALYSER_FILE, Analyser.current().to_bytes())
     runs = sources.group(files, indexer.shard_bytes // 2)
     groups = [{file: files[file] for file in run} for run in runs]
-    _index_parts([p for p in groups if not storage.exists(indexer.receipt(p))], indexer, resources)
+    _index_parts([part for part in groups if not indexer.is_done(part)], indexer, resources)
     receipts = [storage.read_json(indexer.receipt(part)) for part in groups]
     listed = [*folder.counts.get("shards", []), *(s for r in receipts for s in r["shards"])]
     skipped = folder.counts.get("skipped", {}) | {
@@ -89,11 +102,11 @@ def _add_files(
         raise TlmError(f"An index holds at most {_MAX_PASSAGES:,} passages. Raise --max_words.")
     names = [*folder.counts.get("files", []), *(f.name for f in files if f.name not in skipped)]
     inputs = {"files": folder.inputs["files"] | {file.name: files[file] for file in files}}
+    kept = [shard["name"] + suffix for shard in listed for suffix in shards.SUFFIXES]
     folder = dataclasses.replace(folder, inputs=inputs).finish(
-        counts | {"files": names, "skipped": skipped, "shards": listed}
+        counts | {"files": names, "skipped": skipped, "shards": listed}, _checksums(folder, kept)
     )
-    kept = {shard["name"] + suffix for shard in listed for suffix in (".arrow", ".parquet")}
-    for name in set(storage.names(indexer.folder)) - kept:
+    for name in set(storage.names(indexer.folder)) - set(kept):
         storage.remove(f"{indexer.folder}/{name}")
     return folder
 
@@ -109,6 +122,20 @@ def _new_files(stored: artifacts.Folder, files: CorpusPart) -> CorpusPart:
                 file.name,
             )
     return {sources.renamed(f, taken): files[f] for f in files if files[f] not in known}
+
+
+def _append(files: CorpusPart, indexer: Indexer, resources: runners.Resources) -> artifacts.Folder:
+    stored = artifacts.load(indexer.path, index.FORMAT)
+    if stored.settings["max_words"] != indexer.max_words:
+        raise TlmError(
+            f"The passages of {stored.path} were cut to another length. To add to them, pass "
+            f"--max_words {stored.settings['max_words']}."
+        )
+    if not (files := _new_files(stored, files)):
+        log.info("Every file is already in the index %s.", stored.path)
+        return stored
+    _check_readable(files, indexer)
+    return _add_files(stored, files, indexer, resources)
 
 
 def build(
@@ -140,27 +167,19 @@ def build(
     identities = {file.name: identity for file, identity in files.items()}
     stored = artifacts.peek(indexer.path, index.FORMAT)
     if append and stored and stored.finished:
-        if stored.settings["max_words"] != corpus.max_words:
-            raise TlmError(
-                f"The passages of {stored.path} were cut to another length. To add to them, pass "
-                f"--max_words {stored.settings['max_words']}."
-            )
-        if not (files := _new_files(stored, files)):
-            log.info("Every file is already in the index %s.", stored.path)
-            return stored
-        _check_readable(files, indexer)
-        return _add_files(stored, files, indexer, resources)
+        with locking.exclusive(indexer.path):  # the manifest is read again, once it is ours
+            return _append(files, indexer, resources)
     if stored and not stored.finished:
-        _accept_mended_files(stored, identities, indexer)
+        with locking.exclusive(indexer.path):
+            _accept_mended_files(identities, indexer)
     elif stored and not overwrite and stored.inputs["files"].items() < identities.items():
         changes = artifacts.differences(stored.inputs, {"files": identities})
         raise artifacts.mismatch(stored, changes, "build_index --append adds the new files. ")
     if overwrite or not stored:
         _check_readable(files, indexer)
-    folder = artifacts.start(
-        out, index.FORMAT, settings, {"files": identities}, overwrite=overwrite
-    )
-    if folder.finished:
-        log.info("The index %s is already finished.", folder.path)
-        return folder
-    return _add_files(folder, files, indexer, resources)
+    inputs = {"files": identities}
+    with artifacts.writing(out, index.FORMAT, settings, inputs, overwrite=overwrite) as folder:
+        if folder.finished:
+            log.info("The index %s is already finished.", folder.path)
+            return folder
+        return _add_files(folder, files, indexer, resources)

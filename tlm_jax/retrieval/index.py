@@ -3,7 +3,7 @@
 import functools
 import itertools
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -15,19 +15,28 @@ from tlm_jax.retrieval.analyser import Analyser
 
 _SAMPLED_AT_ONCE = 16_384
 ANALYSER_FILE = "analyser.bin"
-FORMAT = artifacts.Format("index", 1, ("shards", ANALYSER_FILE))
+_SIZES = ("passages", "terms", "text_bytes")
+FORMAT = artifacts.Format(
+    "index",
+    version=2,  # It has checksums, and its analyser may know clusters. Version 1 is read as it is.
+    owns=("shards", ANALYSER_FILE),
+    counted=(*_SIZES, "files", "skipped", *(f"shards.*.{key}" for key in ("name", *_SIZES))),
+)
 
 
-def load_analyser(folder: str) -> Analyser:
+def load_analyser(folder: artifacts.Folder) -> Analyser:
     try:
-        return Analyser.from_bytes(storage.read_bytes(f"{folder}/{ANALYSER_FILE}"))
-    except (FileNotFoundError, zlib.error) as error:
-        raise TlmError(f"{folder}/{ANALYSER_FILE} is missing or damaged.") from error
+        return Analyser.from_bytes(folder.read(ANALYSER_FILE))
+    except zlib.error as error:
+        remedy = FORMAT.remedy(folder.path)
+        raise TlmError(f"{folder.path}/{ANALYSER_FILE} is damaged. {remedy}") from error
 
 
 class Index:
     def __init__(self, path: storage.PathLike) -> None:
         folder = artifacts.load(path, FORMAT)
+        self._verified = functools.cache(folder.verified)  # each file once, when it is first read
+        self._folder = folder
         self.path = folder.path
         self.counts = folder.counts
         self.shards = [shards.Shard(**shard) for shard in self.counts["shards"]]
@@ -39,20 +48,24 @@ class Index:
 
     @functools.cached_property
     def analyser(self) -> Analyser:
-        return load_analyser(self.path)
+        return load_analyser(self._folder)
 
-    def shard_path(self, shard: int) -> str:
-        return f"{self.path}/shards/{self.shards[shard].name}"
+    def _file(self, shard: int, suffix: str) -> str:
+        return self._verified(f"shards/{self.shards[shard].name}{suffix}")
+
+    def segments(
+        self, shard: int, fields: Sequence[str] = shards.Segment._fields
+    ) -> list[shards.Segment]:
+        return shards.segments(self._file(shard, shards.POSTINGS), fields)
 
     def all_segments(self, *fields: str) -> Iterator[shards.Segment]:
         for shard in range(len(self.shards)):
-            yield from shards.segments(self.shard_path(shard), fields)
+            yield from self.segments(shard, fields)
 
     def read(self, shard: int, numbers: np.ndarray) -> pa.Table:
         """The passages of one shard that have the sorted `numbers`."""
-        return shards.passages(
-            self.shard_path(shard), numbers.astype(np.int64) - self.firsts[shard]
-        )
+        positions = numbers.astype(np.int64) - self.firsts[shard]
+        return shards.passages(self._file(shard, shards.PASSAGES), positions)
 
     def text(self, number: int) -> str:
         shard = int(np.searchsorted(self.firsts, number, "right")) - 1

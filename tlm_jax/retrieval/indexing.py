@@ -11,7 +11,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from tlm_jax.errors import TlmError
-from tlm_jax.io import storage
+from tlm_jax.io import artifacts, notes, storage
 from tlm_jax.io.progress import log
 from tlm_jax.readers import tables
 from tlm_jax.readers.columns import ColumnError, Columns
@@ -65,6 +65,16 @@ class Indexer:
     def receipt(self, part: CorpusPart) -> str:
         """The file that lists a finished part's shards."""
         return f"{self.folder}/{self._key(part)}.json"
+
+    def is_done(self, part: CorpusPart) -> bool:
+        receipt = self.receipt(part)
+        return notes.reusable(receipt) and all(
+            shards.is_stored(self.folder, shard["name"])
+            for shard in storage.read_json(receipt)["shards"]
+        )
+
+    def analyser(self) -> Analyser:
+        return index.load_analyser(artifacts.load(self.path, index.FORMAT, finished=False))
 
     def failure_note(self, file_name: str) -> str:
         """Exists if that file stopped a build, which may then go on with it mended or removed."""
@@ -152,13 +162,13 @@ class Indexer:
             if isinstance(result, EndOfPart):
                 listed = [dataclasses.asdict(written.pop(name)) for name in result.shard_names]
                 receipt = {"shards": listed, "skipped": result.skipped}
-                storage.write_json(self.receipt(result.part), receipt)
+                notes.write_json(self.receipt(result.part), receipt)
             else:
                 written[result.name] = result
             yield result
 
     def __call__(self, part: CorpusPart) -> None:
         """Indexes a part on this thread."""
-        analyser = index.load_analyser(self.path)
+        analyser = self.analyser()
         for _ in self.record(self.write(item, analyser) for item in self.read(part)):
             pass

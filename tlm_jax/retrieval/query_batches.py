@@ -16,7 +16,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tlm_jax.io import progress, runners, storage
+from tlm_jax.io import notes, progress, runners, storage
 from tlm_jax.retrieval import search, search_kernel
 from tlm_jax.retrieval.index import Index
 from tlm_jax.retrieval.reference import Reference
@@ -38,6 +38,9 @@ class QueryBatch:
     path: str
     texts: Sequence[str]
     copies: Sequence[int]
+
+    def is_done(self) -> bool:
+        return notes.reusable(f"{self.path}.json", f"{self.path}.hits.npy")
 
     def best_hits(self) -> np.ndarray:
         return np.array(storage.read_json(f"{self.path}.json"), np.uint64)
@@ -79,8 +82,8 @@ def store_hits(path: str, top: np.ndarray, passages: int) -> None:
         numbers.append((found + first).astype(np.uint64))
         ranks.append(window[found])
     hits = np.concatenate(numbers + ranks).reshape(2, -1)
-    storage.write_array(f"{path}.hits.npy", hits)
-    storage.write_json(f"{path}.json", top[:, 0].tolist())
+    notes.write_array(f"{path}.hits.npy", hits)
+    notes.write_json(f"{path}.json", top[:, 0].tolist())
 
 
 def _search_here(
@@ -89,7 +92,7 @@ def _search_here(
     partial = f"{batch.path}.partial.npy"
     done = 0
     earlier = None
-    if storage.exists(partial):
+    if notes.reusable(partial):
         saved = storage.read_array(partial)
         done = int(saved[-1])
         earlier = saved[:-1].reshape(-1, k)
@@ -103,7 +106,7 @@ def _search_here(
         running.scan(shard)
         bar.update()
         if (now := time.monotonic()) >= due and shard + 1 < len(index.shards):
-            storage.write_array(partial, np.append(running.results(), np.uint64(shard + 1)))
+            notes.write_array(partial, np.append(running.results(), np.uint64(shard + 1)))
             # Saving takes at most a twentieth of the time.
             due = time.monotonic() + SAVE_EVERY_SECONDS * max(1, 2 * (time.monotonic() - now))
     return running.results()
@@ -118,7 +121,7 @@ def _search_shards(item: tuple[str, range], index_path: str, scoring: Scoring, k
     running = search.Search(Index(index_path), scoring, queries, k, threads=1)
     for shard in shards:
         running.scan(shard)
-    storage.write_array(f"{path}.from-{shards.start}.npy", running.results())
+    notes.write_array(f"{path}.from-{shards.start}.npy", running.results())
 
 
 def _merge_shards(path: str, groups: Sequence[range], passages: int) -> None:
@@ -136,10 +139,11 @@ def _search_on_beam(
     for batch in todo:
         queries = scoring.weigh(index, *index.analyser.hashes(batch.texts))
         for field, array in queries._asdict().items():
-            storage.write_array(f"{batch.path}.{field}.npy", np.asarray(array))
-    stored = {f"{work}/{name}" for name in storage.names(work)}
+            notes.write_array(f"{batch.path}.{field}.npy", np.asarray(array))
+    stored = [f"{work}/{name}" for name in storage.names(work) if name.endswith(".npy")]
+    done = {path for path in stored if ".from-" in path and notes.reusable(path)}
     items = [
-        (b.path, g) for b in todo for g in groups if f"{b.path}.from-{g.start}.npy" not in stored
+        (b.path, g) for b in todo for g in groups if f"{b.path}.from-{g.start}.npy" not in done
     ]
     scan = functools.partial(_search_shards, index_path=index.path, scoring=scoring, k=k)
     runners.run_on_beam("Search", scan, items, resources, work)
@@ -162,7 +166,7 @@ def search_all(
     held = threads * _BYTES_A_THREAD + sum(len(text) + 400 for text in texts)
     spare = max(resources.spare_bytes - held, resources.spare_bytes // 4)
     batches = plan(index, texts, k, work, spare)
-    todo = [batch for batch in batches if not storage.exists(f"{batch.path}.json")]
+    todo = [batch for batch in batches if not batch.is_done()]
     if reference:
         for batch in todo:
             store_hits(batch.path, reference.top_k(batch.texts, k), index.passages)

@@ -102,7 +102,7 @@ class Search:
         self._pool = ThreadPoolExecutor(threads)
 
     def scan(self, shard: int) -> None:
-        segments = shards.segments(self._index.shard_path(shard))
+        segments = self._index.segments(shard)
         first = self._index.firsts[shard]
         list(self._pool.map(lambda s: s.scan(segments, first, self._scoring), self._searches))
 

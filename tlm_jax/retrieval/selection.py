@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
@@ -18,6 +17,7 @@ from tlm_jax.errors import TlmError
 from tlm_jax.io import artifacts, progress, runners, storage
 from tlm_jax.io.progress import log
 from tlm_jax.readers import selected
+from tlm_jax.readers.files import File
 from tlm_jax.retrieval import query_batches, rake, search, union
 from tlm_jax.retrieval.index import Index
 from tlm_jax.retrieval.reference import Reference
@@ -177,27 +177,29 @@ def select(
         "task (dev and test)": _digest_texts(held_out),
     }
     reference = Reference(index, resources.spare_bytes) if engine == "rank_bm25" else None
-    folder = artifacts.start(
+    with artifacts.writing(
         out, selected.FORMAT, settings, inputs, recipe=recipe, overwrite=overwrite
-    )
-    work = f"{folder.path}/work"
-    if folder.finished:
-        log.info("The selection %s is already finished.", folder.path)
-    else:
-        if options.queries == "rake":
-            texts = [rake.query(text) for text in texts]
-        searched = query_batches.search_all(index, texts, k, work, resources, scoring, reference)
-        with tempfile.TemporaryDirectory() as scratch:
-            files = [_local(f"{batch.path}.hits.npy", scratch) for batch in searched]
-            overlap = union.Overlap(index.analyser, held_out, options.overlap_words)
-            hits = HitUnion(index, files, overlap)
-            if is_random:
-                hits = _random_control(hits, seed, scratch, resources)
-            counts = _write_parts(folder.path, _kept(hits, resources), len(index.shards))
-        corpus = {f"corpus_{key}": index.counts[key] for key in ("passages", "text_bytes")}
-        report = _query_report(index, searched, 0 if is_random else _EXAMPLES)
-        folder = folder.finish(counts | corpus | report)
-    storage.remove(work)
+    ) as folder:
+        work = f"{folder.path}/work"
+        if folder.finished:
+            log.info("The selection %s is already finished.", folder.path)
+        else:
+            if options.queries == "rake":
+                texts = [rake.query(text) for text in texts]
+            searched = query_batches.search_all(
+                index, texts, k, work, resources, scoring, reference
+            )
+            with tempfile.TemporaryDirectory() as scratch:
+                files = [_local(f"{batch.path}.hits.npy", scratch) for batch in searched]
+                overlap = union.Overlap(index.analyser, held_out, options.overlap_words)
+                hits = HitUnion(index, files, overlap)
+                if is_random:
+                    hits = _random_control(hits, seed, scratch, resources)
+                counts = _write_parts(folder.path, _kept(hits, resources), len(index.shards))
+            corpus = {f"corpus_{key}": index.counts[key] for key in ("passages", "text_bytes")}
+            report = _query_report(index, searched, 0 if is_random else _EXAMPLES)
+            folder = folder.finish(counts | corpus | report)
+        storage.remove(work)
     return folder
 
 
@@ -214,17 +216,21 @@ def narrow(
     if storage.resolve(out) == wide.path:
         raise TlmError("--out must differ from --selection.")
     settings = wide.settings | {"top_k": k}
-    folder = artifacts.start(out, selected.FORMAT, settings, wide.inputs, overwrite=overwrite)
-    if folder.finished:
-        log.info("The selection %s is already finished.", folder.path)
-        return folder
 
-    def better(table: pa.Table) -> KeptPassages:
+    def better(file: File) -> KeptPassages:
+        table = selected.read_part(wide, file)
         return KeptPassages(table.filter(pc.less(table["rank"], k)).combine_chunks(), 0, 0)
 
-    counts = _write_parts(folder.path, map(better, map(selected.read_part, files)), len(files))
-    # What the filters took out of the top K alone is no longer known.
-    return folder.finish(wide.counts | counts | {"duplicates": None, "leaks": None})
+    with artifacts.writing(
+        out, selected.FORMAT, settings, wide.inputs, overwrite=overwrite
+    ) as folder:
+        if folder.finished:
+            folder.verify(folder.checksums)
+            log.info("The selection %s is already finished.", folder.path)
+            return folder
+        counts = _write_parts(folder.path, map(better, files), len(files))
+        # What the filters took out of the top K alone is no longer known.
+        return folder.finish(wide.counts | counts | {"duplicates": None, "leaks": None})
 
 
 def summary(folder: artifacts.Folder) -> str:

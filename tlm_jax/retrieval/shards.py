@@ -11,10 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tlm_jax.errors import TlmError
-from tlm_jax.io import storage
+from tlm_jax.io import notes, storage
 from tlm_jax.retrieval import text_kernels
 from tlm_jax.retrieval.analyser import Analyser, buffers
 
+POSTINGS = ".arrow"
+PASSAGES = ".parquet"
+SUFFIXES = (POSTINGS, PASSAGES)
 SEGMENT_PASSAGES = 1 << 16  # so that a posting fits in 32 bits
 _ROW_GROUP_PASSAGES = 2048  # a selection decompresses only the groups that it needs
 
@@ -64,17 +67,21 @@ def _invert(passages: pa.Array, analyser: Analyser) -> Segment:
     return Segment(terms[order], starts, postings, lengths, text_kernels.text_hashes(data, offsets))
 
 
+def is_stored(folder: str, name: str) -> bool:
+    return notes.reusable(*(f"{folder}/{name}{suffix}" for suffix in SUFFIXES))
+
+
 def write(folder: str, name: str, rows: pa.Table, analyser: Analyser, max_words: int) -> Shard:
     """Cuts `rows` (text, source, row) into passages and indexes them, unless that is done."""
-    path = f"{folder}/{name}.arrow"
-    if storage.exists(path):
+    path = f"{folder}/{name}{POSTINGS}"
+    if is_stored(folder, name):
         with _opened(path) as file:
             return Shard(name, **json.loads(pa.ipc.open_file(file).schema.metadata[b"counts"]))
     data, offsets, owners = text_kernels.cut_passages(
         *buffers(rows["text"].combine_chunks()), analyser.table, max_words
     )
     texts = pa.LargeStringArray.from_buffers(len(owners), pa.py_buffer(offsets), pa.py_buffer(data))
-    with storage.writing(f"{folder}/{name}.parquet") as file:
+    with notes.writing(f"{folder}/{name}{PASSAGES}") as file:
         pq.write_table(
             rows.drop_columns("text").take(owners).add_column(0, "text", texts),
             file,
@@ -92,7 +99,7 @@ def write(folder: str, name: str, rows: pa.Table, analyser: Analyser, max_words:
     terms = sum(int(segment.lengths.sum()) for segment in segments)
     counts = {"passages": len(texts), "terms": terms, "text_bytes": len(data)}
     schema = _SCHEMA.with_metadata({"counts": json.dumps(counts)})
-    with storage.writing(path) as file, pa.ipc.new_file(file, schema) as writer:
+    with notes.writing(path) as file, pa.ipc.new_file(file, schema) as writer:
         for segment in segments:
             cells = [pa.LargeListArray.from_arrays([0, len(array)], array) for array in segment]
             writer.write_batch(pa.record_batch(cells, schema=schema))
@@ -111,10 +118,10 @@ def _opened(path: str) -> Iterator[pa.NativeFile]:
         ) from error
 
 
-def segments(path: str, fields: Sequence[str] = Segment._fields) -> list[Segment]:
-    """The segments of the shard at `path` (no suffix), memory-mapped if they are local."""
+def segments(path: str, fields: Sequence[str]) -> list[Segment]:
+    """The segments in a shard's file of postings, memory-mapped if they are local."""
     wanted = [Segment._fields.index(field) for field in fields] if storage.is_remote(path) else None
-    with _opened(f"{path}.arrow") as file:
+    with _opened(path) as file:
         options = pa.ipc.IpcReadOptions(included_fields=wanted, use_threads=False)
         reader = pa.ipc.open_file(file, options=options)
         batches = [reader.get_batch(i) for i in range(reader.num_record_batches)]
@@ -127,7 +134,7 @@ def segments(path: str, fields: Sequence[str] = Segment._fields) -> list[Segment
 def passages(path: str, positions: np.ndarray) -> pa.Table:
     """The text, source and row of the shard's passages at the sorted `positions`."""
     groups, place = np.unique(positions // _ROW_GROUP_PASSAGES, return_inverse=True)
-    with _opened(f"{path}.parquet") as file:
+    with _opened(path) as file:
         reader = pq.ParquetFile(file, page_checksum_verification=True)
         table = reader.read_row_groups(groups.tolist(), use_threads=False)
     return table.take(place * _ROW_GROUP_PASSAGES + positions % _ROW_GROUP_PASSAGES)

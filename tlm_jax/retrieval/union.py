@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tlm_jax.readers import selected
-from tlm_jax.retrieval import search, shards, text_kernels
+from tlm_jax.retrieval import search, text_kernels
 from tlm_jax.retrieval.analyser import Analyser
 from tlm_jax.retrieval.index import Index
 
@@ -74,7 +74,7 @@ class HitUnion:
         numbers = self._hits(shard)[0]
         if not len(numbers):
             return numbers, np.empty(0, np.uint64)
-        segments = shards.segments(self.index.shard_path(shard), ["hashes"])
+        segments = self.index.segments(shard, ["hashes"])
         hashes = np.concatenate([segment.hashes for segment in segments])
         return numbers, hashes[numbers - self.index.firsts[shard]]
 

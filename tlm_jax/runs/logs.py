@@ -1,14 +1,15 @@
 """`metrics.jsonl` and TensorBoard's events. After a restart, no step is in them twice."""
 
+import itertools
 import json
 import time
 from typing import Any
 
+import google_crc32c
 from tensorboardX.proto import event_pb2
 
 from tlm_jax.config.schema import STAGE_NAMES
-from tlm_jax.errors import TlmError
-from tlm_jax.io import storage
+from tlm_jax.io import checksums, notes, storage
 from tlm_jax.records import tfrecord
 
 METRICS_FILE = "metrics.jsonl"
@@ -28,13 +29,28 @@ def _event(row: dict[str, Any]) -> bytes:
     return tfrecord.frame(event.SerializeToString())
 
 
+def _noted_lines(lines: list[bytes], noted: list[str]) -> list[bytes] | None:
+    """The first lines that have the noted checksum. Any others are after the last checkpoint."""
+    crcs = itertools.accumulate(lines, google_crc32c.extend, initial=0)
+    return next((lines[:n] for n, crc in enumerate(crcs) if f"{crc:08x}" in noted), None)
+
+
 def read(run: str) -> list[dict[str, Any]]:
+    """Those of an unfinished run are verified here, and the rest by `run_folder.read_logs`."""
     path = f"{run}/{METRICS_FILE}"
-    lines = storage.read_bytes(path).split(b"\n")[:-1] if storage.exists(path) else []
+    if not storage.exists(path):
+        return []
+    remedy = "Restore it from a copy, or delete it to go on without it."
+    whole_lines = storage.read_bytes(path).split(b"\n")[:-1]  # the last piece may be torn
+    lines = [line + b"\n" for line in whole_lines]
+    noted = notes.read(path)
+    kept = lines if noted is None else _noted_lines(lines, noted)
+    if kept is None:
+        raise checksums.DamageError(f"{path} {checksums.CHANGED}. {remedy}")
     try:
-        return [json.loads(line) for line in lines]  # the piece that is dropped may be torn
+        return [json.loads(line) for line in kept]
     except ValueError as error:
-        raise TlmError(f"{path} is damaged ({error}). Delete it to go on without it.") from error
+        raise checksums.DamageError(f"{path} is damaged ({error}). {remedy}") from error
 
 
 class Logs:
@@ -45,6 +61,7 @@ class Logs:
         rows = [r for r in read(run) if (STAGE_NAMES.index(r["stage"]), r["step"]) <= position]
         version = event_pb2.Event(file_version="brain.Event:2").SerializeToString()
         self._stage = stage
+        self._written = time.monotonic()
         self._remote = storage.is_remote(run)
         self._metrics_path = f"{run}/{METRICS_FILE}"
         self._events_path = f"{run}/{EVENTS_FOLDER}/events.out.tfevents.tlm"
@@ -52,12 +69,16 @@ class Logs:
             self._metrics_path: [_line(row) for row in rows],
             self._events_path: [tfrecord.frame(version), *map(_event, rows)],
         }
+        self._note()  # first, since the longer log that is there now begins with the same rows
         self._rewrite()
+
+    def _note(self) -> None:
+        rows = b"".join(self._pieces[self._metrics_path])
+        notes.write(self._metrics_path, [checksums.of_bytes(rows)])
 
     def _rewrite(self) -> None:
         for path, pieces in self._pieces.items():
             storage.write_bytes(path, b"".join(pieces))
-        self._written = time.monotonic()
 
     def _append(self, path: str, piece: bytes) -> None:
         self._pieces[path].append(piece)
@@ -75,3 +96,5 @@ class Logs:
     def flush(self) -> None:
         if self._remote:  # an object cannot be appended to
             self._rewrite()
+        self._note()
+        self._written = time.monotonic()

@@ -29,5 +29,5 @@ def write(run: str, split: str, predictions: Iterator[Prediction]) -> None:
 
 
 def stored_readings(run: str, split: str, scheme: Scheme) -> np.ndarray:
-    lines = storage.read_bytes(f"{run}/{run_folder.predictions_file(split)}").splitlines()
+    lines = run_folder.read(run, run_folder.predictions_file(split)).splitlines()
     return np.array([scheme.reading_of(orjson.loads(line)) for line in lines])

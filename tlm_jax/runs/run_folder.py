@@ -3,7 +3,9 @@
 from typing import Any
 
 from tlm_jax.config import checking, history
-from tlm_jax.io import artifacts, storage
+from tlm_jax.io import artifacts, notes, storage
+from tlm_jax.io.checksums import DamageError
+from tlm_jax.io.progress import log
 from tlm_jax.records import vocabulary
 from tlm_jax.runs import logs
 
@@ -12,6 +14,8 @@ MODEL_FILE = "model.json"
 RESULTS_FILE = "results.json"
 FINDINGS_FILE = "findings.json"
 REPORT_FILE = "report.html"
+
+_SCORES = ("task", "metric", "dev", "test", "dev_scores", "examples", "best_step", "parameters")
 
 Results = dict[str, Any]  # the content of `results.json`
 
@@ -22,7 +26,7 @@ def predictions_file(split: str) -> str:
 
 FORMAT = artifacts.Format(
     "run",
-    version=2,  # `model.json` may describe word vectors. Version 1 is read as it is.
+    version=3,  # 2 added word vectors, and 3 checksums. Versions 1 and 2 are read as they are.
     owns=(
         "checkpoints",
         "tasks",
@@ -38,14 +42,73 @@ FORMAT = artifacts.Format(
         predictions_file("test"),
     ),
     implied={name: v for name, v in history.added_keys().items() if checking.is_binding(name)},
+    unlisted=("checkpoints", "tasks"),
+    spare=(logs.EVENTS_FOLDER, logs.METRICS_FILE, RESULTS_FILE, predictions_file("*")),
+    counted=(
+        *("tokens", "flops", "seconds", "stages.*.flops"),
+        *(f"{key}|tasks.*.{key}" for key in _SCORES),
+    ),
 )
+
+
+def _open(run: str) -> artifacts.Folder:
+    return artifacts.load(run, FORMAT, finished=False)
+
+
+def read(run: str, name: str) -> bytes:
+    """Any of the files that `FORMAT` owns, verified."""
+    return _open(run).read(name)
+
+
+def read_json(run: str, name: str, remedy: str = "") -> dict[str, Any]:
+    return _open(run).read_json(name, remedy)
+
+
+def read_logs(run: str) -> list[dict[str, Any]]:
+    folder = _open(run)
+    if folder.finished and storage.exists(f"{run}/{logs.METRICS_FILE}"):
+        folder.verified(logs.METRICS_FILE)
+    return logs.read(run)
+
+
+def write(run: str, name: str, data: bytes) -> None:
+    """For a file that is read before `finish`, or written after it. `finish` covers the rest."""
+    _open(run).put(name, data)
+
+
+def write_config(run: str, config: dict[str, Any]) -> None:
+    notes.write_json(f"{run}/{CONFIG_FILE}", config)
+
+
+def is_sound(run: str, name: str) -> bool:
+    folder = _open(run)
+    try:
+        return storage.exists(folder.verified(name))
+    except DamageError:
+        return False
+
+
+def verify(folder: artifacts.Folder) -> None:
+    """What a finished run and its tasks still have of their files. The report mends itself."""
+    names = (name for name in folder.checksums if name not in (FINDINGS_FILE, REPORT_FILE))
+    folder.verify(name for name in names if storage.exists(f"{folder.path}/{name}"))
+    for task in folder.counts.get("tasks", ()):
+        if inner := artifacts.peek(f"{folder.path}/tasks/{task}", FORMAT):
+            verify(inner)
 
 
 def stored_config(run: str) -> dict[str, Any]:
     """The resolved config by dotted key, or nothing if the run has none."""
     path = f"{run}/{CONFIG_FILE}"
-    with storage.expecting_keys(path):
-        return checking.flatten(storage.read_json(path)) if storage.exists(path) else {}
+    folder = artifacts.peek(run, FORMAT)
+    if folder is None:
+        return {}
+    if not storage.exists(path):
+        if CONFIG_FILE in folder.checksums:
+            log.warning("%s is missing, so how the run read its task is not known.", path)
+        return {}
+    remedy = "" if folder.finished else "Delete it, and run the run's command again."
+    return checking.flatten(folder.read_json(CONFIG_FILE, remedy))
 
 
 def remembered_values(folder: artifacts.Folder) -> dict[str, Any]:
@@ -56,5 +119,8 @@ def remembered_values(folder: artifacts.Folder) -> dict[str, Any]:
 
 def finish(run: str, results: Results) -> Results:
     """Marks the run finished, and returns the results as JSON gives them back."""
-    storage.write_json(f"{run}/{RESULTS_FILE}", results)
-    return artifacts.load(run, FORMAT, finished=False).finish(results).counts
+    folder = _open(run)
+    # The manifest is about to vouch for these, which may have been written days ago.
+    folder.verify([CONFIG_FILE, MODEL_FILE, vocabulary.FILE])
+    read_logs(run)
+    return folder.put(RESULTS_FILE, storage.json_bytes(results)).finish(results).counts

@@ -13,9 +13,16 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from tlm_jax.errors import TlmError
-from tlm_jax.io import storage
+from tlm_jax.io import checksums, runners, storage
 from tlm_jax.model.network import Weights
+from tlm_jax.runtime import hosts
 from tlm_jax.training.step import State
+
+CHECKSUMS_FILE = "checksums.json"
+FEWEST_KEPT = 2  # until the run is finished, so that a damaged one has another before it
+
+_ITEMS = (*State._fields, "progress")
+_REMEDY = "Restore it from a copy, name another checkpoint, or train again with --overwrite."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,12 +39,14 @@ class StageProgress:
 
 @dataclasses.dataclass
 class _LatestAndBest:
+    """`best_steps` are the best as of the last two checkpoints: either may be continued from."""
+
     latest: int
-    best_step: int | None = None
+    best_steps: tuple[int | None, int | None]
 
     def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
         newest = sorted(checkpoint.step for checkpoint in checkpoints)[-self.latest :]
-        return [checkpoint.step in (*newest, self.best_step) for checkpoint in checkpoints]
+        return [checkpoint.step in (*newest, *self.best_steps) for checkpoint in checkpoints]
 
 
 @functools.cache
@@ -53,7 +62,7 @@ def _silence_abandoned_requests() -> None:
 
 
 @contextlib.contextmanager
-def _explained(problem: str) -> Iterator[None]:
+def _explained(problem: str, remedy: str = "") -> Iterator[None]:
     # Orbax logs a traceback from each of its threads, and raises whatever the store did.
     logger = logging.getLogger("absl")
     logger.setLevel(logging.CRITICAL)
@@ -63,11 +72,8 @@ def _explained(problem: str) -> Iterator[None]:
     except Exception as error:
         while error.__cause__:
             error = error.__cause__  # type: ignore[assignment]
-        raise TlmError(f"{problem}: {str(error).strip()[:400] or repr(error)}") from error
-
-
-def _unreadable(path: str) -> contextlib.AbstractContextManager[None]:
-    return _explained(f"The checkpoint {path} is damaged, half copied, or of another model")
+        cause = str(error).strip()[:400] or repr(error)
+        raise TlmError(f"{problem}: {cause} {remedy}".rstrip()) from error
 
 
 def folder_of(run: str, stage: str) -> str:
@@ -82,6 +88,38 @@ def saved_steps(run: str, stage: str) -> list[int]:
     return list(marked) if storage.is_remote(run) else steps
 
 
+def verify(path: str, items: Sequence[str], remedy: str = "") -> None:
+    """Those items of the checkpoint at `path`. An earlier release's has no checksums."""
+    if not storage.exists(f"{path}/{CHECKSUMS_FILE}"):
+        return
+    listed = checksums.read_json(f"{path}/{CHECKSUMS_FILE}", remedy)["files"]
+
+    def check(name: str) -> None:
+        if problem := checksums.problem(f"{path}/{name}", listed[name]):
+            raise checksums.DamageError(
+                f"The checkpoint {path} is damaged or half copied: {name} {problem}. {remedy}"
+            )
+
+    names = (name for name in listed if name.partition("/")[0] in items)
+    for _ in runners.map_threads(check, names, checksums.THREADS):
+        pass
+
+
+def read_progress(path: str) -> StageProgress:
+    verify(path, ["progress"])
+    file = f"{path}/progress/metadata"
+    try:
+        return StageProgress(**checksums.read_json(file, "", optional=True))
+    except TypeError as error:
+        raise checksums.DamageError(f"{file} is damaged: {error}.") from error
+
+
+def _restore(path: str, item: str, target: Any) -> Any:
+    problem = f"The checkpoint {path} is damaged, half copied, or of another model"
+    with _explained(problem, _REMEDY), ocp.Checkpointer(ocp.StandardCheckpointHandler()) as reader:
+        return reader.restore(f"{path}/{item}", ocp.args.StandardRestore(target))
+
+
 def read_weights(run: str, stage: str, step: int, shapes: Weights) -> Weights:
     """A checkpoint's weights: sharded as `shapes` are, or as NumPy arrays if those are not."""
     path = f"{folder_of(run, stage)}/{step}"
@@ -89,20 +127,23 @@ def read_weights(run: str, stage: str, step: int, shapes: Weights) -> Weights:
     def target(leaf: Any) -> Any:
         return leaf if getattr(leaf, "sharding", None) else np.empty(leaf.shape, leaf.dtype)
 
-    with _unreadable(path), ocp.Checkpointer(ocp.StandardCheckpointHandler()) as reader:
-        return reader.restore(
-            f"{path}/weights", ocp.args.StandardRestore(jax.tree.map(target, shapes))
-        )
+    # All hosts take part in a restore, so all must learn of damage that only one of them sees.
+    hosts.on_all(lambda: verify(path, ["weights"], _REMEDY))
+    return _restore(path, "weights", jax.tree.map(target, shapes))
 
 
 class Checkpoints:
-    """Those of one stage. The latest `keep` and the best are kept."""
+    """Those of one stage, whose best so far is `best_step`. The latest and the best are kept."""
 
-    def __init__(self, run: str, stage: str, keep: int) -> None:
+    def __init__(self, run: str, stage: str, keep: int, best_step: int | None = None) -> None:
         self._folder = folder_of(run, stage)
-        self._policy = _LatestAndBest(keep)
+        self._policy = _LatestAndBest(max(keep, FEWEST_KEPT), (None, best_step))
+        self._step = 0  # of the save that is under way
         options = ocp.CheckpointManagerOptions(
-            preservation_policy=self._policy, cleanup_tmp_directories=True
+            preservation_policy=self._policy,
+            cleanup_tmp_directories=True,
+            lightweight_initialize=True,  # or it would read files of its own that have no checksum
+            async_options=ocp.AsyncOptions(post_finalization_callback=self._write_checksums),
         )
         with self._saving():
             self._manager = ocp.CheckpointManager(self._folder, options=options)
@@ -110,22 +151,25 @@ class Checkpoints:
     def _saving(self) -> contextlib.AbstractContextManager[None]:
         return _explained(f"Could not save a checkpoint in {self._folder}. Earlier ones are kept")
 
-    def progress(self) -> StageProgress | None:
-        """That of the latest checkpoint."""
-        if (step := self._manager.latest_step()) is None:
-            return None
-        return StageProgress(**storage.read_json(f"{self._folder}/{step}/progress/metadata"))
+    def _write_checksums(self) -> None:
+        """Orbax calls this on the first host, once all have written and before it commits."""
+        step = str(self._step)
+        # On a disk, the folder has a suffix until it is committed.
+        (name,) = (name for name in storage.names(self._folder) if name.partition(".")[0] == step)
+        path = f"{self._folder}/{name}"
+        files = (file for file in storage.files_below(path) if file.partition("/")[0] in _ITEMS)
+        checksums.write_json(f"{path}/{CHECKSUMS_FILE}", {"files": checksums.of_files(path, files)})
 
     def restore(self, step: int, shapes: State) -> State:
-        items = {name: ocp.args.StandardRestore(tree) for name, tree in shapes._asdict().items()}
-        with _unreadable(f"{self._folder}/{step}"):
-            restored = self._manager.restore(step, args=ocp.args.Composite(**items))
-        return State(*(restored[name] for name in State._fields))
+        """`step` is one that `recovery.resume_point` has verified."""
+        path = f"{self._folder}/{step}"
+        return State(*(_restore(path, name, tree) for name, tree in shapes._asdict().items()))
 
     def save(self, state: State, progress: StageProgress) -> None:
         """Returns once the state is copied off the devices."""
         self.wait()  # the save before prunes by the best step of its own time
-        self._policy.best_step = progress.best_step
+        self._policy.best_steps = (self._policy.best_steps[-1], progress.best_step)
+        self._step = progress.step
         items = {name: ocp.args.StandardSave(tree) for name, tree in state._asdict().items()}
         args = ocp.args.Composite(**items, progress=ocp.args.JsonSave(dataclasses.asdict(progress)))
         with self._saving():

@@ -21,7 +21,7 @@ from tlm_jax.records.store import Records
 from tlm_jax.runs.logs import Logs
 from tlm_jax.runtime import hosts
 from tlm_jax.runtime.watchdog import Watchdog
-from tlm_jax.training import checkpoints, feeding
+from tlm_jax.training import checkpoints, divergence, feeding, recovery
 from tlm_jax.training.checkpoints import Checkpoints, StageProgress
 from tlm_jax.training.evaluation import TaskScorer
 from tlm_jax.training.feeding import Feed
@@ -86,7 +86,7 @@ class StageLoop:
         step = monitor.progress.step
         self._session.watchdog.expect(f"scoring and saving at {name} step {step}", slow=True)
         if not _all_finite(state):
-            raise monitor.diverged("the weights are")
+            raise monitor.diverged("the weights or the optimiser's averages are")
         monitor.write(self.scorer.dev(state.weights)[metric] if self._is_scored(step) else None)
         is_last = step == self._stage.options.steps
         is_best = step == monitor.progress.best_step
@@ -142,14 +142,17 @@ class StageLoop:
         steps = stage.options.steps
         session.watchdog.expect(f"the start of the {stage.name} stage", slow=True)
         opened = hosts.on_all(lambda: feeding.open_streams(stage, self._records))
-        saves = Checkpoints(self._run, stage.name, session.checkpoint.keep)
-        with contextlib.closing(saves):
-            start = saves.progress()
+        start = recovery.resume_point(self._run, stage.name, steps)
+        best_step = start.best_step if start else None
+        saves = Checkpoints(self._run, stage.name, session.checkpoint.keep, best_step)
+        with divergence.explained(self._run, stage.name), contextlib.closing(saves):
             if start and start.step == steps:
                 return start
             if start:
                 log.info("Continuing from %s step %d of %d.", stage.name, start.step, steps)
                 state = saves.restore(start.step, self._stepper.shapes)
+                if not _all_finite(state):
+                    raise recovery.not_finite(self._run, stage.name, start.step)
             else:
                 start = StageProgress()
                 state = self._stepper.start(self._key, first_weights())

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import jax
 from tqdm import tqdm
 
-from tlm_jax.errors import TlmError
 from tlm_jax.runs.logs import Logs
 from tlm_jax.training import optimizer
 from tlm_jax.training.checkpoints import StageProgress
+from tlm_jax.training.divergence import DivergedError
 from tlm_jax.training.feeding import Feed
 from tlm_jax.training.stages import Stage
 from tlm_jax.training.step import Metrics
@@ -62,12 +62,11 @@ class Monitor:
         while self._pending:
             self._read()
 
-    def diverged(self, what: str) -> TlmError:
-        name = self._stage.name
-        return TlmError(
-            f"Training diverged: {what} non-finite (NaN or infinite) at {name} step "
-            f"{self.progress.step}. The last good checkpoint is kept. Start again with a lower "
-            f"{name}.learning_rate."
+    def diverged(self, what: str) -> DivergedError:
+        return DivergedError(
+            f"Training diverged: {what} non-finite (NaN or infinite) at {self._stage.name} step "
+            f"{self.progress.step}.",
+            self.progress.step,
         )
 
     def _read(self) -> None:

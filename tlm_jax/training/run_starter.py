@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from tlm_jax.io import artifacts, storage
+from tlm_jax.io import artifacts
 from tlm_jax.model.spec import Spec
+from tlm_jax.records import stored_vocabulary
 from tlm_jax.records.store import Records
 from tlm_jax.runs import run_folder
 from tlm_jax.runs.run_folder import Results
@@ -53,8 +54,10 @@ class RunStarter:
         folder = artifacts.start(
             path, run_folder.FORMAT, self.binding, inputs, recipe=self.recipe, overwrite=overwrite
         )
-        if not folder.finished:
-            storage.write_json(f"{path}/{run_folder.CONFIG_FILE}", self.config)
-            self.records.vocabulary.save(path)
+        if folder.finished:
+            run_folder.verify(folder)
+        else:
+            run_folder.write_config(path, self.config)
+            stored_vocabulary.save(self.records.vocabulary, path)
             self._description(numbers).save(path)
         return folder.counts

@@ -6,12 +6,12 @@ from typing import Any
 
 from tlm_jax import kinds
 from tlm_jax.errors import TlmError
-from tlm_jax.io import artifacts, storage
+from tlm_jax.io import artifacts, notes, storage
 from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.model.network import Network, Weights
 from tlm_jax.model.spec import Spec
 from tlm_jax.readers import model_files
-from tlm_jax.records import vocabulary
+from tlm_jax.records import stored_vocabulary
 from tlm_jax.records.vocabulary import Vocabulary
 from tlm_jax.runs import run_folder
 from tlm_jax.runs.run_folder import Results
@@ -39,12 +39,12 @@ class Description:
 
     def save(self, run: str) -> None:
         fields = dataclasses.asdict(self) | {"schemes": [s.to_json() for s in self.schemes]}
-        storage.write_json(f"{run}/{run_folder.MODEL_FILE}", fields)
+        notes.write_json(f"{run}/{run_folder.MODEL_FILE}", fields)
 
     @classmethod
     def load(cls, run: str) -> "Description":
         path = f"{run}/{run_folder.MODEL_FILE}"
-        fields = storage.read_json(path)
+        fields = run_folder.read_json(run, run_folder.MODEL_FILE)
         with storage.expecting_keys(path):
             schemes = tuple(map(kinds.from_json, fields["schemes"]))
             origins = tuple(Origin(**origin) for origin in fields["origins"])
@@ -137,7 +137,7 @@ def open_run(source: str, *, encoder: bool = False) -> Trained:
         spec=description.spec,
         identity=f"run {folder.fingerprint}, {stage} step {step}",
         weights=weights,
-        vocabulary=vocabulary.load_stored(folder.path, description.vocabulary),
+        vocabulary=stored_vocabulary.load(folder, description.vocabulary),
         schemes=description.schemes,
         length=description.length,
         origin=description.origins[0],

@@ -9,9 +9,10 @@ import filelock
 import numpy as np
 import pyarrow as pa
 
+from tlm_jax.errors import TlmError
 from tlm_jax.io import artifacts, runners, storage
 from tlm_jax.io.progress import log
-from tlm_jax.records import vocabulary, word_vectors
+from tlm_jax.records import stored_vocabulary, vocabulary, word_vectors
 from tlm_jax.records.vocabulary import Vocabulary
 from tlm_jax.records.word_cache import WordCache
 from tlm_jax.records.word_vectors import WordVectors
@@ -90,6 +91,23 @@ def _learn(corpus: Corpus, tokens: Vocabulary, size: int, threads: int) -> WordV
     return WordVectors.of(vectors, frequencies)
 
 
+def _read(folder: artifacts.Folder) -> tuple[Vocabulary, WordVectors]:
+    with storage.expecting_keys(f"{folder.path}/{artifacts.MANIFEST}"):
+        return (
+            stored_vocabulary.load(folder, folder.counts["vocabulary"]),
+            WordVectors.load(folder, folder.counts["vectors"]),
+        )
+
+
+def _cached(path: str) -> tuple[Vocabulary, WordVectors] | None:
+    try:
+        folder = artifacts.peek(path, _CACHED)
+        return _read(folder) if folder and folder.finished else None
+    except TlmError:
+        log.warning("The cached word vectors in %s are damaged, and are counted again.", path)
+        return None
+
+
 def for_corpus(
     corpus: Corpus, tokens: Vocabulary | int, size: int, threads: int
 ) -> tuple[Vocabulary, WordVectors]:
@@ -98,19 +116,16 @@ def for_corpus(
     inputs = {"corpus": corpus.fingerprint}
     path = str(storage.cache_dir("vectors") / storage.digest([_CACHED.version, settings, inputs]))
     with filelock.FileLock(f"{path}.lock"):  # a second job waits, and then reuses them
-        folder = artifacts.start(path, _CACHED, settings, inputs)
-        if folder.finished:
+        if found := _cached(path):
             log.info("Reusing this corpus's vocabulary and word vectors, from %s.", path)
-        else:
-            if isinstance(tokens, int):
-                tokens = _train_vocabulary(corpus, tokens)
-            tokens.save(path)
-            checksum = _learn(corpus, tokens, size, threads).save(path)
-            folder = folder.finish({"vocabulary": tokens.hash, "vectors": checksum})
-    return (
-        vocabulary.load_stored(path, folder.counts["vocabulary"]),
-        WordVectors.load(path, folder.counts["vectors"]),
-    )
+            return found
+        storage.remove(path)
+        folder = artifacts.start(path, _CACHED, settings, inputs)
+        if isinstance(tokens, int):
+            tokens = _train_vocabulary(corpus, tokens)
+        tokens.save(path)
+        checksum = _learn(corpus, tokens, size, threads).save(path)
+        return _read(folder.finish({"vocabulary": tokens.hash, "vectors": checksum}))
 
 
 def _even_sample(read: Callable[[], Iterator[str]], most_bytes: int) -> Iterator[pa.Array]:

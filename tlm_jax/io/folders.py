@@ -1,0 +1,166 @@
+"""An output folder: its manifest, and its files, which are verified as they are read."""
+
+import dataclasses
+import fnmatch
+import json
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tlm_jax.io import checksums, manifests, notes, runners, storage
+from tlm_jax.io.checksums import DamageError
+from tlm_jax.io.manifests import Format
+
+
+def as_json(value: Any) -> Any:
+    return json.loads(json.dumps(value))
+
+
+def differences(stored: dict[str, Any], wanted: dict[str, Any], prefix: str = "") -> list[str]:
+    """One phrase for each key whose value differs."""
+    found = []
+    for key in {**stored, **wanted}:
+        old = stored.get(key)
+        new = wanted.get(key)
+        if isinstance(old, dict) and isinstance(new, dict):
+            found += differences(old, new, f"{prefix}{key}.")
+        elif old != new:
+            was = "absent" if old is None else old
+            now = "absent" if new is None else new
+            found.append(f"{prefix}{key} was {was}, and is now {now}")
+    return found
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    """Whether a pattern fits the file, or the subfolder that it is in."""
+    return any(fnmatch.fnmatch(name.partition("/")[0], pattern) for pattern in patterns)
+
+
+@dataclasses.dataclass(frozen=True)
+class Folder:
+    """
+    Attributes:
+        counts: empty until the folder is finished.
+        recipe: the shipped config whose defaults it was made with, if that is known.
+        checksums: by each file's path in the folder. An unfinished folder has `notes` instead, and
+            an earlier release's has neither.
+        generation: in a bucket, that of the manifest that this stands for.
+    """
+
+    path: str
+    format: Format
+    settings: dict[str, Any]
+    inputs: dict[str, Any]
+    counts: dict[str, Any] = dataclasses.field(default_factory=dict)
+    recipe: str = ""
+    checksums: dict[str, str] = dataclasses.field(default_factory=dict)
+    generation: int = 0
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.counts)
+
+    @property
+    def fingerprint(self) -> str:
+        return manifests.fingerprint(self.format.kind, self.settings, self.inputs)
+
+    def changes(self, settings: dict[str, Any]) -> list[str]:
+        """One phrase for each of `settings` that the folder was not made with."""
+        return differences(as_json({**self.format.implied, **self.settings}), settings)
+
+    def save(self) -> "Folder":
+        """Go on with the folder that is returned. In a bucket, an outdated one cannot be saved."""
+        manifest = {
+            "kind": self.format.kind,
+            "format_version": self.format.version,
+            "fingerprint": self.fingerprint,
+            "finished": self.finished,
+            "recipe": self.recipe,
+            "settings": self.settings,
+            "inputs": self.inputs,
+            "counts": self.counts,
+            "checksums": self.checksums,
+        }
+        data = storage.json_bytes(checksums.sealed(manifest))
+        generation = storage.replace(f"{self.path}/{manifests.FILE}", data, self.generation)
+        return dataclasses.replace(self, generation=generation)
+
+    def _present(self) -> list[str]:
+        """The files that are ours to list, and the notes of any."""
+        found = []
+        for name in storage.names(self.path):
+            if name.endswith(notes.SUFFIX):
+                found.append(name)
+            elif matches(name, self.format.owns) and not matches(name, self.format.unlisted):
+                path = f"{self.path}/{name}"
+                if storage.is_folder(path):
+                    found += [f"{name}/{inner}" for inner in storage.files_below(path)]
+                else:
+                    found.append(name)
+        return found
+
+    def finish(self, counts: dict[str, Any], listed: dict[str, str] | None = None) -> "Folder":
+        """Lists the checksum of every file that the format owns, unless they are given."""
+        storage.remove_drafts(self.path)
+        present = self._present()
+        noted = {name for name in present if name.endswith(notes.SUFFIX)}
+        if listed is None:
+            listed = checksums.of_files(self.path, (name for name in present if name not in noted))
+        folder = dataclasses.replace(self, counts=as_json(counts), checksums=listed).save()
+        storage.remove_files([f"{self.path}/{name}" for name in noted])
+        return folder
+
+    def put(self, name: str, data: bytes) -> "Folder":
+        """Writes a file with its checksum, whether or not the folder is finished."""
+        path = f"{self.path}/{name}"
+        if self.finished and not self.checksums:
+            storage.write_bytes(path, data)
+            return self
+        notes.write_bytes(path, data)
+        if not self.finished:
+            return self
+        listed = self.checksums | {name: checksums.of_bytes(data)}
+        folder = dataclasses.replace(self, checksums=listed).save()
+        storage.remove(notes.path_of(path))
+        return folder
+
+    def _error(self, name: str, problem: str, remedy: str) -> DamageError:
+        if not remedy and problem != checksums.MISSING and matches(name, self.format.spare):
+            remedy = "Restore it from a copy, or delete it to go on without it."
+        remedy = remedy or self.format.remedy(self.path)
+        return DamageError(f"{self.path}/{name} {problem}. {remedy}")
+
+    def _check(self, name: str, measure: Callable[[], str], remedy: str) -> None:
+        listed = self.checksums.get(name)
+        if listed and measure() == listed:
+            return
+        noted = notes.read(f"{self.path}/{name}")
+        if (listed or noted is not None) and measure() not in (noted or ()):
+            raise self._error(name, checksums.CHANGED, remedy)
+
+    def verified(self, name: str, remedy: str = "") -> str:
+        """The path of a file, once it has been found to match its checksum, if it has one."""
+        path = f"{self.path}/{name}"
+        try:
+            self._check(name, lambda: checksums.of_file(path), remedy)
+        except FileNotFoundError:
+            raise self._error(name, checksums.MISSING, remedy) from None
+        return path
+
+    def verify(self, names: Iterable[str]) -> None:
+        for _ in runners.map_threads(self.verified, names, checksums.THREADS):
+            pass
+
+    def read(self, name: str, remedy: str = "") -> bytes:
+        """A file's content, verified."""
+        try:
+            data = storage.read_bytes(f"{self.path}/{name}")
+        except FileNotFoundError:
+            raise self._error(name, checksums.MISSING, remedy) from None
+        self._check(name, lambda: checksums.of_bytes(data), remedy)
+        return data
+
+    def read_json(self, name: str, remedy: str = "") -> dict[str, Any]:
+        data = self.read(name, remedy)
+        return checksums.parse_json(
+            f"{self.path}/{name}", data, remedy or self.format.remedy(self.path)
+        )
