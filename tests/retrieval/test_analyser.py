@@ -10,7 +10,8 @@ from tlm_jax.retrieval.analyser import Analyser, buffers
 
 ANALYSER = Analyser.current()
 TEXTS = st.text(
-    st.sampled_from([*"abAB1 .!\n'ßéİ東京のカー、🙂“”。"]) | st.characters(codec="utf-8"),
+    st.sampled_from([*"abAB1 .!\n'ßéİ東京のカー、🙂“”。เกาะ่ក្រ👍🏽\u0640أَ"])
+    | st.characters(codec="utf-8"),
     max_size=60,
 )
 
@@ -28,6 +29,12 @@ def cut(text, max_words):
         ("https://a.b/c?d=e AND (f:*)", "https a b c d e and f"),
         ("हिन्दी भाषा", "हिन्दी भाषा"),
         ("東京タワーis高い。猫", "東 東京 京 京タ タ タワ ワ ワー ー is 高 高い い 猫"),
+        ("ไม่ดีเลย ๒๕ok", "ไม่ ไม่ดี ดี ดีเล เล เลย ย ๒๕ok"),
+        ("ខ្មែរ", "ខ្មែ ខ្មែរ រ"),
+        ("good👍🏽🍕 ❤\ufe0f", "good 👍 👍🍕 🍕 ❤"),
+        ("أَكَلَ الوَلَـــدُ ﻻ", "اكل الولد لا"),
+        ("שָׁלוֹם", "שלום"),
+        ("5 °C ± 2 © ™ → ♀ ■ ✓", "5 c 2"),
     ],
 )
 def test_terms(text, terms):
@@ -55,6 +62,8 @@ def test_the_stored_table_is_the_same_table():
         ("all lower . no capitals here", 4, ["all lower .", "no capitals here"]),
         ("a b c d e", 2, ["a b", "c d", "e"]),
         ("猫が好き。犬も好き。", 7, ["猫が好き。", "犬も好き。"]),
+        ("ไม่ดีเลย อาหารร้านนี้", 6, ["ไม่ดีเลย", "อาหารร้านนี้"]),
+        ("น้ำเต้าหู้", 2, ["น้ำเต้า", "หู้"]),
         ("One two. Three four.", 0, ["One two. Three four."]),
     ],
 )

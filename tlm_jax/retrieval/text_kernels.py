@@ -12,7 +12,13 @@ from numba import int64, uint32, uint64
 compiled = numba.njit(cache=True, nogil=True)
 _inlined = numba.njit(inline="always")
 
-UNSPACED = np.uint64(1 << 63)  # in the character table: a script that has no spaces
+# An entry of the character table is 0 for a separator, or up to three code points, or these flags
+# with at most one.
+UNSPACED = np.uint64(1 << 63)  # of a script that has no spaces, or an emoji
+CLUSTERED = np.uint64(1 << 62)  # also of one whose characters join into clusters, as Thai's do
+LEADS = np.uint64(1 << 61)  # also joins the character after it
+FOLLOWS = np.uint64(1 << 60)  # also joins the character before it
+IGNORED = FOLLOWS  # alone, it adds nothing to the term that it stands in
 CHARACTER_BITS = 21
 MAX_COUNT = 0xFFFF  # a posting is `passage << 16 | count`
 
@@ -47,6 +53,30 @@ def _decode(data: np.ndarray, at: np.uint64) -> tuple[np.uint64, np.uint64]:
     return point, at
 
 
+@_inlined
+def _entry(data: np.ndarray, at: np.uint64, table: np.ndarray) -> tuple[np.uint64, np.uint64]:
+    """The table's entry for the character at `at`, and where the next one starts."""
+    point, at = _decode(data, at)
+    return table[point] if point < len(table) else uint64(0), at
+
+
+@compiled
+def _cluster(
+    data: np.ndarray, at: np.uint64, table: np.ndarray, entry: np.uint64
+) -> tuple[np.uint64, np.uint64]:
+    """A hash of the cluster whose first character has `entry` and ends at `at`, and its end."""
+    state = _absorb(_SEED, entry)
+    while at < uint64(len(data)):
+        following, after = _entry(data, at, table)
+        if following != IGNORED:
+            if not (following & CLUSTERED and (entry & LEADS or following & FOLLOWS)):
+                break
+            state = _absorb(state, following)
+            entry = following
+        at = after
+    return _finish(state), at
+
+
 @compiled
 def _scan(data: np.ndarray, table: np.ndarray, bigrams: bool, out: np.ndarray) -> int:
     """Writes the hashes of one text's terms to `out`, which has room for `len(data) + 1`."""
@@ -68,14 +98,17 @@ def _scan(data: np.ndarray, table: np.ndarray, bigrams: bool, out: np.ndarray) -
             inside = letter
             previous = uint64(0)
             continue
-        point, at = _decode(data, at)
-        entry = table[point] if point < len(table) else uint64(0)
+        entry, at = _entry(data, at, table)
+        if entry == IGNORED:
+            continue
         if entry == 0 or entry & UNSPACED:
             out[count] = state
             count += inside
             state = _SEED
             inside = uint64(0)
             character = entry & ~UNSPACED
+            if entry & CLUSTERED:
+                character, at = _cluster(data, at, table, entry)
             if character and previous and bigrams:
                 out[count] = _absorb(_absorb(_SEED, previous), character)
                 count += _ONE
@@ -198,7 +231,7 @@ def _is_closer(point: np.uint64) -> bool:
 
 
 @compiled
-def _break_strength(data: np.ndarray, at: int) -> int:
+def _break_strength(data: np.ndarray, at: int, table: np.ndarray) -> int:
     """Before the word at `at`: 2 for a sure sentence end, 1 for a likely one, else 0."""
     end = at
     newlines = 0
@@ -213,6 +246,9 @@ def _break_strength(data: np.ndarray, at: int) -> int:
         point = _decode(data, uint64(end))[0]
     if newlines > 1 or point in (0x3002, 0xFF01, 0xFF1F, 0x0964, 0x061F):
         return 2
+    if data[at] >= 0x80 and _entry(data, uint64(at), table)[0] & CLUSTERED:
+        # Burmese and Khmer have full stops. Thai and Lao end a clause with a space.
+        return 2 if point in (0x104B, 0x17D4) else int(data[at - 1] <= 0x20)
     if point not in (0x21, 0x2E, 0x3F, 0x2026):
         return newlines
     # "Dr. Smith", "J. Smith" and "e.g. this" are not ends, but lower-cased text looks the same.
@@ -225,7 +261,7 @@ def _break_strength(data: np.ndarray, at: int) -> int:
 
 @compiled
 def _word_starts(data: np.ndarray, table: np.ndarray, out: np.ndarray) -> int:
-    """Words are split by white space, and each character of an unspaced script is one."""
+    """Words are split by white space. Each unspaced character or cluster is one too."""
     at = uint64(0)
     end = uint64(len(data))
     count = uint64(0)
@@ -236,9 +272,11 @@ def _word_starts(data: np.ndarray, table: np.ndarray, out: np.ndarray) -> int:
             space = uint64(data[at] <= 0x20)
             at += _ONE
         else:
-            point, at = _decode(data, at)
+            entry, at = _entry(data, at, table)
+            if entry & CLUSTERED:
+                at = _cluster(data, at, table, entry)[1]
             space = uint64(0)
-            after_space |= uint64(point < len(table) and table[point] >= UNSPACED)
+            after_space |= uint64(entry >= UNSPACED)
         count += after_space & (space ^ _ONE)
         after_space = space
     return int64(count)
@@ -268,7 +306,7 @@ def cut_passages(
                 cut = first + max_words
                 best = 0
                 for word in range(first + max_words, first, -1):
-                    strength = _break_strength(text, words[word])
+                    strength = _break_strength(text, words[word], table)
                     if strength > best:
                         cut = word
                         best = strength
