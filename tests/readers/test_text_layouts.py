@@ -25,7 +25,7 @@ def texts_of(folder, name, content, **wanted):
 
 @pytest.mark.parametrize("section", ["corpus", "task"])
 @pytest.mark.parametrize(
-    "first", ["Review, at last", "Text, context", "Well, comment", "Message; reply", "Content,more"]
+    "first", ["Review, at last", "text, message", "Well, comment", "Message; reply", "Content,more"]
 )
 def test_prose_is_never_cut(tmp_path, first, section):
     lines = [first, *(f"In year {i}, it rained; then it did not" for i in range(9)), "The end"]

@@ -88,6 +88,9 @@ def test_one_hot_vectors_are_a_classification_and_lists_of_0_and_1_are_not_vecto
     assert (task.scheme.kind, labels_in(task)) == ("classification", ["0", "1"] * 8)
     task = read(as_jsonl(tmp_path, [[0], [1], [1, 0]] * 8))
     assert labels_in(task) == [("0",), ("1",), ("0", "1")] * 8
+    as_jsonl(tmp_path, [[1, 0], [0, 1]] * 8).rename(tmp_path / "train.jsonl")
+    as_jsonl(tmp_path, [[0, 1]]).rename(tmp_path / "dev.jsonl")
+    assert read(tmp_path).splits["dev"][0].label == "1"
 
 
 @pytest.mark.parametrize(
@@ -106,7 +109,9 @@ def test_labels_that_would_be_misread_are_refused_by_line(tmp_path, cells, messa
         read(as_jsonl(tmp_path, cells))
 
 
-@pytest.mark.parametrize(("off", "on"), [(0, 1), ("", "x"), ("FALSE", "TRUE"), ("no", "Yes")])
+@pytest.mark.parametrize(
+    ("off", "on"), [(0, 1), ("", "x"), ("FALSE", "TRUE"), ("no", "Yes"), ("0.0e+00", "1.0e+00")]
+)
 def test_a_column_for_each_label(tmp_path, off, on):
     rows = [(TEXTS[i], *((off, on)[bit] for bit in bits(names))) for i, names in enumerate(SETS)]
     path = write_csv(tmp_path / "a.csv", ("text", *NAMES), [*rows, ("unmarked", -1, -1, -1)])

@@ -55,8 +55,7 @@ def _parquet_rows(table: pq.ParquetFile, names: Sequence[str], path: str) -> Ite
             yield from zip(*cells, strict=True)
 
 
-def _leads_somewhere(schema: pa.Schema, name: str) -> bool:
-    kind = pa.struct(schema)
+def _leads_somewhere(kind: pa.DataType, name: str) -> bool:
     for step in nested.steps(name):
         while hasattr(kind, "value_type") and not step.isdecimal():  # a list
             kind = kind.value_type
@@ -85,7 +84,8 @@ def read_parquet(file: IO[bytes], wanted: Columns, path: str) -> Cells:
     files.check_expansion(path, file.seek(0, os.SEEK_END), unpacked)
     schema = table.schema_arrow
     own = set(schema.names)
-    paths = [name for name in wanted.named if name not in own and _leads_somewhere(schema, name)]
+    row = pa.struct(schema)
+    paths = [name for name in wanted.named if name not in own and _leads_somewhere(row, name)]
     names = [*schema.names, *paths]
     chosen = advice.choose_names(names, sample, wanted, path)
     rows = enumerate(_parquet_rows(table, columns.in_row_order(chosen), path), 1)

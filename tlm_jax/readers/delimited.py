@@ -94,8 +94,8 @@ def _is_prose(head: list[str], delimiter: str, header: headers.Header) -> bool:
     """People put a space after a comma, and programs that write tables do not."""
     if delimiter not in ",;":
         return False
-    others = [name for name in header.names if name != "id"]
-    if all(name.islower() and columns.is_usual_name(name) for name in others):
+    others = [name for i, name in enumerate(header.names) if i != header.text and name != "id"]
+    if "".join(header.names).islower() and all(map(columns.is_label_name, others)):
         return False  # as in `id, text`, which nobody would begin a story with
     lines = _QUOTED.sub('""', "".join(head)).split("\n")
     like_prose = [

@@ -72,7 +72,7 @@ def _may_be_data(header: Header, rows: Sequence[Sequence[Any]]) -> bool:
 
 
 def find_header(head: Sequence[tuple[int, Sequence[Any]]], wanted: Columns, path: str) -> Header:
-    """The row that names the most columns. With column numbers, there need be none."""
+    """The first row that names two columns, or else one. With numbers, there need be none."""
     rows = [cells for _, cells in head]
     if not any(map(_filled_width, rows)):
         raise UnreadableFileError(f"{path} is empty.")

@@ -47,15 +47,15 @@ def _has_token_tags(rows: FileRows) -> bool:
     return False
 
 
-def _are_vectors(rows: FileRows, lists: Sequence[Names]) -> bool:
-    """Lists of the classes 0 and 1 have no repeats, and do not all have both in either order."""
+def _are_vectors(rows: FileRows, lists: Sequence[Names], expected: bool) -> bool:
+    """Lists of 0 and 1 that have one length. If all are `[0, 1]`, those may be two classes."""
     whole = [names for names in lists if "" not in names]
     if not all(set(names) <= _BITS | _UNKNOWN for names in lists):
         return False
     widths = collections.Counter(len(label) for label in rows.labels if isinstance(label, tuple))
     del widths[0]
     if len(widths) == 1:
-        return any(names != in_order(names) for names in whole)
+        return expected or any(names != in_order(names) for names in whole)
     [(usual, count)] = widths.most_common(1)
     if (count > 0.9 * widths.total() and usual > 2) or sum(map(_repeats, lists)) > len(lists) / 2:
         odd = next(names for names in lists if len(names) != usual)
@@ -106,18 +106,20 @@ def _as_set(label: Label) -> Label:
     return (labels.name_of(label[1:-1]),) if _IN_BRACKETS.fullmatch(label) else label
 
 
-def settle(rows: FileRows) -> None:
-    """Leaves each label a name, or a sorted set of names."""
+def settle(rows: FileRows, *, expect_vectors: bool) -> bool:
+    """Leaves each label a name, or a sorted set of names. Returns whether they were vectors."""
     if _has_token_tags(rows):
         raise rows.error(rows.distinct_labels()[0], advice.NO_TOKEN_LABELS)
     lists = [label for label in rows.distinct_labels() if label and isinstance(label, tuple)]
     if not lists:
-        return
-    if _are_vectors(rows, lists):
+        return False
+    are_vectors = _are_vectors(rows, lists, expect_vectors)
+    if are_vectors:
         _read_vectors(rows, lists)
     else:
         _check_not_numbers_by_position(rows, lists)
     rows.relabel(_as_set)
+    return are_vectors
 
 
 def name_classes(rows: FileRows, class_names: Names) -> None:

@@ -61,6 +61,7 @@ def _read_files(
 ) -> BySplit:
     by_split: BySplit = {split: [] for split in groups}
     of_train = None
+    has_vectors = False
     for split, group in groups.items():
         if group[0].label:
             by_split[split].append(rows.of_class_folders(group, options))
@@ -73,7 +74,7 @@ def _read_files(
             _check_has_rows(part, "a text" if split == "test" else "a text and a label")
             of_train = of_train or part.columns
             _check_columns(part, of_train)
-            label_lists.settle(part)
+            has_vectors |= label_lists.settle(part, expect_vectors=has_vectors)
             by_split[split].append(part)
     return by_split
 

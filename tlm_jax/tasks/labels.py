@@ -63,11 +63,19 @@ def _refusal(value: Any) -> LabelError:
     )
 
 
+@functools.lru_cache(maxsize=1024, typed=True)
+def _switch(cell: Any) -> str:
+    """NumPy saves a 1 as `1.0e+00`."""
+    name = name_of(cell)
+    number = as_number(name)
+    return name_of(number) if number in (0, 1) else name
+
+
 def _of_switches(cells: Mapping[Any, Any]) -> Label | None:
     """The keys that are switched on, or in columns such as `label1` and `label2`, their names."""
     if any(isinstance(cell, _NESTED) for cell in cells.values()):
         raise _refusal(cells)
-    written = {name_of(key): name_of(cell) for key, cell in cells.items()}
+    written = {name_of(key): _switch(cell) for key, cell in cells.items()}
     states = {cell.lower() for cell in written.values()}
     if states == {""}:
         return None
