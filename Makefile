@@ -14,7 +14,7 @@ install: $(VENV)/.runtime
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(addprefix --ignore=,$(HEAVY) tests/install tests/tpu tests/gpu)
 
-# PyTorch, TensorFlow, Beam, a download of BERT-Base, and real processes.
+# PyTorch, TensorFlow, Beam, ONNX, downloads of BERT-Base and smaller models, and real processes.
 test-heavy: $(VENV)/.heavy
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(HEAVY)
 
@@ -46,7 +46,8 @@ lint: $(VENV)/.test
 # Needs uv. The pins leave room for the extras, so that installing one changes none of them.
 requirements:
 	uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --upgrade \
-		--extra demo --extra beam --extra tfds --extra oracles --no-header -o $(VENV)/roomy.txt
+		--extra demo --extra beam --extra tfds --extra onnx --extra oracles \
+		--no-header -o $(VENV)/roomy.txt
 	uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --upgrade \
 		--extra demo -c $(VENV)/roomy.txt --no-annotate \
 		--custom-compile-command 'make requirements' -o requirements.txt
@@ -63,5 +64,5 @@ $(VENV)/.test: $(VENV)/.runtime
 	touch $@
 
 $(VENV)/.heavy: $(VENV)/.test
-	$(PIP) -c requirements.txt -e '.[beam,tfds,oracles]' torch==2.13.0
+	$(PIP) -c requirements.txt -e '.[beam,tfds,onnx,oracles]' torch==2.13.0
 	touch $@

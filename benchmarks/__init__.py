@@ -5,6 +5,7 @@ import os
 # None of the benchmarks has any business with a cloud metadata server.
 os.environ.setdefault("NO_GCE_CHECK", "true")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 from tlm_jax.runtime import allocator
 

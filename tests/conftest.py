@@ -19,6 +19,7 @@ os.environ.update(
     GCE_METADATA_HOST="127.0.0.1:1",
     EPATH_USE_TF="0",
     HF_HUB_DISABLE_TELEMETRY="1",
+    ORT_DISABLE_TELEMETRY="1",
     TLM_CACHE=str(ROOT / ".test_cache"),
     JAX_COMPILATION_CACHE_DIR=str(ROOT / ".test_cache" / "xla"),
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.2",

@@ -12,7 +12,7 @@ from tlm_jax.runtime import allocator
 if TYPE_CHECKING:
     from tlm_jax.config.loading import default_config, load_config
     from tlm_jax.inference.classifier import Classifier, load
-    from tlm_jax.inference.exporting import export_hf
+    from tlm_jax.inference.exporting import export_hf, export_onnx
     from tlm_jax.pipeline.data_steps import build_index, select_data, write_records
     from tlm_jax.pipeline.job import train
 
@@ -22,6 +22,7 @@ __all__ = [
     "build_index",
     "default_config",
     "export_hf",
+    "export_onnx",
     "load",
     "load_config",
     "select_data",
@@ -40,6 +41,7 @@ _HOMES = {
     "Classifier": "inference.classifier",
     "load": "inference.classifier",
     "export_hf": "inference.exporting",
+    "export_onnx": "inference.exporting",
 }
 
 

@@ -54,8 +54,7 @@ def test_no_flipped_bit_or_lost_key_of_a_manifest_passes(tmp_path):
     whole = path.read_bytes()
     manifest = json.loads(whole)
     flipped = [
-        whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :]
-        for at in range(len(whole))
+        whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :] for at in range(len(whole))
     ]
     lacking = [json.dumps({k: v for k, v in manifest.items() if k != key}) for key in manifest]
     for data in [*flipped, *map(str.encode, lacking)]:

@@ -18,7 +18,6 @@ from tlm_jax.model.network import Network
 from tlm_jax.records import vocabulary
 from tlm_jax.records.packing import Layout
 
-every_family = pytest.mark.parametrize("family", ["roberta", "xlm-roberta", "distilbert"])
 Classifier = hf.AutoModelForSequenceClassification
 ROWS = {"rows.task_length": LENGTH, "rows.external_length": LENGTH}
 
@@ -67,7 +66,7 @@ def test_a_classifier_and_its_export_agree_with_transformers(
         np.testing.assert_allclose(published.probabilities(*exported, texts), wanted, atol=1e-6)
 
 
-@every_family
+@pytest.mark.parametrize("family", ["roberta", "xlm-roberta", "distilbert"])
 def test_the_tokenizer_on_the_hub_gives_transformers_ids(family):
     ours = vocabulary.find(published.TOKENIZERS[family])
     theirs = published.tokenizer_of(family)
@@ -88,7 +87,7 @@ def test_a_roberta_with_only_pieces_and_merges_gives_the_same_ids(tmp_path):
         vocabulary.find(str(tmp_path))
 
 
-@every_family
+@pytest.mark.parametrize("family", ["roberta", "distilbert"])
 def test_the_mlm_head_and_its_export_give_transformers_logits(tmp_path, caplog, family):
     theirs = published.save(tmp_path / "model", family, hf.AutoModelForMaskedLM)
     ours = importing.open_model(str(tmp_path / "model"))

@@ -196,8 +196,9 @@ def _from_merges(pieces_path: str, merges_path: str, options_path: str | None) -
     spaced = options.get("add_prefix_space", False)
     try:
         tokenizer = Tokenizer(models.BPE.from_file(pieces_path, merges_path))
+        pieces = tokenizer.get_vocab()
         tokenizer.post_processor = processors.RobertaProcessing(
-            ("</s>", tokenizer.token_to_id("</s>")), ("<s>", tokenizer.token_to_id("<s>"))
+            ("</s>", pieces["</s>"]), ("<s>", pieces["<s>"])
         )
     except Exception as error:  # tokenizers raises nothing narrower
         raise TlmError(f"The vocabulary {pieces_path} is not a RoBERTa's: {error}") from error

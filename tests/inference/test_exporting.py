@@ -1,0 +1,26 @@
+"""What `export_onnx` does before it needs its extra. tests/oracles has the rest."""
+
+import sys
+
+import pytest
+
+import tlm_jax
+from tlm_jax import TlmError
+
+
+def test_an_onnx_export_replaces_nothing_unasked(run, records, tmp_path):
+    (tmp_path / "link").symlink_to(run)
+    for out in (run, tmp_path / "link", records):
+        with pytest.raises(TlmError, match="would damage"):
+            tlm_jax.export_onnx(run, out, overwrite=True)
+    (tmp_path / "labels.json").write_text("mine")
+    with pytest.raises(TlmError, match=r"already has labels\.json\. Pass --overwrite"):
+        tlm_jax.export_onnx(run, tmp_path)
+
+
+@pytest.mark.parametrize("module", ["onnx", "onnxruntime"])
+def test_a_missing_extra_is_named(run, tmp_path, monkeypatch, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(TlmError, match="with its `onnx` extra"):
+        tlm_jax.export_onnx(run, tmp_path / "out")
+    assert not (tmp_path / "out").exists()

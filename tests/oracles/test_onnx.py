@@ -1,0 +1,196 @@
+"""The ONNX export under onnxruntime, beside our own network and beside transformers."""
+
+import dataclasses
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import tokenizers
+import torch
+import transformers as hf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tlm_jax
+from tests import models, support
+from tests.oracles import published
+from tests.oracles.published import PAIRS, TEXTS
+from tlm_jax import TlmError
+from tlm_jax.inference import exporting
+from tlm_jax.kinds.multilabel import Multilabel
+from tlm_jax.kinds.regression import Regression
+from tlm_jax.onnx_export import folder, graph, network, running
+from tlm_jax.records.packing import Layout
+from tlm_jax.records.store import InMemory, Record
+from tlm_jax.runtime import mesh
+from tlm_jax.training.evaluation import Evaluator
+
+FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+LOCAL = {"sliding": (True, False), "window": 2, "sliding_rope_base": 50.0}
+TAGS = Multilabel(("a", "b", "c"))
+LIKENESS = Regression((), paired=True, mean=40.0, deviation=3.0)
+NETWORKS = {
+    "modern": ("modern", {}, models.SCHEME),
+    "vectors and a local layer": ("modern", LOCAL | {"vector_size": 8, "free_pieces": 9}, TAGS),
+    "modern on [CLS]": ("modern", {"pooling": "cls"}, LIKENESS),
+    "bert": ("bert", {}, LIKENESS),
+    "the authors' head": ("bert", {"head_activation": "gelu"}, TAGS),
+    "a sentence model": ("bert", {"pooling": "normed_mean"}, models.SCHEME),
+}
+
+
+def served(out, texts):
+    """Each output by name."""
+    session = onnxruntime.InferenceSession(out / "model.onnx")
+    rows = tokenizers.Tokenizer.from_file(str(out / "tokenizer.json")).encode_batch(texts)
+    inputs = {i.name: [getattr(row, FIELDS[i.name]) for row in rows] for i in session.get_inputs()}
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, inputs), strict=True))
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_the_graph_computes_what_the_network_does(name):
+    arch, changes, scheme = NETWORKS[name]
+    net = dataclasses.replace(models.network(arch, **changes), outputs=(scheme.outputs,), mlm=False)
+    weights = models.random_weights(net)
+    if net.spec.vector_size:
+        weights["encoder"]["tokens"]["fixed"]["slots"] = np.arange(models.VOCABULARY) % 10
+    layout = Layout(24, False, 0, models.SEP, scheme)
+    evaluator = Evaluator(net, mesh.data_parallel(jax.devices()[:1]))
+    exact, rounded = (
+        network.build(empty, net.spec, weights, scheme, scheme.paired)
+        for empty in (graph.Graph(), graph.Int8Graph())
+    )
+    for data in (exact, rounded):
+        onnx.checker.check_model(data, full_check=True)
+    words = st.lists(st.integers(5, models.VOCABULARY - 1), max_size=30)
+
+    @settings(max_examples=10)
+    @given(st.lists(st.tuples(words, words), min_size=1, max_size=4))
+    def check(texts):
+        sep = [models.SEP]
+        rows = [[models.CLS, *a, *sep, *(b + sep if scheme.paired else [])] for a, b in texts]
+        examples = InMemory([Record(row) for row in rows])
+        wanted = evaluator.readings(weights, examples, layout, 4)
+        np.testing.assert_allclose(running.readings(exact, examples, layout), wanted, atol=2e-5)
+        found = running.readings(rounded, examples, layout)
+        np.testing.assert_allclose(found, wanted, atol=0.08 * scheme.deviation)
+
+    check()
+
+
+@pytest.mark.parametrize("family", published.TOKENIZERS)
+def test_a_published_family_is_served_as_transformers_serves_it(tmp_path, family):
+    theirs = published.save(tmp_path / "model", family, hf.AutoModelForSequenceClassification)
+    tokenizer = published.tokenizer_of(family)
+    tlm_jax.export_onnx(tmp_path / "model", out := tmp_path / "onnx")
+    for texts in (TEXTS, PAIRS):
+        found = served(out, texts)
+        wanted = published.probabilities(theirs, tokenizer, texts)
+        np.testing.assert_allclose(found["probabilities"], wanted, atol=1e-5)
+        with torch.no_grad():
+            hidden = theirs.base_model(**published.inputs_of(tokenizer, texts))[0]
+        np.testing.assert_allclose(found["embedding"], hidden[:, 0], atol=2e-5)
+    untidy, tidy = served(out, [" cafe\u0301 soup\n", "café soup"])["probabilities"]
+    np.testing.assert_allclose(untidy, tidy, atol=1e-6)
+
+
+def test_the_lines_in_the_manual_serve_what_the_command_writes(run, tmp_path):
+    out, _ = support.command("export_onnx", "--run", run, "--out", tmp_path / "MODEL")
+    dev = json.loads((run / "results.json").read_text())["dev"]
+    assert f"macro_f1 on dev is {dev:.2f} (7 examples)" in out
+    files = sorted(support.contents(tmp_path / "MODEL"))
+    assert files == ["labels.json", "model.onnx", "tokenizer.json"]
+    section = (support.ROOT / "docs/models.md").read_text().partition("## Serve with ONNX")[2]
+    lines = re.search(r"```python\n(.*?)```", section, re.S)[1]
+    assert len(lines.splitlines()) <= 10
+    texts = ["Ship, wave and tide.", "Some very old cheese " * 30, "moon"]
+    lines = re.sub(r"encode_batch\(.*\)", f"encode_batch({texts})", lines)
+    refusal = "import sys; sys.modules.update(dict.fromkeys(['jax', 'torch', 'onnx', 'tlm_jax']))\n"
+    script = f"{refusal}{lines}print(probabilities.tolist())"
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    labels, probabilities = printed.splitlines()
+    assert labels == str(["sea", "food", "sky"])
+    wanted = [list(row["probabilities"].values()) for row in tlm_jax.load(run).predict(texts)]
+    np.testing.assert_allclose(json.loads(probabilities), wanted, atol=1e-5)
+
+
+def test_the_embedding_is_the_mean_that_the_head_reads(run, tmp_path):
+    tlm_jax.export_onnx(run, tmp_path / "onnx")
+    tlm_jax.export_hf(run, tmp_path / "hf")
+    theirs = hf.AutoModel.from_pretrained(tmp_path / "hf")
+    tokenizer = hf.AutoTokenizer.from_pretrained(tmp_path / "hf")
+    with torch.no_grad():
+        wanted = [theirs(**published.inputs_of(tokenizer, [text]))[0][0].mean(0) for text in TEXTS]
+    found = served(tmp_path / "onnx", TEXTS)["embedding"]
+    np.testing.assert_allclose(found, torch.stack(wanted), atol=2e-5)
+
+
+def test_each_of_several_tasks_is_served_and_scored_without_pytorch(tmp_path, monkeypatch):
+    def as_scored_pair(row):
+        return {"text": row["text"], "text_pair": row["label"], "label": 50.5 + len(row["text"])}
+
+    likeness = support.write_task(tmp_path / "likeness", as_scored_pair)
+    tags = support.write_task(tmp_path / "tags", lambda row: row | {"label": [row["label"], "é"]})
+    keys = {"task.path": [likeness, tags], "selection.method": "none", "model.arch": "bert"}
+    results = support.train(tmp_path / "run", keys | {"joint.steps": 0})["tasks"]
+    monkeypatch.setitem(sys.modules, "torch", None)
+    for name, texts in (("likeness", PAIRS), ("tags", TEXTS)):
+        run = tmp_path / "run/tasks" / name
+        facts = tlm_jax.export_onnx(run, out := tmp_path / f"{name}_onnx")
+        assert facts["dev"] == pytest.approx(results[name]["dev"], abs=0.05)
+        labels = json.loads((out / "labels.json").read_text())
+        found = served(out, texts)
+        wanted = tlm_jax.load(run).predict(texts)
+        if name == "likeness":
+            assert labels == [] and list(found) == ["value", "embedding"]
+            np.testing.assert_allclose(found["value"], [r["label"] for r in wanted], atol=1e-4)
+        else:
+            named = [dict(zip(labels, row, strict=True)) for row in found["probabilities"].tolist()]
+            assert named == [pytest.approx(row["probabilities"], abs=1e-5) for row in wanted]
+
+
+def test_what_rounding_costs_is_measured(run, tmp_path, caplog, monkeypatch):
+    tlm_jax.export_hf(run, model := tmp_path / "hf")
+    exact = tlm_jax.export_onnx(model, out := tmp_path / "onnx")
+    assert (
+        tlm_jax.export_onnx(model, out, int8=True, overwrite=True)["bytes"] < 0.6 * exact["bytes"]
+    )
+    assert "To see what int8 costs, give --task." in caplog.text
+
+    # Texts of no topic, labelled as the exact model does, are where rounding shows.
+    texts = [f"{first} {second}" for first in support.RARE for second in support.FILLER[:8]]
+    labels = [row["label"] for row in tlm_jax.load(model).predict(texts)]
+    rows = [{"body": text, "kind": label} for text, label in zip(texts, labels, strict=True)]
+    dev = support.write_jsonl(tmp_path / "dev.jsonl", rows)
+    options = {"task": dev, "task_options": {"text_column": "body", "label_column": "kind"}}
+    facts = tlm_jax.export_onnx(model, out, int8=True, overwrite=True, **options)
+    assert facts["examples"] == len(texts) and facts["dev"] > 90 and facts["dev_float32"] == 100
+    monkeypatch.setattr(graph, "_LARGEST_IN_A_PRODUCT", 1)
+    coarse = tlm_jax.export_onnx(model, out, int8=True, overwrite=True, **options)
+    assert coarse["dev"] < facts["dev"]
+    assert f"int8 moves it by -{100 - coarse['dev']:.2f}." in exporting.onnx_summary(coarse)
+
+
+def test_only_the_runs_own_records_are_scored_and_none_are_needed(run, task, tmp_path, caplog):
+    moved = shutil.copytree(run, tmp_path / "run")
+    tlm_jax.write_records(task, support.config({"vocabulary.size": 90}), moved / "records")
+    dev = json.loads((run / "results.json").read_text())["dev"]
+    assert tlm_jax.export_onnx(moved, tmp_path / "one")["dev"] == dev  # where its config says
+    (moved / "records/tokenizer.json").unlink()
+    assert tlm_jax.export_onnx(moved, tmp_path / "two").keys() == {"bytes"}
+    assert "The export is not scored" in caplog.text
+
+
+def test_a_model_that_one_file_cannot_hold_is_refused(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(folder, "_MOST_PARAMETERS", 1000)
+    with pytest.raises(TlmError, match="one ONNX file holds only 1,000"):
+        tlm_jax.export_onnx(run, tmp_path / "onnx")
+    assert not (tmp_path / "onnx").exists()
