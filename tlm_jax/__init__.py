@@ -11,6 +11,8 @@ from tlm_jax.runtime import allocator
 
 if TYPE_CHECKING:
     from tlm_jax.config.loading import default_config, load_config
+    from tlm_jax.fitting.estimators import TextClassifier, TextRegressor
+    from tlm_jax.fitting.starting import fit
     from tlm_jax.inference.classifier import Classifier, load
     from tlm_jax.inference.exporting import export_hf, export_onnx
     from tlm_jax.pipeline.data_steps import build_index, select_data, write_records
@@ -18,11 +20,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Classifier",
+    "TextClassifier",
+    "TextRegressor",
     "TlmError",
     "build_index",
     "default_config",
     "export_hf",
     "export_onnx",
+    "fit",
     "load",
     "load_config",
     "select_data",
@@ -38,6 +43,9 @@ _HOMES = {
     "select_data": "pipeline.data_steps",
     "write_records": "pipeline.data_steps",
     "train": "pipeline.job",
+    "fit": "fitting.starting",
+    "TextClassifier": "fitting.estimators",
+    "TextRegressor": "fitting.estimators",
     "Classifier": "inference.classifier",
     "load": "inference.classifier",
     "export_hf": "inference.exporting",
@@ -48,6 +56,6 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tlm_jax' has no attribute '{name}'")
-    if name in ("train", "load"):
+    if name in ("train", "load", "fit", "TextClassifier", "TextRegressor"):
         allocator.keep_freed_memory()
     return getattr(importlib.import_module(f"tlm_jax.{_HOMES[name]}"), name)

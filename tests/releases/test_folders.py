@@ -64,6 +64,8 @@ def test_an_unfinished_data_step_ends_as_the_finished_one(folders, command, name
     assert found["finished"]
     for key in ("fingerprint", "settings"):
         assert found[key] == wanted[key]
+    for task in found["counts"].get("tasks", {}).values():
+        assert task.pop("reading")["reader_version"] == 1
     assert wanted["counts"].items() <= found["counts"].items()
 
 

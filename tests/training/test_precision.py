@@ -23,8 +23,8 @@ def precisions(function, *arguments):
 
 
 def test_predicting_and_evaluating_multiply_in_full_float32(run):
-    predictor = Predictor(run)
-    assert precisions(predictor._evaluator._forward, predictor._weights, ROWS, 4) == {"highest"}
+    network = Predictor(run)._network
+    assert precisions(network._evaluator._forward, network.weights, ROWS, 4) == {"highest"}
 
 
 def test_attention_maps_do(run):

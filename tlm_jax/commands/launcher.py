@@ -11,6 +11,7 @@ from tlm_jax.errors import TlmError
 
 GROUPS = {
     "Train a model": {
+        "fit": "Give it a labelled file and some minutes, and get a model.",
         "train": "Go from raw text to a classifier and its test score.",
         "sweep": "Compare settings over several seeds.",
     },

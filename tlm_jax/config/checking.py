@@ -22,7 +22,7 @@ _BOUNDS = {
     "above": (operator.gt, "above"),
     "below": (operator.lt, "below"),
 }
-_TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
 
 def _walk(section: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field, Any]]:
@@ -108,7 +108,7 @@ def _convert(name: str, value: Any) -> Any:
             return as_paths(value)
         if field.type is bool:
             wanted = "true or false"
-            return _TRUTH[str(value).lower()]
+            return TRUTH[str(value).lower()]
         if field.type is str:
             wanted = "text"
             return str(value) if isinstance(value, int) else os.fspath(value or "")

@@ -10,7 +10,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from tlm_jax.config import checking, tracking
+from tlm_jax.config import arguments, checking, tracking
 from tlm_jax.config.request import Request
 from tlm_jax.config.schema import Paths, Settings
 from tlm_jax.errors import TlmError
@@ -88,6 +88,7 @@ def load_request(name: storage.PathLike, overrides: Mapping[str, Any] | None = N
     return Request(settings, given, tracking.recipe_of(config))
 
 
+@arguments.checked
 def load_config(name: storage.PathLike, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
     """Loads a config.
 

@@ -102,6 +102,14 @@ class SelectionOptions:
         free=True,
         remembered=True,
     )
+    max_queries: int = key(
+        0,
+        "Of more training texts, an even sample are the queries; 0 takes all.",
+        low=0,
+        free=True,
+        remembered=True,
+        before=0,
+    )
     overlap_words: int = key(
         12,
         "Leave out passages that share so long a run with dev or test; 0 keeps them.",
@@ -155,6 +163,9 @@ class RowOptions:
     task_length: int = key(128, "Tokens in a row of the task; longer texts are cut.", low=8)
     external_length: int = key(64, "Tokens in a row of selected text.", low=8)
     packed: bool = key(True, "Fill rows with several texts, which do not attend to each other.")
+    windows: bool = key(
+        False, "Read all of a longer text, in windows whose outputs are averaged.", before=False
+    )
 
 
 @dataclasses.dataclass(frozen=True)

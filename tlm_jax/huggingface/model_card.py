@@ -33,8 +33,9 @@ def _labels(scheme: Scheme) -> str:
 
 
 def _scores(results: Results) -> str:
+    scores = results.get("network", results)
     rows = "".join(
-        f"| {split} | {results['examples'][split]:,} | {results[split]:.2f} |\n"
+        f"| {split} | {results['examples'][split]:,} | {scores[split]:.2f} |\n"
         for split in ("dev", "test")
         if results[split] is not None
     )
@@ -42,6 +43,25 @@ def _scores(results: Results) -> str:
         f"## Scores\n\n| split | examples | {results['metric']} |\n| --- | --- | --- |\n{rows}\n"
         f"The run took {results['flops']:.2e} FLOPs, not counting any model it started from.\n"
     )
+
+
+def caveats(model: Trained) -> list[str]:
+    """What an export of this classifier leaves out."""
+    found = []
+    results = model.results
+    if "network" in results:
+        split = "dev" if results["test"] is None else "test"
+        found.append(
+            f"The export holds the network alone, which scores {results['network'][split]:.2f} on "
+            f"{split}. What `tlm fit` kept, the {results['choice']} as it was tuned on dev, scores "
+            f"{results[split]:.2f}."
+        )
+    if model.config.get("rows.windows"):
+        found.append(
+            f"The export reads only the first {model.length} tokens of a text. The run's scores "
+            "are from reading all of it, in windows."
+        )
+    return found
 
 
 def text(model: Trained, scheme: Scheme | None) -> str:
@@ -65,6 +85,8 @@ def text(model: Trained, scheme: Scheme | None) -> str:
             "One more layer follows, which only takes the mean of the tokens. It overflows in "
             "float16, so use float32 or bfloat16.\n"
         )
+    if scheme:
+        sections += [f"{caveat}\n" for caveat in caveats(model)]
     if scheme and scheme.labels:
         sections.append(_labels(scheme))
     if scheme and model.results:

@@ -67,6 +67,8 @@ def write(model: Trained, scheme: Scheme | None, source: str, out: str) -> None:
     weights = _weights(model, scheme, source)
     if scheme and spec.used_pooling == "normed_mean":
         spec, weights = pooling.as_last_layer(spec, weights)
+    for caveat in model_card.caveats(model) if scheme else ():
+        log.warning(caveat)
     tensors = weight_names.to_transformers(spec, weights)
     tokens = model.vocabulary
     assert tokens

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from tlm_jax.config import arguments
 from tlm_jax.errors import TlmError
 from tlm_jax.inference.predictor import Predictor
 from tlm_jax.io import storage
@@ -25,8 +26,8 @@ class Classifier:
 
     def stream(self, texts: Texts) -> Iterator[dict[str, Any]]:
         """`predict` for any number of texts, in order and in bounded memory."""
-        if isinstance(texts, str | bytes):
-            raise TlmError("Give a list of texts, as in predict([text]).")
+        if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
+            raise TlmError("texts must be a list of texts, as in predict([text]).")
         if isinstance(texts, Mapping) or hasattr(texts, "columns"):  # these iterate over names
             raise TlmError('Give one column of a table, as in predict(table["text"]).')
         return self._predictor.stream(texts)
@@ -40,6 +41,7 @@ class Classifier:
         return list(self.stream(texts))
 
 
+@arguments.checked
 def load(run: storage.PathLike, *, vocabulary: str = "") -> Classifier:
     """Loads a run's best model, one of its checkpoints, or a Hugging Face classifier.
 

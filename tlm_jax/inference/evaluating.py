@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -21,16 +21,25 @@ from tlm_jax.tasks import labelling, reading
 from tlm_jax.tasks.reading import Example, Task
 
 
-def _as_trained(model: Predictor, options: schema.TaskOptions) -> schema.TaskOptions:
-    """The run's own keys fill in for defaults: another `split_seed` would put train in test."""
+def _with_stored(
+    model: Predictor, options: schema.TaskOptions, keys: Iterable[str]
+) -> schema.TaskOptions:
+    """How the run's task was read fills in for those keys that the user has left alone."""
+    in_config = {key.removeprefix("task."): value for key, value in model.config.items()}
+    stored = model.origin.reading or in_config  # which is all that the first release kept
     kept = {
-        key: model.config[f"task.{key}"]
-        for key in ("label_separator", "missing_labels", "split_seed")
-        if f"task.{key}" in model.config
-        and getattr(options, key) == getattr(schema.TaskOptions(), key)
+        key: stored[key]
+        for key in keys
+        if key in stored and getattr(options, key) == getattr(schema.TaskOptions(), key)
     }
+    return dataclasses.replace(options, **kept)
+
+
+def _as_trained(model: Predictor, options: schema.TaskOptions) -> schema.TaskOptions:
+    """For any file. Another `split_seed` would put train in test."""
     options = predicting.reading_options(model, options)
-    return dataclasses.replace(options, kind=model.scheme.kind, **kept)
+    options = _with_stored(model, options, ("label_separator", "missing_labels", "split_seed"))
+    return dataclasses.replace(options, kind=model.scheme.kind)
 
 
 @contextlib.contextmanager
@@ -47,6 +56,7 @@ def _own_task(model: Predictor, source: str, options: schema.TaskOptions) -> Tas
     """The task as training read and cut it, if the source is the one that the run trained on."""
     if not model.origin.fingerprint or files.is_pipe(source):
         return None
+    options = _with_stored(model, options, model.origin.reading)
     for version in range(options.reader_version, 0, -1):
         with _without_notices(), contextlib.suppress(TlmError):  # it may be too small to split
             as_then = dataclasses.replace(options, reader_version=version)
@@ -127,6 +137,19 @@ def _examples(
     return "dev", _split(model, source, groups, "dev", options)
 
 
+def _overlap(
+    model: Predictor, examples: list[Example], truth: np.ndarray, guess: np.ndarray, classes: int
+) -> dict[str, Any]:
+    """How many of the texts were trained on, if the model knows, and the scores without them."""
+    seen = model.trained_on(example.key for example in examples)
+    found: dict[str, Any] = {"trained_on": None if seen is None else int(seen.sum())}
+    if seen is not None and seen.any() and not seen.all():
+        found["scores_without_trained_on"] = model.scheme.scores(
+            truth[~seen], guess[~seen], classes
+        )
+    return found
+
+
 def evaluate(
     model: Predictor, source: str, split: str | None, options: schema.TaskOptions
 ) -> dict[str, Any]:
@@ -146,6 +169,7 @@ def evaluate(
     if (guess == guess[0]).all() and not (truth == truth[0]).all():
         log.warning("The model predicts one class only: %s.", scheme.spell(guess[0], names))
     return {
+        **_overlap(model, examples, truth, guess, len(names)),
         "split": split,
         "examples": len(examples),
         "metric": model.origin.metric or scheme.metrics[0],
@@ -160,6 +184,10 @@ def as_text(report: dict[str, Any]) -> str:
     for name, score in report["scores"].items():
         note = "  (the model's metric)" if name == report["metric"] else ""
         lines.append(f"{name:<10}{score:7.2f}{note}")
+    if report["trained_on"] is not None:
+        lines.append(f"{report['trained_on']:,} of these texts were trained on.")
+    if fair := report.get("scores_without_trained_on"):
+        lines[-1] += f" Without them, {report['metric']} is {fair[report['metric']]:.2f}."
     if absent := report["absent_classes"]:
         lines.append(f"These rows have no example of {excerpt(', '.join(absent), 200)}.")
     names = [f"{i:>2} {excerpt(name, 30)}" for i, name in enumerate(report.get("classes", ()))]

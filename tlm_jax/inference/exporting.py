@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from tlm_jax import onnx_export
-from tlm_jax.config import checking
+from tlm_jax.config import arguments, checking
 from tlm_jax.config.schema import Settings
 from tlm_jax.errors import TlmError, import_extra
-from tlm_jax.huggingface import writing
+from tlm_jax.huggingface import model_card, writing
 from tlm_jax.inference import model_loading
 from tlm_jax.io import artifacts, storage
 from tlm_jax.io.progress import log
@@ -27,6 +27,7 @@ def _check_out(source: str, out: str, files: Iterable[str], overwrite: bool) -> 
         raise TlmError(f"{out} already has {min(taken)}. Pass --overwrite to replace it.")
 
 
+@arguments.checked
 def export_hf(
     run: storage.PathLike,
     out: storage.PathLike,
@@ -54,6 +55,7 @@ def export_hf(
     writing.write(model, scheme, source, out)
 
 
+@arguments.checked
 def export_onnx(
     run: storage.PathLike,
     out: storage.PathLike,
@@ -105,6 +107,8 @@ def export_onnx(
             facts["dev_float32"] = scorer(folder.model_bytes(model, scheme, int8=False)).value
     elif int8:
         log.warning("%s has no dev split at hand. To see what int8 costs, give --task.", source)
+    for caveat in model_card.caveats(model):
+        log.warning(caveat)
     folder.write(data, model, scheme, out)
     return facts
 

@@ -77,6 +77,7 @@ class _Exported(Predictor):
 
     def __init__(self, source: str, vocabulary: str, model: Trained, data: bytes) -> None:
         super().__init__(source, vocabulary)
+        self.scheme = model.schemes[0]  # with none of a blend's thresholds
         self._exported = model
         self._data = data
 

@@ -1,59 +1,66 @@
-"""Runs a trained model over any number of texts, batched by length."""
+"""Runs a trained model over any number of texts: a network, or whatever `fit` kept."""
 
-import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-import jax
 import numpy as np
 
-from tlm_jax.config.schema import DeviceOptions
+from tlm_jax.blending import mixing, stored
+from tlm_jax.blending.aligner import Aligner
 from tlm_jax.errors import TlmError
 from tlm_jax.inference import model_loading
+from tlm_jax.inference.network_runner import NetworkRunner
 from tlm_jax.io import runners, storage
-from tlm_jax.model.network import Network
+from tlm_jax.linear.model import LinearModel
+from tlm_jax.model.embedding import FIXED
+from tlm_jax.readers import model_files
 from tlm_jax.readers.tables import clean_text
-from tlm_jax.records.packing import Layout
-from tlm_jax.records.store import InMemory, Record
 from tlm_jax.records.vocabulary import TextOrPair
-from tlm_jax.runs import predictions
+from tlm_jax.runs import predictions, run_folder
 from tlm_jax.runs.predictions import Prediction
 from tlm_jax.runtime import devices
-from tlm_jax.runtime import mesh as meshes
-from tlm_jax.training.evaluation import Evaluator
+from tlm_jax.tasks import text_hashes
 
-_SHORTEST_ROW = 64
-_TOKENS_A_DEVICE = {"cpu": 2048}  # small enough for the caches; an accelerator gets 16 times that
 _CHUNK_TEXTS = 4096
 _CHUNK_CHARS = 8 << 20
-
-
-def _power_of_two(at_least: int) -> int:
-    return 1 << (at_least - 1).bit_length()
 
 
 class Predictor:
     def __init__(self, source: storage.PathLike, vocabulary: str = "") -> None:
         devices.prepare()
         devices.enable_compilation_cache()
-        model = model_loading.open_with_vocabulary(source, vocabulary)
-        self._model = model
+        blend = stored.find(str(source))
         self._source = source
-        self.scheme = model_loading.only_scheme(model, source)
-        self.origin = model.origin
-        self.config = model.config
+        self._mix = blend.mix if blend else None
+        self._network: NetworkRunner | None = None
+        self._others: dict[str, LinearModel | Aligner] = {}
+        if blend is None or set(blend.mix.weights) != {mixing.LINEAR}:
+            model = model_loading.open_with_vocabulary(source, vocabulary)
+            self.scheme = model_loading.only_scheme(model, source)
+            self.origin = model.origin
+            self.config = model.config
+            self._network = NetworkRunner(model, self.scheme)
+        if blend:
+            self.scheme = blend.scheme.with_thresholds(blend.mix.thresholds)
+            self.origin = blend.origin
+            self.config = run_folder.stored_config(blend.run)
+            for name in blend.mix.weights.keys() - {mixing.NETWORK}:
+                self._others[name] = self._member(name, blend.arrays_of(name))
         # An imported model does not say what it was trained on.
-        self.may_take_pairs = self.scheme.paired or not model.origin.fingerprint
-        self._mesh = meshes.data_parallel(jax.local_devices())
-        # float32 on any device, so that a model gives the same answers everywhere.
-        options = DeviceOptions(dtype="float32", attention="plain")
-        execution, _ = devices.choose_execution(options, model.spec, self._mesh, ())
-        self._evaluator = Evaluator(
-            Network(model.spec, (self.scheme.outputs,), False, execution), self._mesh
-        )
-        weights = model.weights()
-        self._weights = meshes.put_weights(
-            {part: weights[part] for part in ("encoder", "heads")}, self._mesh
-        )
+        self.may_take_pairs = self.scheme.paired or not self.origin.fingerprint
+
+    def trained_on(self, keys: Iterable[str]) -> np.ndarray | None:
+        """Whether each `Example.key` is that of a training text. None if the model cannot tell."""
+        if not self.origin.fingerprint:
+            return None
+        known = run_folder.training_hashes(model_files.locate(str(self._source)).folder)
+        return None if known is None else np.isin(text_hashes.of(keys), known)
+
+    def _member(self, name: str, arrays: dict[str, np.ndarray]) -> LinearModel | Aligner:
+        if name == mixing.LINEAR:
+            return LinearModel.from_arrays(arrays, self.scheme.paired)
+        assert self._network
+        vectors = self._network.weights["encoder"]["tokens"][FIXED]["vectors"]
+        return Aligner.from_arrays(arrays, self._network.vocabulary, vectors)
 
     def _clean(self, text: str | Sequence[str]) -> TextOrPair:
         if isinstance(text, Mapping):
@@ -69,8 +76,7 @@ class Predictor:
     def _tokenized(
         self, chunk: Sequence[TextOrPair]
     ) -> tuple[Sequence[TextOrPair], list[list[int]]]:
-        assert self._model.vocabulary
-        return chunk, self._model.vocabulary.encode(chunk)
+        return chunk, self._network.vocabulary.encode(chunk) if self._network else []
 
     def _chunks(self, texts: Iterable[str | Sequence[str]]) -> Iterator[list[TextOrPair]]:
         chunk: list[TextOrPair] = []
@@ -85,29 +91,17 @@ class Predictor:
         if chunk:
             yield chunk
 
-    def _forward(self, texts: Sequence[TextOrPair], tokens: list[list[int]]) -> np.ndarray:
-        """Texts of like length are packed into rows of like length, which wastes little."""
-        vocabulary = self._model.vocabulary
-        assert vocabulary
-        platform = self._mesh.devices.flat[0].platform
-        budget = self._mesh.size * _TOKENS_A_DEVICE.get(platform, 16 * _TOKENS_A_DEVICE["cpu"])
-        groups: dict[tuple[int, bool], list[int]] = {}
-        for number, (text, ids) in enumerate(zip(texts, tokens, strict=True)):
-            length = min(self._model.length, max(_SHORTEST_ROW, _power_of_two(len(ids))))
-            groups.setdefault((length, not isinstance(text, str)), []).append(number)
-        readings = np.empty((len(texts), self.scheme.outputs))
-        for (length, paired), numbers in groups.items():
-            scheme = dataclasses.replace(self.scheme, paired=paired)
-            layout = Layout(length, True, vocabulary.pad or 0, vocabulary.sep, scheme)
-            size = max(1, budget // length) if len(numbers) > 4 else 1
-            examples = InMemory([Record(tokens[number]) for number in numbers])
-            readings[numbers] = self._evaluator.readings(self._weights, examples, layout, size)
-        if not np.isfinite(readings).all():  # finite weights can still overflow
+    def _outputs(self, texts: Sequence[TextOrPair], tokens: list[list[int]]) -> np.ndarray:
+        members = {name: member.outputs(texts) for name, member in self._others.items()}
+        if self._network:
+            members[mixing.NETWORK] = self._network.outputs(texts, tokens)
+        outputs = self._mix.outputs(members) if self._mix else members[mixing.NETWORK]
+        if not np.isfinite(outputs).all():  # finite weights can still overflow
             raise TlmError(
                 f"{self._source} gives NaN or infinite outputs, so its weights are damaged. "
                 "Restore it from a copy, or train it again."
             )
-        return readings
+        return outputs
 
     def readings(
         self, texts: Iterable[str | Sequence[str]]
@@ -115,7 +109,8 @@ class Predictor:
         """For each chunk, the head's probabilities or values, and whether each row has text."""
         for chunk, tokens in runners.map_threads(self._tokenized, self._chunks(texts), 1, ahead=1):
             has_text = [bool(text) if isinstance(text, str) else all(text) for text in chunk]
-            yield self._forward(chunk, tokens), np.array(has_text)
+            readings = self.scheme.readings(self._outputs(chunk, tokens))
+            yield readings.astype(np.float64), np.array(has_text)
 
     def stream(self, texts: Iterable[str | Sequence[str]]) -> Iterator[Prediction]:
         for readings, has_text in self.readings(texts):

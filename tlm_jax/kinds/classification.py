@@ -7,7 +7,7 @@ import numpy as np
 
 from tlm_jax.kinds import label_names, metrics
 from tlm_jax.kinds.label_names import Label
-from tlm_jax.kinds.scheme import Array, LossParts, Scheme
+from tlm_jax.kinds.scheme import LOGITS_A_MARGIN, Array, LossParts, Scheme
 
 _MAX_MATRIX_CLASSES = 40  # a larger confusion matrix cannot be read
 
@@ -101,7 +101,16 @@ class Classification(Scheme):
     def constant_guess(self, counts: Sequence[int], examples: int) -> Any:
         return np.argmax(counts)
 
-    def linear_model(self, cost: float) -> Any:
+    def linear_weights(
+        self, features_NF: Any, truth: np.ndarray, cost: float
+    ) -> tuple[np.ndarray, np.ndarray]:
         from sklearn import svm  # slow to import
 
-        return svm.LinearSVC(C=cost, random_state=0)
+        model = svm.LinearSVC(C=cost, random_state=0).fit(features_NF, truth)
+        # Two classes share one margin.
+        scale = LOGITS_A_MARGIN * (np.array([-0.5, 0.5]) if len(model.classes_) == 2 else 1)
+        kernel = np.zeros((features_NF.shape[1], self.outputs), np.float32)
+        bias = np.full(self.outputs, -2 * LOGITS_A_MARGIN, np.float32)  # for a class with no rows
+        kernel[:, model.classes_] = scale * model.coef_.T
+        bias[model.classes_] = scale * model.intercept_
+        return kernel, bias

@@ -1,5 +1,6 @@
 """Any number of classes for each text. A truth or a guess is [N, classes] booleans."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,9 +8,11 @@ import numpy as np
 
 from tlm_jax.kinds import label_names, metrics
 from tlm_jax.kinds.label_names import Label
-from tlm_jax.kinds.scheme import Array, LossParts, Scheme
+from tlm_jax.kinds.scheme import LOGITS_A_MARGIN, Array, LossParts, Scheme
 
 _THRESHOLD = 0.5
+_THRESHOLDS = (0.5, 0.6, 0.4, 0.3, 0.25, 0.2, 0.15, 0.1)  # of equally good ones, the first is taken
+_ENOUGH_EXAMPLES = 30  # for a class to have a threshold of its own
 
 
 def _widened(guess: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -59,6 +62,19 @@ class Multilabel(Scheme):
     def label_of(self, reading_C: list[float]) -> list[str]:
         return [name for name, p in zip(self.labels, reading_C, strict=True) if p > _THRESHOLD]
 
+    def threshold_choices(self, truth: np.ndarray, readings_NC: np.ndarray) -> list[list[float]]:
+        """Each threshold for all classes, and then each class's own best by F1."""
+        truth = truth[:, : self.outputs]
+        f1_TC = np.array([_class_counts(truth, readings_NC > t).f1 for t in _THRESHOLDS])
+        best_C = np.where(truth.sum(0) < _ENOUGH_EXAMPLES, f1_TC.mean(1).argmax(), f1_TC.argmax(0))
+        return [[t] * self.outputs for t in _THRESHOLDS] + [[_THRESHOLDS[i] for i in best_C]]
+
+    def with_thresholds(self, thresholds: Sequence[float]) -> Scheme:
+        if not thresholds:
+            return self
+        fields: dict[str, Any] = vars(self) | {"thresholds": tuple(thresholds)}
+        return _Thresholded(**fields)
+
     def truth(self, encoded: Sequence[Sequence[float]], classes: int) -> np.ndarray:
         truth = np.zeros((len(encoded), classes), bool)
         for row, label in zip(truth, encoded, strict=True):
@@ -95,7 +111,30 @@ class Multilabel(Scheme):
     def constant_guess(self, counts: Sequence[int], examples: int) -> Any:
         return 2 * np.array(counts) > examples
 
-    def linear_model(self, cost: float) -> Any:
-        from sklearn import multiclass, svm  # slow to import
+    def linear_weights(
+        self, features_NF: Any, truth: np.ndarray, cost: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        from sklearn import svm  # slow to import
 
-        return multiclass.OneVsRestClassifier(svm.LinearSVC(C=cost, random_state=0))
+        kernel = np.zeros((features_NF.shape[1], self.outputs), np.float32)
+        bias = np.where(truth[0, : self.outputs], 1, -1).astype(np.float32)  # if all rows agree
+        for number, has_class in enumerate(truth.T[: self.outputs]):
+            if has_class.any() and not has_class.all():
+                model = svm.LinearSVC(C=cost, random_state=0).fit(features_NF, has_class)
+                kernel[:, number] = model.coef_[0]
+                bias[number] = model.intercept_[0]
+        return LOGITS_A_MARGIN * kernel, LOGITS_A_MARGIN * bias
+
+
+@dataclasses.dataclass(frozen=True)
+class _Thresholded(Multilabel):
+    """Each class has a probability of its own above which it is predicted."""
+
+    thresholds: tuple[float, ...] = ()
+
+    def guess(self, readings_NC: np.ndarray) -> np.ndarray:
+        return readings_NC > self.thresholds
+
+    def label_of(self, reading_C: list[float]) -> list[str]:
+        rows = zip(self.labels, reading_C, self.thresholds, strict=True)
+        return [name for name, p, threshold in rows if p > threshold]

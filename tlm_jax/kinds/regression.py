@@ -138,7 +138,10 @@ class Regression(Scheme):
     def constant_guess(self, counts: Sequence[int], examples: int) -> Any:
         return self.mean
 
-    def linear_model(self, cost: float) -> Any:
+    def linear_weights(
+        self, features_NF: Any, truth: np.ndarray, cost: float
+    ) -> tuple[np.ndarray, np.ndarray]:
         from sklearn import linear_model  # slow to import
 
-        return linear_model.Ridge(1 / cost)
+        model = linear_model.Ridge(1 / cost).fit(features_NF, (truth - self.mean) / self.deviation)
+        return model.coef_[:, None].astype(np.float32), np.array([model.intercept_], np.float32)

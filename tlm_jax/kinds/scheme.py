@@ -14,6 +14,7 @@ from tlm_jax.kinds import label_names
 from tlm_jax.kinds.label_names import Label
 
 Array = Any  # NumPy's on the host, and JAX's once it is on the devices
+LOGITS_A_MARGIN = 3.0  # roughly turns a support vector machine's margin into log-odds
 
 
 class LossParts(NamedTuple):
@@ -150,6 +151,14 @@ class Scheme(abc.ABC):
     def label_of(self, reading_C: list[float]) -> Any:
         """The `label` of a prediction."""
 
+    def threshold_choices(self, truth: np.ndarray, readings_NC: np.ndarray) -> list[list[float]]:
+        """Thresholds that are worth trying on these examples, if this kind decides by any."""
+        return []
+
+    def with_thresholds(self, thresholds: Sequence[float]) -> "Scheme":
+        """One that decides by them. None at all leave it as it is."""
+        return self
+
     def reading_of(self, prediction: Mapping[str, Any]) -> list[float]:
         """The reading that a stored prediction was made from."""
         return [prediction["probabilities"].get(name, 0.0) for name in self.labels]
@@ -192,5 +201,10 @@ class Scheme(abc.ABC):
         """The best guess that ignores the text. The arguments are those of `class_weights`."""
 
     @abc.abstractmethod
-    def linear_model(self, cost: float) -> Any:
-        """An estimator of scikit-learn that fits `truth` and predicts a `guess`."""
+    def linear_weights(
+        self, features_NF: Any, truth: np.ndarray, cost: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A kernel [F, C] and a bias [C], whose outputs are roughly in the head's units.
+
+        `cost` is the inverse strength of the regularisation.
+        """

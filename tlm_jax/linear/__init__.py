@@ -1,1 +1,1 @@
-"""The baselines that a network must beat."""
+"""The linear model on TF-IDF, and the baselines that a network must beat."""

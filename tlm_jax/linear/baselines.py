@@ -1,27 +1,21 @@
 """The scores that a model must beat to be worth its compute: the majority class, and TF-IDF."""
 
 import copy
-import functools
-import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from tlm_jax.io.progress import log
+from tlm_jax.linear import features
+from tlm_jax.linear.model import LinearModel
 from tlm_jax.records.store import Examples, TaskRecords
-from tlm_jax.records.vocabulary import Vocabulary
+from tlm_jax.records.vocabulary import TextOrPair, Vocabulary
 from tlm_jax.runs.answers import Answers
 
 NAMES = {"majority": "majority class", "tfidf": "TF-IDF, linear model"}
 
 Scores = dict[str, float | None]  # by split
-Guesser = Callable[[str], np.ndarray]  # gives the guess for a split
 
-_COSTS = (0.1, 0.3, 1.0, 3.0)  # the inverse strengths of regularisation that dev chooses from
-_MAX_FEATURES = 500_000
-_MAX_WEIGHTS = 50_000_000
-_MAX_CHARACTERS = 20_000_000
 _MAX_ROWS_TIMES_CLASSES = 5_000_000  # a few minutes
 
 _scored: dict[tuple[str, str, str], Scores | None] = {}  # a sweep asks again for every seed
@@ -34,38 +28,31 @@ def texts_of(examples: Examples, vocabulary: Vocabulary) -> list[str]:
     )
 
 
-def _scores(task: TaskRecords, guessers: Sequence[Guesser], metric: str) -> Scores:
-    """Those of the guesser that is best on dev."""
-    answers = {split: Answers(task, split) for split in task.splits if split != "train"}
+def _inputs(task: TaskRecords, split: str, vocabulary: Vocabulary) -> list[TextOrPair]:
+    examples = task.splits[split]
+    if not task.scheme.paired:
+        return list(texts_of(examples, vocabulary))
+    decode = vocabulary.tokenizer.decode
+    pairs: list[TextOrPair] = []
+    for number in range(len(examples.lengths)):
+        tokens = examples[number].tokens
+        middle = tokens.index(vocabulary.sep)
+        pairs.append((decode(tokens[:middle]), decode(tokens[middle:])))
+    return pairs
 
-    def on(split: str, guesser: Guesser) -> float | None:
-        labelled = split in answers and answers[split].labelled
-        return answers[split].scores(guesser(split))[metric] if labelled else None
 
-    best = max(guessers, key=lambda guesser: on("dev", guesser) or 0.0)
-    return {split: on(split, best) for split in ("dev", "test")}
+def _scores(task: TaskRecords, guess_for: Callable[[str], np.ndarray], metric: str) -> Scores:
+    scores: Scores = {"dev": None, "test": None}
+    for split in scores.keys() & task.splits.keys():
+        answers = Answers(task, split)
+        if answers.labelled:
+            scores[split] = answers.scores(guess_for(split))[metric]
+    return scores
 
 
 def majority(task: TaskRecords, metric: str) -> Scores:
     guess = task.scheme.constant_guess(task.counts, len(task.splits["train"].lengths))
-    return _scores(
-        task, [lambda split: np.array([guess] * len(task.splits[split].lengths))], metric
-    )
-
-
-def _features(texts: dict[str, list[str]], classes: int) -> dict[str, Any]:
-    """By split: words and pairs of words, and runs of 2 to 5 characters unless the task is huge."""
-    from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import
-    from sklearn.pipeline import make_union
-
-    most = min(_MAX_FEATURES, _MAX_WEIGHTS // classes)
-    tfidf = functools.partial(TfidfVectorizer, sublinear_tf=True, max_features=most)
-    views = [tfidf(token_pattern=r"\w+|\S", ngram_range=(1, 2))]
-    if sum(map(len, texts["train"])) <= _MAX_CHARACTERS:
-        views.append(tfidf(analyzer="char_wb", ngram_range=(2, 5)))
-    vectoriser = make_union(*views)
-    features = {"train": vectoriser.fit_transform(texts["train"])}
-    return features | {s: vectoriser.transform(its) for s, its in texts.items() if s != "train"}
+    return _scores(task, lambda split: np.array([guess] * len(task.splits[split].lengths)), metric)
 
 
 def linear(task: TaskRecords, vocabulary: Vocabulary, metric: str) -> Scores | None:
@@ -77,20 +64,23 @@ def linear(task: TaskRecords, vocabulary: Vocabulary, metric: str) -> Scores | N
 
 
 def _fit_and_score(task: TaskRecords, vocabulary: Vocabulary, metric: str) -> Scores | None:
-    classes = task.scheme.outputs
-    if len(task.splits["train"].lengths) * classes > _MAX_ROWS_TIMES_CLASSES:
+    scheme = task.scheme
+    if len(task.splits["train"].lengths) * scheme.outputs > _MAX_ROWS_TIMES_CLASSES:
         return None
-    texts = {split: texts_of(examples, vocabulary) for split, examples in task.splits.items()}
-    if not any(texts["train"]):
+    texts = {split: _inputs(task, split, vocabulary) for split in task.splits}
+    characters = features.characters_in(texts["train"])
+    if not characters:
         return None
     log.info("Scoring a linear model on %s, as a baseline.", task.name)
-    features = _features(texts, classes)
-    truth = Answers(task, "train").truth
-
-    def fitted(cost: float) -> Guesser:
-        model = task.scheme.linear_model(cost).fit(features["train"], truth)
-        return lambda split: model.predict(features[split])
-
-    with warnings.catch_warnings(action="ignore"):  # of convergence, and of constant labels
-        guessers = [fitted(cost) for cost in _COSTS]
-    return _scores(task, guessers, metric)
+    dev = Answers(task, "dev")
+    model = LinearModel.fit(
+        scheme,
+        texts["train"],
+        Answers(task, "train").truth,
+        texts["dev"],
+        lambda outputs: dev.scores(scheme.guess(scheme.readings(outputs)))[metric],
+        by_characters=characters <= features.MAX_CHARACTERS,
+    )
+    return _scores(
+        task, lambda split: scheme.guess(scheme.readings(model.outputs(texts[split]))), metric
+    )

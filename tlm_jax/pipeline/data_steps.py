@@ -6,7 +6,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from tlm_jax.config import checking, tracking
+from tlm_jax.config import arguments, checking, tracking
 from tlm_jax.config.request import Request
 from tlm_jax.errors import TlmError
 from tlm_jax.io import artifacts, storage
@@ -19,6 +19,7 @@ from tlm_jax.tasks import checks, reading
 PathOrPaths = storage.PathLike | Sequence[storage.PathLike]
 
 
+@arguments.checked
 def build_index(
     corpus: PathOrPaths,
     out: storage.PathLike,
@@ -65,6 +66,7 @@ def build_index(
     ).counts
 
 
+@arguments.checked
 def select_data(
     index: storage.PathLike,
     task: PathOrPaths,
@@ -135,6 +137,7 @@ def select_data(
     ).counts
 
 
+@arguments.checked
 def write_records(
     task: PathOrPaths,
     config: ConfigDict,

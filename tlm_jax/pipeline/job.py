@@ -10,7 +10,7 @@ import jax
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from tlm_jax.config import checking, tracking
+from tlm_jax.config import arguments, checking, tracking
 from tlm_jax.config.request import Request
 from tlm_jax.config.schema import Settings
 from tlm_jax.errors import TlmError
@@ -25,7 +25,7 @@ from tlm_jax.runtime import mesh as meshes
 from tlm_jax.training import recovery, stages
 from tlm_jax.training.loop import Session
 from tlm_jax.training.run_starter import RunStarter
-from tlm_jax.training.trainer import Trainer
+from tlm_jax.training.trainer import Guide, Trainer
 
 
 def start_devices(settings: Settings) -> Mesh:
@@ -103,6 +103,7 @@ def _begin(starter: RunStarter, workdir: str, overwrite: bool) -> Results:
     return finished
 
 
+@arguments.checked
 def train(config: ConfigDict, workdir: storage.PathLike, *, overwrite: bool = False) -> Results:
     """Runs or continues everything from raw text to a scored classifier, in `workdir`.
 
@@ -114,8 +115,10 @@ def train(config: ConfigDict, workdir: storage.PathLike, *, overwrite: bool = Fa
     Returns:
         The content of `results.json`.
     """
-    workdir = storage.resolve(workdir)
-    request = tracking.as_request(config).or_as_released()
+    return run(tracking.as_request(config).or_as_released(), storage.resolve(workdir), overwrite)
+
+
+def run(request: Request, workdir: str, overwrite: bool, guide: Guide | None = None) -> Results:
     devices.prepare()
     hosts.start(None, None, None)
     asked = checking.consistent(_remembering(request, workdir, overwrite))
@@ -154,7 +157,8 @@ def train(config: ConfigDict, workdir: storage.PathLike, *, overwrite: bool = Fa
         else:
             stage_setup.announce(settings, setup, why_kernel, tasks)
             with _session(settings, mesh, check_lock) as session:
-                results = Trainer(stages.of(settings, setup), starter, session).train(workdir)
+                trainer = Trainer(stages.of(settings, setup), starter, session, guide)
+                results = trainer.train(workdir)
             hosts.on_leader(lambda: recovery.drop_spares(workdir, settings.checkpoint.keep))
         with watchdog.watching(settings.device.stall_minutes, mesh) as guard:
             guard.expect("the report", slow=True)

@@ -102,22 +102,25 @@ def _select(settings: Settings, index: str, tasks: Sequence[Task], outputs: _Out
     return folder.path
 
 
-def _prepare(settings: Settings, outputs_for: Callable[[Settings], _Outputs]) -> str:
-    """`outputs_for` is given the settings once K is settled."""
+def _prepare(
+    settings: Settings, outputs_for: Callable[[Settings], _Outputs], tasks: Sequence[Task] = ()
+) -> str:
+    """`outputs_for` is given the settings once K is settled. `tasks` are read unless given."""
     if settings.records:
         return storage.resolve(settings.records)
     settings = _with_published_data(settings)
-    tasks = checks.read_and_describe(settings.task)
+    tasks = tasks or checks.read_and_describe(settings.task)
     if _must_select(settings) and not (settings.index or settings.corpus.path):
         raise TlmError(NO_CORPUS)
     tokens = vocabulary_source.choose(settings) or settings.vocabulary.size
+    queries = [sizing.as_queries(task, settings.selection.max_queries) for task in tasks]
     if _must_select(settings):
-        settings = sizing.with_top_k(settings, reading.training_texts(tasks))
+        settings = sizing.with_top_k(settings, reading.training_texts(queries))
     outputs = outputs_for(settings)
     index = _index(settings, outputs) if _reads_corpus(settings) else ""
     text = None
     if settings.uses_external:
-        paths = settings.selection.path or [_select(settings, index, tasks, outputs)]
+        paths = settings.selection.path or [_select(settings, index, queries, outputs)]
         text = selected.open_selected(paths, settings.selection.top_k)
     write = functools.partial(
         writing.write,
@@ -153,9 +156,11 @@ def remembering_data(request: Request, workdir: str) -> Request:
     return remembering.records(request, outputs.records)
 
 
-def records_for(settings: Settings, workdir: str, recipe: str, overwrite: bool) -> str:
+def records_for(
+    settings: Settings, workdir: str, recipe: str, overwrite: bool, tasks: Sequence[Task] = ()
+) -> str:
     """Runs the data steps that are missing, in `workdir`, and returns the path of the RECORDS."""
-    return _prepare(settings, lambda _: _in_workdir(workdir, recipe, overwrite))
+    return _prepare(settings, lambda _: _in_workdir(workdir, recipe, overwrite), tasks)
 
 
 def _named_by_settings(folder: str, settings: Settings) -> _Outputs:

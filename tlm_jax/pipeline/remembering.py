@@ -36,10 +36,17 @@ def index(request: Request, path: storage.PathLike, *, append: bool = False) -> 
     return request.with_defaults(values, folder.path)
 
 
+def _with_its_reader(request: Request, folder: artifacts.Folder) -> Request:
+    """Under any recipe, since another reader may cut the same file into other splits."""
+    version = folder.settings.get("reader_version", 1)
+    return request.with_defaults({"task.reader_version": version}, folder.path)
+
+
 def selection(request: Request, path: storage.PathLike) -> Request:
     folder = artifacts.peek(storage.resolve(path), selected.FORMAT)
     if folder is None:
         return request
+    request = _with_its_reader(request, folder)
     values = {f"selection.{key}": _stored(folder, key) for key in _SELECTION_KEYS}
     if _stored(folder, "seed") is not None:
         values["seed"] = _stored(folder, "seed")
@@ -54,6 +61,7 @@ def records(request: Request, path: storage.PathLike) -> Request:
     folder = artifacts.peek(storage.resolve(path), store.FORMAT)
     if folder is None:
         return request
+    request = _with_its_reader(request, folder)
     size, _, origin = str(_stored(folder, "vocabulary")).partition(" ")
     values = {"vocabulary.size": int(size)} if origin == "trained pieces" else {}
     return request.remembering(values | _vector_size(folder), folder.recipe, folder.path)

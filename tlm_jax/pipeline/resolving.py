@@ -13,6 +13,7 @@ from tlm_jax.io.progress import log
 from tlm_jax.model.spec import Spec
 from tlm_jax.pipeline import sizing, vocabulary_source
 from tlm_jax.readers import model_files
+from tlm_jax.records import windows
 from tlm_jax.records.store import Records, TaskRecords
 from tlm_jax.tasks import reading
 from tlm_jax.training.trained import Trained
@@ -96,7 +97,8 @@ def with_rho1(settings: Settings, tasks: Sequence[TaskRecords], stored: int | No
         return checking.with_values(settings, {"joint.rho1": stored})
     length = settings.rows.task_length
     sizes = np.concatenate([task.splits["train"].lengths for task in tasks])
-    rows = np.minimum(sizes, length).sum() / length if settings.rows.packed else len(sizes)
+    read = length * (windows.MOST if settings.rows.windows else 1)
+    rows = np.minimum(sizes, read).sum() / length if settings.rows.packed else len(sizes)
     return sizing.with_rho1(settings, rows)
 
 

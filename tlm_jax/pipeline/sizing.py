@@ -1,10 +1,12 @@
 """K and ρ1, where a config leaves them open: both follow from the task's size and the steps."""
 
+import dataclasses
 import re
 from collections.abc import Iterable
 
 from tlm_jax.config import checking
 from tlm_jax.config.schema import Settings
+from tlm_jax.tasks.reading import Task
 
 _TOKENS_A_PASSAGE = 100
 _MAX_TOP_K = 5000  # the paper's for its small tasks
@@ -15,6 +17,15 @@ _MAX_RHO1 = 999
 
 def _two_digits(value: float, low: int, high: int) -> int:
     return min(high, max(low, round(float(f"{value:.2g}"))))
+
+
+def as_queries(task: Task, most: int) -> Task:
+    """The task with an even sample of `most` training texts, or with all of them for 0."""
+    train = task.splits["train"]
+    if not 0 < most < len(train):
+        return task
+    sample = [train[number * len(train) // most] for number in range(most)]
+    return dataclasses.replace(task, splits=task.splits | {"train": sample})
 
 
 def with_top_k(settings: Settings, queries: Iterable[str]) -> Settings:

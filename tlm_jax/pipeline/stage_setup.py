@@ -112,7 +112,9 @@ def announce(
     length = settings.rows.task_length
     for task in tasks:
         share = np.mean(task.splits["train"].lengths > length)
-        tell = log.warning if share > _MANY_CUT else log.info
-        tell(f"{task.name}: {share:.1%} of the texts are cut short at rows.task_length={length}.")
+        in_windows = settings.rows.windows and not task.scheme.paired
+        tell = log.warning if share > _MANY_CUT and not in_windows else log.info
+        fate = "read in windows of" if in_windows else "cut short at"
+        tell(f"{task.name}: {share:.1%} of the texts are {fate} rows.task_length={length}.")
     if settings.uses_external:
         log.info("ρ1 is %d, and ρ2 is %g.", settings.joint.rho1, settings.joint.rho2)

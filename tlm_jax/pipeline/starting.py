@@ -1,5 +1,6 @@
 """The model that a run starts from, or what the run remembers of it once it is gone."""
 
+import dataclasses
 from typing import NamedTuple
 
 from tlm_jax.config.schema import Settings
@@ -44,10 +45,26 @@ def _remembered(init_from: str, workdir: str, failure: str) -> Trained:
     )
 
 
+def _pooling_as_begun(model: Trained, workdir: str) -> Trained:
+    """The first release pooled every BERT at [CLS], whatever sentence-transformers said."""
+
+    def stored() -> str:
+        has_begun = artifacts.kind_of(workdir) and storage.exists(
+            f"{workdir}/{run_folder.MODEL_FILE}"
+        )
+        return (Description.load(workdir) if has_begun else model).spec.pooling
+
+    spec = dataclasses.replace(model.spec, pooling=hosts.on_leader(stored))
+    return dataclasses.replace(model, spec=spec)
+
+
 def find(settings: Settings, workdir: str, overwrite: bool) -> Start:
     """Every host must call it."""
     try:
-        return Start(hosts.on_all(lambda: resolving.open_start(settings)), settings.init_from)
+        model = hosts.on_all(lambda: resolving.open_start(settings))
+        if model and not overwrite:
+            model = _pooling_as_begun(model, workdir)
+        return Start(model, settings.init_from)
     except TlmError as error:
         if overwrite:
             raise

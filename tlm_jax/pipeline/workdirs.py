@@ -49,13 +49,17 @@ def _way_to_keep_joint(stored: artifacts.Folder, changes: list[str]) -> str:
     )
 
 
-def check(settings: Settings, workdir: str, overwrite: bool) -> None:
-    """Refuses, before any data step, a workdir that training would refuse."""
+def check_name(workdir: str) -> None:
     if set(workdir) & set("[*?"):
         raise TlmError(
             f"The workdir {workdir} has [, * or ? in its path. Orbax takes those for a pattern, "
             "and writes checkpoints that cannot be read. Choose another, or name it by a link."
         )
+
+
+def check(settings: Settings, workdir: str, overwrite: bool) -> None:
+    """Refuses, before any data step, a workdir that training would refuse."""
+    check_name(workdir)
     _check_source_is_safe(settings.init_from, workdir)
     stored = artifacts.peek(workdir, run_folder.FORMAT)
     if stored is None:

@@ -116,13 +116,17 @@ def best_fit(lengths: np.ndarray, order: Iterable[int], length: int, slots: int)
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """How the rows of one source look. `scheme` is None for selected text."""
+    """How the rows of one source look. `scheme` is None for selected text.
+
+    With `windows`, a longer text is split into `Windows` before it is laid out, and not cut.
+    """
 
     length: int
     packed: bool
     pad: int
     sep: int
     scheme: Scheme | None = None
+    windows: bool = False
 
     @property
     def slots(self) -> int:

@@ -22,6 +22,7 @@ from tlm_jax.records import (
 )
 from tlm_jax.records.mapped_files import MappedFiles
 from tlm_jax.records.ragged import Ragged
+from tlm_jax.tasks import text_hashes
 
 FORMAT = artifacts.Format(
     "records",
@@ -166,7 +167,10 @@ class RecordFiles:
 
 @dataclasses.dataclass(frozen=True)
 class TaskRecords:
-    """`unseen` are the labels that only dev or test have. `counts` are of train, by class."""
+    """`unseen` are the labels that only dev or test have. `counts` are of train, by class.
+
+    `reading` is that of the `Task`. The first release did not store it.
+    """
 
     name: str
     fingerprint: str
@@ -175,6 +179,7 @@ class TaskRecords:
     unseen: tuple[str, ...]
     counts: tuple[int, ...]
     splits: dict[str, Examples]
+    reading: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 class Records:
@@ -228,6 +233,7 @@ class Records:
                 tuple(task["unseen_labels"]),
                 tuple(task["class_counts"]),
                 {split: self._files(f"tasks/{name}/{split}-") for split in task["examples"]},
+                task.get("reading", {}),
             )
             for name, task in self.counts["tasks"].items()
         ]
@@ -240,6 +246,11 @@ class Records:
         with self._expecting_keys():
             checksum = self.counts["vectors"]["checksum"]
         return word_vectors.WordVectors.load(self._folder, checksum)
+
+    def training_hashes(self, task: int) -> bytes:
+        """Of the texts. The first release stored none."""
+        name = f"tasks/{self.tasks[task].name}/{text_hashes.FILE}"
+        return self._folder.read(name) if name in self._folder.checksums else b""
 
     def train_split(self, task: int) -> Examples:
         return self.tasks[task].splits["train"]

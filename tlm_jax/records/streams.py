@@ -13,6 +13,7 @@ from tlm_jax.records import packing, ragged
 from tlm_jax.records.packing import Batch, Layout
 from tlm_jax.records.ragged import Ragged
 from tlm_jax.records.store import Examples, Preloaded
+from tlm_jax.records.windows import Windows
 
 _TOKENS_AT_ONCE = 1 << 18  # enough that the fixed cost of each NumPy call no longer counts
 _PRELOADED_TOKENS = 1 << 24  # 64 MB. A task is read for many epochs, so one this small is kept.
@@ -160,6 +161,8 @@ class Stream:
 def stream(examples: Examples, layout: Layout, seed: Sequence[int]) -> Stream:
     if layout.scheme and examples.lengths.sum() <= _PRELOADED_TOKENS:
         examples = Preloaded(examples)
+    if layout.windows:
+        examples = Windows(examples, layout.length)
     if not layout.packed:
         return Stream(SingleTexts(examples, layout, seed), layout)
     if layout.scheme:

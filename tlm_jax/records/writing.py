@@ -19,7 +19,8 @@ from tlm_jax.records import store, stored_vocabulary, tfrecord, vocabulary, word
 from tlm_jax.records.vocabulary import TextOrPair, Vocabulary
 from tlm_jax.records.word_cache import WordCache
 from tlm_jax.records.word_vectors import WordVectors
-from tlm_jax.tasks.reading import Task, training_texts
+from tlm_jax.tasks import text_hashes
+from tlm_jax.tasks.reading import Task, reader_settings, training_texts
 
 FILE_CHARS = 32 << 20  # of text in one TFRecord file
 _PART_BYTES = 32 << 20  # of stored selection for one worker
@@ -145,12 +146,15 @@ def _write_task(out: str, task: Task, tokens: Vocabulary) -> dict[str, Any]:
                 features["label"] = target_of[label]
             items.append(_Item(text if pair is None else (text, pair), features))
         _write_files(f"{out}/tasks/{task.name}/{split}", items, tokens)
+    hashes = text_hashes.to_bytes(example.key for example in task.splits["train"])
+    notes.write_bytes(f"{out}/tasks/{task.name}/{text_hashes.FILE}", hashes)
     counts = count_names(example.label for example in task.splits["train"])
     sample = tokens.encode(_thinned((e.whole_text for e in task.splits["dev"]), _DEV_CHARS))
     return {
         "scheme": task.scheme.to_json(),
         "fingerprint": task.fingerprint,
         "columns": task.columns,
+        "reading": task.reading,
         "unseen_labels": unseen,
         "class_counts": [counts[name] for name in task.scheme.labels],
         "examples": {split: len(examples) for split, examples in task.splits.items()},
@@ -235,6 +239,7 @@ def write(
         "vocabulary": f"{tokens} trained pieces" if isinstance(tokens, int) else tokens.hash,
         "top_k": selected.top_k if selected else None,
     }
+    settings |= reader_settings(tasks)
     if vectors:
         settings["vectors"] = {"size": vectors.size, "corpus": vectors.corpus}
     fingerprints = {task.name: task.fingerprint for task in tasks}

@@ -1,5 +1,6 @@
 """`findings.json`: all that a report needs of the RECORDS and the weights, kept in the RUN."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -58,8 +59,11 @@ def _gather(run: str, model: trained.Trained, weights: Any, records: Records) ->
     if not matching:
         raise TlmError(f"The records {records.path} do not hold the task of the run {run}.")
     task = matching[0]
-    scheme = task.scheme
     results = model.results
+    task = dataclasses.replace(
+        task, scheme=task.scheme.with_thresholds(results.get("thresholds", ()))
+    )
+    scheme = task.scheme
     split = "dev" if results["test"] is None else "test"
     texts = baselines.texts_of(task.splits["dev"], records.vocabulary)
     guess = scheme.guess(predictions.stored_readings(run, split, scheme))
@@ -72,7 +76,9 @@ def _gather(run: str, model: trained.Trained, weights: Any, records: Records) ->
         "split": split,
         **scheme.breakdown(answers.truth, guess, answers.names),
         "mistakes": _mistakes(task, texts, predictions.stored_readings(run, "dev", scheme)),
-        "cut_short": float(np.mean(task.splits["train"].lengths > model.length)),
+        "cut_short": 0.0
+        if model.config.get("rows.windows")
+        else float(np.mean(task.splits["train"].lengths > model.length)),
         "external": records.counts["external"],
         "selections": records.counts["selections"],
         "attention": {"tokens": tokens, "percent": np.rint(100 * maps).astype(int).tolist()},

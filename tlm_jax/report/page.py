@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from tlm_jax.errors import TlmError
 from tlm_jax.io import artifacts, progress, storage
 from tlm_jax.io.progress import log
 from tlm_jax.linear import baselines
@@ -61,10 +62,17 @@ def _section(run: str, results: Results, shared_logs: list[Any]) -> dict[str, An
     rows = shared_logs + run_folder.read_logs(run)
     tfidf = found["baselines"].get("tfidf")
     scores = {baselines.NAMES[name]: score for name, score in found["baselines"].items()}
+    if "network" in results:
+        ours = {
+            f"what was kept: the {results['choice']}": results,
+            "the network alone": results["network"],
+        }
+    else:
+        ours = {"this model": results}
     return {
         "results": results,
         "found": found,
-        "scores": {"this model": results, **dict(reversed(scores.items()))},
+        "scores": ours | dict(reversed(scores.items())),
         "lead": tfidf and results["dev"] - tfidf["dev"],
         "advice": list(advice(results, found, config)),
         "curves": _embedded(plots.curves(rows, results["metric"])),
@@ -81,6 +89,8 @@ def write(run: storage.PathLike) -> str:
     folder = artifacts.load(run, run_folder.FORMAT)
     run = folder.path
     results = folder.counts
+    if not results["stages"] and "tasks" not in results:
+        raise TlmError(f"The run {run} has no report, as it has only a linear model. Use evaluate.")
     if task_runs := _task_runs(run, results):
         shared_logs = run_folder.read_logs(run)
         sections = [_section(path, task, shared_logs) for path, task in task_runs.items()]

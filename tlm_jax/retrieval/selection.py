@@ -22,7 +22,7 @@ from tlm_jax.retrieval import query_batches, rake, search, union
 from tlm_jax.retrieval.index import Index
 from tlm_jax.retrieval.reference import Reference
 from tlm_jax.retrieval.union import HitUnion, KeptPassages
-from tlm_jax.tasks.reading import Task, training_texts
+from tlm_jax.tasks.reading import Task, reader_settings, training_texts
 
 ENGINES = ("tlm", "rank_bm25")
 _EXAMPLES = 3
@@ -170,6 +170,7 @@ def select(
         "engine": engine,
         "scoring": scoring,
         "seed": seed if is_random else None,
+        **reader_settings(tasks),
     }
     inputs = {
         "index": index.fingerprint,

@@ -1,6 +1,9 @@
 """The files of a RUN, and the settings that it remembers."""
 
+import dataclasses
 from typing import Any
+
+import numpy as np
 
 from tlm_jax.config import checking, history
 from tlm_jax.io import artifacts, notes, storage
@@ -8,12 +11,14 @@ from tlm_jax.io.checksums import DamageError
 from tlm_jax.io.progress import log
 from tlm_jax.records import vocabulary
 from tlm_jax.runs import logs
+from tlm_jax.tasks import text_hashes
 
 CONFIG_FILE = "config.json"
 MODEL_FILE = "model.json"
 RESULTS_FILE = "results.json"
 FINDINGS_FILE = "findings.json"
 REPORT_FILE = "report.html"
+BLEND_FILE = "blend.json"
 
 _SCORES = ("task", "metric", "dev", "test", "dev_scores", "examples", "best_step", "parameters")
 
@@ -24,9 +29,13 @@ def predictions_file(split: str) -> str:
     return f"{split}_predictions.jsonl"
 
 
+def member_file(name: str) -> str:
+    return f"{name}.npz"
+
+
 FORMAT = artifacts.Format(
     "run",
-    version=3,  # 2 added word vectors, and 3 checksums. Versions 1 and 2 are read as they are.
+    version=3,  # 2 added word vectors, and 3 checksums and blends. 1 and 2 are read as they are.
     owns=(
         "checkpoints",
         "tasks",
@@ -38,6 +47,10 @@ FORMAT = artifacts.Format(
         RESULTS_FILE,
         FINDINGS_FILE,
         REPORT_FILE,
+        text_hashes.FILE,
+        BLEND_FILE,
+        member_file("linear"),
+        member_file("aligner"),
         predictions_file("dev"),
         predictions_file("test"),
     ),
@@ -117,10 +130,27 @@ def remembered_values(folder: artifacts.Folder) -> dict[str, Any]:
     return {k: v for k, v in values.items() if k in checking.KEYS and checking.is_remembered(k)}
 
 
+def training_hashes(run: str) -> np.ndarray | None:
+    """Those of the training texts, unless the run or its records are of the first release."""
+    folder = _open(run)
+    if text_hashes.FILE in folder.checksums or storage.exists(f"{run}/{text_hashes.FILE}"):
+        return np.frombuffer(folder.read(text_hashes.FILE), text_hashes.DTYPE)
+    return None
+
+
+def set_steps(run: str, stage: str, steps: int) -> None:
+    """For a stage that has not begun. The run is then as if it had been asked for so many."""
+    folder = _open(run)
+    config = folder.read_json(CONFIG_FILE)
+    config[stage]["steps"] = steps
+    dataclasses.replace(folder, settings=folder.settings | {f"{stage}.steps": steps}).save()
+    write_config(run, config)
+
+
 def finish(run: str, results: Results) -> Results:
     """Marks the run finished, and returns the results as JSON gives them back."""
     folder = _open(run)
     # The manifest is about to vouch for these, which may have been written days ago.
-    folder.verify([CONFIG_FILE, MODEL_FILE, vocabulary.FILE])
+    folder.verify([CONFIG_FILE, MODEL_FILE, vocabulary.FILE, text_hashes.FILE])
     read_logs(run)
     return folder.put(RESULTS_FILE, storage.json_bytes(results)).finish(results).counts

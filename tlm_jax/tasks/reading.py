@@ -7,7 +7,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -20,6 +20,9 @@ from tlm_jax.readers import files, sources
 from tlm_jax.readers.files import File
 from tlm_jax.tasks import class_folders, labelling, labels, splits
 from tlm_jax.tasks.rows import FileRows, Place
+
+# The kind is in the scheme, and the other keys change nothing that is read.
+_NOT_OF_READING = ("path", "kind", "metric", "class_weights")
 
 
 class Example(NamedTuple):
@@ -46,7 +49,8 @@ class Example(NamedTuple):
 class Task:
     """`splits` has train and dev, and test if there is one. Only test may lack labels.
 
-    `places` is parallel to `splits`, or empty if the examples came from no file.
+    `places` is parallel to `splits`, or empty if the examples came from no file. `reading` has the
+    keys of a config's `task` that decided its rows, labels and splits.
     """
 
     name: str
@@ -54,6 +58,7 @@ class Task:
     splits: dict[str, list[Example]]
     columns: dict[str, str]
     places: dict[str, list[Place]] = dataclasses.field(default_factory=dict, compare=False)
+    reading: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False)
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -75,6 +80,12 @@ class Task:
 def labels_of(examples: Iterable[Example]) -> list[Label]:
     """Those of the examples that have one."""
     return [example.label for example in examples if example.label is not None]
+
+
+def reader_settings(tasks: Sequence[Task]) -> dict[str, int]:
+    """For a manifest. It is empty for the first reader, as the first release's manifests are."""
+    version = tasks[0].reading.get("reader_version", 1)
+    return {"reader_version": version} if version > 1 else {}
 
 
 def training_texts(tasks: Sequence[Task]) -> Iterator[str]:
@@ -175,7 +186,8 @@ def read_task(
         for split, parts in read.by_split.items()
     }
     scheme = _scheme(by_split["train"], read, source)  # its errors say more than a cut's
-    whole = Task(_name_of(source, found), scheme, by_split, read.columns, places)
+    how = {key: value for key, value in vars(options).items() if key not in _NOT_OF_READING}
+    whole = Task(_name_of(source, found), scheme, by_split, read.columns, places, how)
     task = _cut_missing(whole, options, source)
     if task is whole:
         return task

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 _RAMP = 0.4
 
 
-def ramp(step: jax.Array | int, steps: int) -> jax.Array:
+def ramp(step: jax.Array | int, steps: jax.Array | int) -> jax.Array:
     """The share of the distance at a step. All of it from the start can stop a model learning."""
     return jnp.minimum(1, (step + 1) / (_RAMP * steps + 1))
 

@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 from tlm_jax.model.network import Network, Weights, head_name
 from tlm_jax.records.packing import Layout, Rows
 from tlm_jax.records.store import Examples, TaskRecords
+from tlm_jax.records.windows import Windows
 from tlm_jax.runs.answers import Answers
 from tlm_jax.runtime import hosts
 from tlm_jax.runtime import mesh as meshes
@@ -41,32 +42,43 @@ class Evaluator:
                 yield pending.popleft()
         yield from pending
 
-    def readings(
+    def _of_each(
         self, weights: Weights, examples: Examples, layout: Layout, size: int
     ) -> np.ndarray:
-        """[N, C] probabilities or values, computed in batches of `size` rows."""
         assert layout.scheme
         size += -size % meshes.row_shards(self._mesh)
         outputs = np.zeros((len(examples.lengths), layout.scheme.outputs), np.float32)
         for numbers, outputs_BMC in self._batches(weights, examples, layout, size):
             outputs[numbers[numbers >= 0]] = np.asarray(outputs_BMC)[numbers >= 0]
-        return layout.scheme.readings(outputs)
+        return outputs
+
+    def outputs(
+        self, weights: Weights, examples: Examples, layout: Layout, size: int
+    ) -> np.ndarray:
+        """[N, C] logits or standardised values, computed in batches of `size` rows."""
+        if not layout.windows:
+            return self._of_each(weights, examples, layout, size)
+        windows = Windows(examples, layout.length)
+        return windows.means(self._of_each(weights, windows, layout, size))
 
 
 class TaskScorer:
-    """An evaluator for the splits of one task."""
+    """An evaluator for the splits of one task. `latest` keeps its last outputs for each."""
 
     def __init__(
         self, task: TaskRecords, network: Network, mesh: Mesh, layout: Layout, size: int
     ) -> None:
         self.task = task
+        self.latest: dict[str, np.ndarray] = {}
         self._evaluator = Evaluator(network, mesh)
         self._layout = layout
         self._size = size
         self._dev = hosts.on_all(lambda: Answers(task, "dev"))
 
     def readings(self, weights: Weights, split: str) -> np.ndarray:
-        return self._evaluator.readings(weights, self.task.splits[split], self._layout, self._size)
+        examples = self.task.splits[split]
+        self.latest[split] = self._evaluator.outputs(weights, examples, self._layout, self._size)
+        return self.task.scheme.readings(self.latest[split])
 
     def dev(self, weights: Weights) -> dict[str, float]:
         return self._dev.scores(self.task.scheme.guess(self.readings(weights, "dev")))

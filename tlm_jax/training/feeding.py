@@ -50,6 +50,17 @@ def _own_batch(stream: Stream, number: int, size: int, own: np.ndarray) -> Batch
     return jax.tree.map(lambda *parts: np.concatenate(parts), stream.batch(filled), empty)
 
 
+def feed(
+    stage: Stage, head: int | None, stream: Stream, number: int, mesh: Mesh, stop: bool
+) -> Feed:
+    """The batch of that number from one of the stage's sources."""
+    padded = meshes.padded_size(stage.options, mesh)
+    own = meshes.own_rows(mesh, padded)
+    batch = _own_batch(stream, number, stage.options.batch_size, own)
+    batch, stop_B = meshes.put_rows((batch, np.full(len(own), stop)), mesh, padded)
+    return Feed(stage.sources[head].objective, batch, stop_B)
+
+
 def feeds(
     stage: Stage,
     opened: dict[int | None, Stream],
@@ -60,7 +71,6 @@ def feeds(
     """One for each step from `first` on."""
     size = stage.options.batch_size
     padded = meshes.padded_size(stage.options, mesh)
-    own = meshes.own_rows(mesh, padded)
     if padded > size:
         log.warning(
             "%s.batch_size=%d is no multiple of accumulation × mesh.data × mesh.fsdp (%d × %d), so "
@@ -74,8 +84,6 @@ def feeds(
 
     def make(step: int) -> Feed:
         head, number = stage.mix.at(step)
-        batch = _own_batch(opened[head], number, size, own)
-        batch, stop_B = meshes.put_rows((batch, np.full(len(own), stop.is_set())), mesh, padded)
-        return Feed(stage.sources[head].objective, batch, stop_B)
+        return feed(stage, head, opened[head], number, mesh, stop.is_set())
 
     return runners.map_threads(make, range(first, stage.options.steps), 1, ahead=_PREFETCH)

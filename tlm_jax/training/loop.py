@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -27,8 +28,12 @@ from tlm_jax.training.evaluation import TaskScorer
 from tlm_jax.training.feeding import Feed
 from tlm_jax.training.monitor import Monitor
 from tlm_jax.training.objective import Objective
+from tlm_jax.training.optimizer import Schedule
 from tlm_jax.training.stages import Stage
 from tlm_jax.training.step import State, Stepper
+
+_UNTIMED_STEPS = 2  # one compiles, and the next still finds its memory cold
+_STEPS_IN_FLIGHT = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,6 +80,32 @@ class StageLoop:
         shapes = self._stepper.shapes.weights
         return checkpoints.read_weights(self._run, self._stage.name, step, shapes)
 
+    def time_steps(self, weights: Weights, seconds: float) -> dict[int | None, float]:
+        """How long a step on each source takes, from about `seconds` of steps that are discarded.
+
+        Training then finds them compiled.
+        """
+        stage = self._stage
+        self._session.watchdog.expect(f"timing the {stage.name} stage", slow=True)
+        state = self._stepper.start(self._key, weights)
+        schedule = Schedule.of(stage.options)
+        times = {}
+        for head, stream in feeding.open_streams(stage, self._records).items():
+            feed = feeding.feed(stage, head, stream, 0, self._session.mesh, stop=False)
+            step = functools.partial(self._stepper.step, feed.objective)
+            rest = (feed.batch, feed.stop_B, self._key, np.int32(0), schedule)
+            for _ in range(_UNTIMED_STEPS):
+                state, _ = jax.block_until_ready(step(state, *rest))
+            began = time.monotonic()
+            count = 0
+            while not count or time.monotonic() < began + seconds / len(stage.sources):
+                for _ in range(_STEPS_IN_FLIGHT):
+                    state, _ = step(state, *rest)
+                jax.block_until_ready(state)
+                count += _STEPS_IN_FLIGHT
+            times[head] = (time.monotonic() - began) / count
+        return times
+
     def _is_scored(self, step: int) -> bool:
         every = self._stage.score_every
         return every is not None and (step % every == 0 or step == self._stage.options.steps)
@@ -105,6 +136,7 @@ class StageLoop:
     ) -> None:
         session = self._session
         compiled: set[Objective] = set()
+        schedule = Schedule.of(self._stage.options)
         paused = False
         for step, feed in enumerate(feeds, monitor.progress.step):
             # Another host may still be compiling or saving, until a step that needs it has ended.
@@ -112,7 +144,7 @@ class StageLoop:
             work = f"{self._stage.name} step {step + 1}"
             session.watchdog.expect(work, slow=slow)
             state, metrics = self._stepper.step(
-                feed.objective, state, feed.batch, feed.stop_B, self._key, np.int32(step)
+                feed.objective, state, feed.batch, feed.stop_B, self._key, np.int32(step), schedule
             )
             if slow:
                 jax.block_until_ready(metrics)

@@ -29,7 +29,7 @@ def _cross_entropy_slope(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Ar
     return _cross_entropy(logits, labels), (slope * tangents[0]).sum(-1)
 
 
-_PARTS = LossParts(jnp, _cross_entropy, optax.sigmoid_binary_cross_entropy)
+PARTS = LossParts(jnp, _cross_entropy, optax.sigmoid_binary_cross_entropy)
 
 
 def normalised(weights: jax.Array) -> jax.Array:
@@ -67,7 +67,7 @@ class TaskLoss:
 
     def example_weights(self, batch: Batch) -> jax.Array:
         """[B, M], normalised, and 0 in an empty slot."""
-        weights = self.scheme.example_weights(_PARTS, batch.targets, self.class_weights)
+        weights = self.scheme.example_weights(PARTS, batch.targets, self.class_weights)
         return normalised(jnp.where(batch.examples >= 0, weights, 0.0).astype(jnp.float32))
 
     def __call__(
@@ -75,5 +75,5 @@ class TaskLoss:
     ) -> jax.Array:
         slots = batch.examples.shape[1]
         outputs_BMC = model.heads[head_name(self.head)](hidden_BLD, batch.rows, slots, seed)
-        losses_BM = self.scheme.losses(_PARTS, outputs_BMC, batch.targets, self.class_weights)
+        losses_BM = self.scheme.losses(PARTS, outputs_BMC, batch.targets, self.class_weights)
         return (losses_BM * weights_BM).sum()

@@ -61,7 +61,7 @@ class StepCount(NamedTuple):
     """How far a stage has come, for a loss that changes over it. `step` counts from 0."""
 
     step: jax.Array | int
-    steps: int
+    steps: jax.Array | int
 
 
 class Objective(abc.ABC):

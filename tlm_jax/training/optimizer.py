@@ -1,6 +1,6 @@
 """AdamW, or Muon for the layers' matrices with AdamW for the rest, on a linear schedule."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -18,12 +18,25 @@ _COEFFICIENTS: dict[int, Any] = {
 }
 
 
-def learning_rate(stage: StageOptions, step: Any, numpy: Any = np) -> Any:
-    """Up to the peak over the warm-up, then down to zero. `step` counts from 0."""
-    warmup = round(stage.warmup * stage.steps)
-    rise = (step + 1) / max(1, warmup)
-    fall = (stage.steps - step) / max(1, stage.steps - warmup)
-    return stage.learning_rate * numpy.minimum(1.0, numpy.minimum(rise, fall))
+class Schedule(NamedTuple):
+    """A stage's length and warm-up, in steps. They are data, so one compiled step serves any."""
+
+    steps: Any
+    warmup: Any
+
+    @classmethod
+    def of(cls, stage: StageOptions) -> "Schedule":
+        return cls(np.int32(stage.steps), np.int32(round(stage.warmup * stage.steps)))
+
+    def share(self, step: Any, numpy: Any) -> Any:
+        """Of the peak rate: up to 1 over the warm-up, then down to 0. `step` counts from 0."""
+        rise = (step + 1) / numpy.maximum(1, self.warmup)
+        fall = (self.steps - step) / numpy.maximum(1, self.steps - self.warmup)
+        return numpy.minimum(1.0, numpy.minimum(rise, fall))
+
+
+def learning_rate(stage: StageOptions, step: Any) -> Any:
+    return stage.learning_rate * Schedule.of(stage).share(step, np)
 
 
 def _decayed(weights: Weights) -> Any:
@@ -65,9 +78,11 @@ def _centred(path: Any, update: jax.Array) -> jax.Array:
     )
 
 
-def build(stage: StageOptions, mesh: Mesh) -> optax.GradientTransformation:
+def build(
+    stage: StageOptions, mesh: Mesh, schedule: Schedule | None = None
+) -> optax.GradientTransformation:
     def rate(step: jax.Array) -> jax.Array:
-        return learning_rate(stage, step, jax.numpy)
+        return stage.learning_rate * (schedule or Schedule.of(stage)).share(step, jax.numpy)
 
     rules = [optax.scale_by_adam(b2=stage.beta2, eps=stage.epsilon)]
     if stage.centre_embeddings:

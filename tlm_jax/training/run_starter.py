@@ -10,6 +10,7 @@ from tlm_jax.records import stored_vocabulary
 from tlm_jax.records.store import Records
 from tlm_jax.runs import run_folder
 from tlm_jax.runs.run_folder import Results
+from tlm_jax.tasks import text_hashes
 from tlm_jax.training.trained import Description, Origin, Trained
 
 
@@ -40,7 +41,10 @@ class RunStarter:
             tuple(tasks[n].scheme for n in numbers),
             self.length,
             self.records.vocabulary.hash,
-            tuple(Origin(tasks[n].fingerprint, tasks[n].columns, self.metrics[n]) for n in numbers),
+            tuple(
+                Origin(tasks[n].fingerprint, tasks[n].columns, self.metrics[n], tasks[n].reading)
+                for n in numbers
+            ),
         )
 
     def start(self, path: str, numbers: Sequence[int], *, overwrite: bool = False) -> Results:
@@ -60,4 +64,6 @@ class RunStarter:
             run_folder.write_config(path, self.config)
             stored_vocabulary.save(self.records.vocabulary, path)
             self._description(numbers).save(path)
+            if hashes := b"".join(map(self.records.training_hashes, numbers)):
+                folder.put(text_hashes.FILE, hashes)
         return folder.counts

@@ -56,7 +56,9 @@ class Setup:
         sep = self.tokens.sep
         if task is None:
             return Layout(rows.external_length, rows.packed, pad, sep)
-        return Layout(rows.task_length, rows.packed, pad, sep, self.schemes[task])
+        scheme = self.schemes[task]
+        windows = rows.windows and not scheme.paired
+        return Layout(rows.task_length, rows.packed, pad, sep, scheme, windows)
 
     def task_loss(self, task: int, head: int) -> TaskLoss:
         return TaskLoss(head, self.schemes[task], self.class_weights[task])
@@ -83,7 +85,7 @@ class Stage:
         seed: keys its every random choice. No two stages have the same second number.
         sources: by what `mix.at` gives: the number of a head, or None for the selected text.
         inherits: the parts of the weights that it takes over from the model before it.
-        score_every: steps between scores on dev, of which the best checkpoint is kept.
+        eval_every: the share of its steps between scores on dev, of which the best is kept.
     """
 
     name: ClassVar[str]
@@ -97,13 +99,18 @@ class Stage:
     mix: Mix
     sources: dict[int | None, Source]
     inherits: tuple[str, ...]
-    score_every: int | None = None
+    eval_every: float | None = None
 
     def __init__(self, settings: Settings, setup: Setup, tasks: tuple[int, ...]) -> None:
         self.tasks = tasks
         self.options = settings.stages[self.name]
         outputs = tuple(setup.schemes[task].outputs for task in tasks)
         self.network = Network(setup.spec, outputs, self.has_mlm, setup.execution)
+
+    @property
+    def score_every(self) -> int | None:
+        """`eval_every` in steps."""
+        return max(1, round(self.eval_every * self.options.steps)) if self.eval_every else None
 
     def tokens(self, head: int | None) -> int:
         """Those of all its batches from one of `sources`, padding included."""
@@ -173,7 +180,7 @@ class Finetune(Stage):
         self.inherits = ("encoder", "heads") if setup.keeps_heads else ("encoder",)
         self.sources = {0: Source(task, setup.layout(settings.rows, task), objective)}
         self.mix = Mix(0, 1)
-        self.score_every = max(1, round(options.eval_every * options.steps))
+        self.eval_every = options.eval_every
 
 
 # In order, with the shared ones first. The last one's best checkpoint is a task's classifier.

@@ -1,6 +1,5 @@
 """The one training step, for every objective in every stage, and the state that it updates."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +14,7 @@ from tlm_jax.records.packing import Batch
 from tlm_jax.runtime import mesh as meshes
 from tlm_jax.training import optimizer
 from tlm_jax.training.objective import Inputs, Objective, StepCount, Terms
+from tlm_jax.training.optimizer import Schedule
 
 Metrics = dict[str, jax.Array]
 
@@ -69,12 +69,14 @@ class Stepper:
     def __init__(self, network: Network, options: StageOptions, mesh: Mesh) -> None:
         self.network = network
         self._options = options
+        self._mesh = mesh
         self._optimizer = optimizer.build(options, mesh)
         shapes = State(
             network.shapes, jax.eval_shape(self._optimizer.init, trainable(network.shapes))
         )
         self.shapes: State = meshes.placed_shapes(shapes, mesh)
         self._shardings = meshes.shardings(shapes, mesh)
+        self.start = jax.jit(self._start, out_shardings=self._shardings)
         self.step = jax.jit(
             self._step,
             static_argnums=0,
@@ -82,15 +84,10 @@ class Stepper:
             out_shardings=(self._shardings, meshes.replicated(mesh)),
         )
 
-    def start(self, key: Any, given: Weights) -> State:
+    def _start(self, key: Any, given: Weights) -> State:
         """A first state, made in its shards. Parts of the model that are not `given` are new."""
-
-        @functools.partial(jax.jit, out_shardings=self._shardings)
-        def make(key: jax.Array, given: Weights) -> State:
-            weights = merged(self.network.initialise(jax.random.fold_in(key, 2**31 - 1)), given)
-            return State(weights, self._optimizer.init(trainable(weights)))
-
-        return make(key, given)
+        weights = merged(self.network.initialise(jax.random.fold_in(key, 2**31 - 1)), given)
+        return State(weights, self._optimizer.init(trainable(weights)))
 
     def _step(
         self,
@@ -100,9 +97,12 @@ class Stepper:
         stop_B: jax.Array,
         key: Any,
         number: Any,
+        schedule: Schedule | None = None,
     ) -> tuple[State, Metrics]:
         """`stop_B` rides along with the rows, so all hosts learn of a signal at the same step."""
         options = self._options
+        schedule = schedule or Schedule.of(options)
+        rule = optimizer.build(options, self._mesh, schedule)
         trained = trainable(state.weights)
         with self.network.execution.precision():
             grads, metrics = gradients(
@@ -111,11 +111,11 @@ class Stepper:
                 state.weights,
                 batch,
                 jax.random.fold_in(key, number),
-                StepCount(number, options.steps),
+                StepCount(number, schedule.steps),
                 passes=options.accumulation,
                 empty_rows=max(0, len(stop_B) - options.batch_size),
             )
-            updates, optimizer_state = self._optimizer.update(grads, state.optimizer, trained)
+            updates, optimizer_state = rule.update(grads, state.optimizer, trained)
         metrics |= {"gradient_norm": optax.tree.norm(grads), "stop": stop_B.any()}
         weights = merged(state.weights, optax.apply_updates(trained, updates))
         return State(weights, optimizer_state), metrics

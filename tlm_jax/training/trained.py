@@ -20,11 +20,12 @@ from tlm_jax.training import checkpoints, stages
 
 @dataclasses.dataclass(frozen=True)
 class Origin:
-    """The task that a head was trained on: its hash, its columns' names, and its metric."""
+    """The task that a head was trained on: its hash, columns and metric, and how it was read."""
 
     fingerprint: str = ""
     columns: dict[str, str] = dataclasses.field(default_factory=dict)
     metric: str = ""
+    reading: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,6 +95,11 @@ def _default_stage(folder: artifacts.Folder, encoder: bool) -> str:
         raise TlmError(
             f"The run {folder.path} is unfinished. Run its command again, or name one of its "
             f"checkpoints, as RUN/checkpoints/STAGE/STEP ({saved})."
+        )
+    if not folder.counts["stages"]:
+        raise TlmError(
+            f"The run {folder.path} has no network, as its minutes were enough only for the linear "
+            "model. Fit it again with more."
         )
     shared = [name for name in folder.counts["stages"] if stages.STAGES[name].shared]
     if encoder and shared:

@@ -1,9 +1,13 @@
 """Trains a RUN from RECORDS: the shared stages, then each task's own and its one test."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol
+
+import numpy as np
 
 from tlm_jax.linear import baselines
+from tlm_jax.model.network import Weights
 from tlm_jax.runs import run_folder
 from tlm_jax.runs.run_folder import Results
 from tlm_jax.runtime import hardware, hosts
@@ -21,8 +25,21 @@ def _totals(costs: Iterable[Results]) -> Results:
     return {key: sum(c[key] for c in costs) for key in keys if all(key in c for c in costs)}
 
 
+class Guide(Protocol):
+    """What `tlm fit` adds to a run of one task on one host."""
+
+    def pace(self, stage: Stage, loop: StageLoop, first_weights: Callable[[], Weights]) -> None:
+        """Comes before a stage trains, and may change the steps in its `options`."""
+
+    def conclude(self, scores: Results, outputs: dict[str, np.ndarray]) -> Results:
+        """The run's scores, given the classifier's and its outputs for dev and test."""
+
+
 class Trainer:
-    def __init__(self, stages: Sequence[Stage], starter: RunStarter, session: Session) -> None:
+    def __init__(
+        self, stages: Sequence[Stage], starter: RunStarter, session: Session, guide: Guide | None
+    ) -> None:
+        self._guide = guide
         self._stages = stages
         self._starter = starter
         self._session = session
@@ -51,7 +68,11 @@ class Trainer:
                 continue
             loop = StageLoop(stage, self._records, self._session, path)
             metric = self._starter.metrics[stage.tasks[0]]
-            done = loop.train(functools.partial(donor, stage), metric, self._peak_flops)
+            first_weights = functools.partial(donor, stage)
+            peak_flops = self._peak_flops
+            if self._guide:
+                self._guide.pace(stage, loop, first_weights)
+            done = loop.train(first_weights, metric, peak_flops)
             costs[stage.name] = {
                 "steps": done.step,
                 "tokens": done.tokens,
@@ -64,9 +85,11 @@ class Trainer:
             donor = inheriting.from_stage(stage, functools.partial(loop.weights, step))
             if is_classifier:
                 scores = scoring.write(path, loop.scorer, loop.weights(step), metric)
-                scores["baseline"] = hosts.on_leader(
-                    functools.partial(self._baseline, stage.tasks[0])
-                )
+                if self._guide:
+                    scores = self._guide.conclude(scores, loop.scorer.latest)
+                else:
+                    baseline = functools.partial(self._baseline, stage.tasks[0])
+                    scores["baseline"] = hosts.on_leader(baseline)
                 scores |= {"best_step": step, "parameters": stage.network.parameters}
         return costs, scores, donor
 

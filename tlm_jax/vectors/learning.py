@@ -18,7 +18,7 @@ from tlm_jax.records.word_cache import WordCache
 from tlm_jax.records.word_vectors import WordVectors
 from tlm_jax.vectors import counting, factoring, spelling
 
-_CACHED = artifacts.Format("vectors", 3, (vocabulary.FILE, word_vectors.FILE))
+_CACHED = artifacts.Format("vectors", 4, (vocabulary.FILE, word_vectors.FILE))
 _VOCABULARY_BYTES = 16 << 20
 _CHARACTERS_A_PIECE = 128  # with more pieces, most parts of words would never be seen alone
 _FEW_PIECES = 4096  # any text may have so many

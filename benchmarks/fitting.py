@@ -1,0 +1,109 @@
+"""`tlm fit` beside the linear model, fastText, model2vec and frozen MiniLM: test scores and times.
+
+Each result is stored in --out as it arrives, so the same command continues after a kill.
+"""
+
+import argparse
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from benchmarks import peers, timing
+from tlm_jax.blending import split
+from tlm_jax.config import schema
+from tlm_jax.io import storage
+from tlm_jax.tasks import reading
+
+Result = dict[str, Any]
+
+
+def _remembered(path: Path, measure: Callable[[], Result]) -> Result:
+    if not path.exists():
+        began = time.monotonic()
+        storage.write_json(str(path), measure() | {"wall": time.monotonic() - began})
+    return storage.read_json(str(path))
+
+
+def _with_few_rows(source: str, rows: int, folder: Path) -> str:
+    """A random sample of train, and of dev in a user's proportion. Test stays whole."""
+    task = reading.read_task(source, schema.TaskOptions())
+    random = np.random.default_rng(0)
+    for name, examples in task.splits.items():
+        most = {"train": rows, "dev": rows // 8}.get(name, len(examples))
+        lines = []
+        for row in sorted(random.permutation(len(examples))[:most]):
+            text, pair, label = examples[row]
+            fields = {"text": text, "label": label} | ({"text_pair": pair} if pair else {})
+            lines.append(orjson.dumps(fields) + b"\n")
+        storage.write_bytes(str(folder / f"{name}.jsonl"), b"".join(lines))
+    return str(folder)
+
+
+def _ours(source: str, metric: str, flags: argparse.Namespace, workdir: Path) -> Result:
+    """The whole command, with nothing left in its cache from the task before."""
+    command = [sys.executable, Path(__file__).parents[1] / "tools/fit.py", source, "--overwrite"]
+    command += ["--metric", metric, "--minutes", str(flags.minutes), "--workdir", workdir]
+    command += ["--corpus", flags.corpus] if flags.corpus else []
+    storage.remove(str(workdir))
+    with tempfile.TemporaryDirectory() as cache:
+        subprocess.run(
+            command, check=True, stdout=sys.stderr, env=os.environ | {"TLM_CACHE": cache}
+        )
+    return storage.read_json(str(workdir / "results.json"))
+
+
+def _peer(name: str, source: str, metric: str, seconds: int) -> Result:
+    splits = split.splits_of(reading.read_task(source, schema.TaskOptions(), metric))
+    guess = peers.PEERS[name](splits, metric, seconds)
+    return {"test": None if guess is None else splits["test"].scores(guess)[metric]}
+
+
+def _cell(result: Result) -> str:
+    return "" if result["test"] is None else f"{result['test']:.1f} ({result['wall']:.0f} s)"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", nargs="+", required=True, metavar="TASK,METRIC")
+    parser.add_argument("--out", required=True, type=Path)
+    parser.add_argument("--corpus", default="")
+    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--rows", type=int, default=0, help="of train; 0 takes all")
+    parser.add_argument("--peers", nargs="*", choices=peers.PEERS, default=list(peers.PEERS))
+    parser.add_argument("--autotune_seconds", type=int, default=300, help="fastText's own default")
+    flags = parser.parse_args()
+    timing.print_header("task", "metric", "linear", "tlm fit", "95% interval", "kept", *flags.peers)
+    for source, metric in (task.rsplit(",", 1) for task in flags.tasks):
+        name = Path(source).name
+        folder = flags.out / f"{name}-{metric}-{flags.rows or 'all'}"
+        if flags.rows:
+            source = _with_few_rows(source, flags.rows, folder / name)
+        case = f"{flags.minutes:g}-minutes-{storage.digest(flags.corpus)}"
+        ours = _remembered(
+            folder / f"{case}.json", functools.partial(_ours, source, metric, flags, folder / case)
+        )
+        others = [
+            _remembered(
+                folder / f"{peer}.json",
+                functools.partial(_peer, peer, source, metric, flags.autotune_seconds),
+            )
+            for peer in flags.peers
+        ]
+        interval = "{:.1f} to {:.1f}".format(*ours["intervals"]["score"])
+        linear = f"{ours['baseline']['test']:.1f}"
+        timing.print_row(
+            [name, metric, linear, _cell(ours), interval, ours["choice"], *map(_cell, others)]
+        )
+
+
+if __name__ == "__main__":
+    main()

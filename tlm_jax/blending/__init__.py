@@ -1,0 +1,1 @@
+"""How `tlm fit` makes one model of a network, a linear model and, for pairs, an aligner."""

@@ -1,0 +1,110 @@
+"""Weighs the members' outputs, and chooses between their blend and each of them alone.
+
+The weights minimise the loss on dev, which calibrates the probabilities too. They are held near a
+default, from which only enough rows can move them.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+
+from tlm_jax.blending.split import Split
+from tlm_jax.kinds.scheme import LossParts, Scheme
+
+Outputs = Mapping[str, np.ndarray]  # [N, C] for each member, by name
+
+LINEAR = "linear"
+NETWORK = "network"
+ALIGNER = "aligner"
+BLEND = "blend"
+
+ENOUGH_ROWS = 300  # of dev. With fewer, a score is too much chance to choose by.
+_DEFAULT_LINEAR_WEIGHT = 0.7  # in a blend. The other members share the rest.
+_SPREAD = 0.5  # how far a weight is expected to be from its default
+_MAX_CELLS = 1_000_000  # rows × classes that the weights are fitted on
+
+
+@dataclasses.dataclass(frozen=True)
+class Mix:
+    """`Σ weights[member] × its outputs + bias`, and the thresholds that a decision takes."""
+
+    weights: dict[str, float]
+    bias: float = 0.0
+    thresholds: tuple[float, ...] = ()
+
+    def outputs(self, members: Outputs) -> np.ndarray:
+        weighted = [w * members[name].astype(np.float64) for name, w in self.weights.items()]
+        return np.sum(weighted, axis=0) + self.bias
+
+    def guess(self, scheme: Scheme, members: Outputs) -> np.ndarray:
+        return scheme.with_thresholds(self.thresholds).guess(scheme.readings(self.outputs(members)))
+
+
+def _softmax_cross_entropy(logits: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    logits = logits - logits.max(-1, keepdims=True)
+    right = np.take_along_axis(logits, classes[..., None], -1)[..., 0]
+    return np.log(np.exp(logits).sum(-1)) - right
+
+
+def _sigmoid_cross_entropy(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    return np.logaddexp(0, logits) - truth * logits
+
+
+_PARTS = LossParts(np, _softmax_cross_entropy, _sigmoid_cross_entropy)
+
+
+def _default_weights(names: list[str]) -> list[float]:
+    if len(names) == 1:
+        return [1.0]
+    others = (1 - _DEFAULT_LINEAR_WEIGHT) / (len(names) - 1)
+    return [_DEFAULT_LINEAR_WEIGHT if name == LINEAR else others for name in names]
+
+
+def _weighed(members: Outputs, dev: Split) -> Mix:
+    from scipy import optimize  # slow to import
+
+    names = list(members)
+    rows = dev.even_rows(_MAX_CELLS // dev.scheme.outputs)
+    dev = dev.take(rows)
+    members = {name: outputs[rows][dev.learnable] for name, outputs in members.items()}
+    defaults = np.array([*_default_weights(names), 0.0])
+
+    def mix_of(values: np.ndarray) -> Mix:
+        *weights, bias = values.tolist()
+        return Mix(dict(zip(names, weights, strict=True)), bias)
+
+    def loss(values: np.ndarray) -> float:
+        losses = dev.scheme.losses(_PARTS, mix_of(values).outputs(members), dev.targets, ())
+        return (losses.sum() + (((values - defaults) / _SPREAD) ** 2).sum() / 2) / len(dev)
+
+    # The linear model keeps some weight, or on a dev that it fails every text would tie.
+    bounds = [(0.01 if len(names) == 1 or name == LINEAR else 0, None) for name in names]
+    return mix_of(optimize.minimize(loss, defaults, bounds=[*bounds, (None, None)]).x)
+
+
+def score(mix: Mix, members: Outputs, split: Split, metric: str) -> float:
+    return split.scores(mix.guess(split.scheme, members))[metric]
+
+
+def fit(members: Outputs, dev: Split, metric: str) -> Mix:
+    mix = _weighed(members, dev)
+    choices = dev.scheme.threshold_choices(dev.truth, dev.scheme.readings(mix.outputs(members)))
+    mixes = [dataclasses.replace(mix, thresholds=tuple(choice)) for choice in choices]
+    return max(mixes, key=lambda mix: score(mix, members, dev, metric), default=mix)
+
+
+def candidates(members: Outputs, dev: Split, metric: str) -> dict[str, Mix]:
+    """Each member alone, and last their blend."""
+    mixes = {name: fit({name: outputs}, dev, metric) for name, outputs in members.items()}
+    if len(members) > 1:
+        mixes[BLEND] = fit(members, dev, metric)
+    return mixes
+
+
+def choose(dev_scores: Mapping[str, float], dev_rows: int) -> str:
+    """The best of the `candidates`. The blend wins a tie, and is the default for a small dev."""
+    blend_first = list(reversed(list(dev_scores)))
+    if dev_rows < ENOUGH_ROWS:
+        return blend_first[0]
+    return max(blend_first, key=dev_scores.__getitem__)

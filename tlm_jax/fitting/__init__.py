@@ -1,0 +1,1 @@
+"""`tlm fit`: the pipeline, sized to a task, a machine and a number of minutes."""

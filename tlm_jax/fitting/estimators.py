@@ -1,0 +1,150 @@
+"""`fit` as scikit-learn estimators."""
+
+import dataclasses
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from sklearn import base, exceptions
+
+from tlm_jax.config import arguments
+from tlm_jax.config.schema import TaskOptions
+from tlm_jax.errors import TlmError
+from tlm_jax.fitting import corpora, samples, starting
+from tlm_jax.inference.predictor import Predictor
+from tlm_jax.kinds.classification import Classification
+from tlm_jax.kinds.label_names import Label
+from tlm_jax.kinds.multilabel import Multilabel
+from tlm_jax.kinds.regression import Regression
+from tlm_jax.kinds.scheme import Scheme
+from tlm_jax.pipeline.data_steps import PathOrPaths
+from tlm_jax.runs.run_folder import Results
+from tlm_jax.training import stages
+
+
+class NotFittedError(TlmError, exceptions.NotFittedError):
+    pass
+
+
+def _files_to_predict(run: Path, results: Results) -> dict[str, bytes]:
+    best = ("checkpoints", stages.LAST, str(results.get("best_step")))
+    kept = {}
+    for path in run.rglob("*"):
+        parts = path.relative_to(run).parts
+        is_wanted = parts[:3] == best if parts[0] == "checkpoints" else len(parts) == 1
+        if (
+            path.is_file()
+            and is_wanted
+            and "optimizer" not in parts
+            and corpora.SAMPLE_FILE not in path.name
+        ):
+            kept["/".join(parts)] = path.read_bytes()
+    return kept
+
+
+@arguments.checked
+def _order(
+    minutes: float, corpus: PathOrPaths | None, metric: str | None, random_state: int | None
+) -> starting.Order:
+    return starting.Order(corpus, minutes, metric, random_state)
+
+
+class _TextEstimator(base.BaseEstimator):
+    """
+    Args:
+        minutes: for each call of `fit`.
+        corpus: files of unlabelled text, or an INDEX.
+        metric: what to choose by, on a tenth of the rows that is held out.
+        random_state: seeds the network. Its steps follow from the time, so two fits may differ.
+
+    Attributes:
+        results_: as in a run's `results.json`.
+    """
+
+    def __init__(
+        self,
+        minutes: float = starting.DEFAULT_MINUTES,
+        corpus: PathOrPaths | None = None,
+        metric: str | None = None,
+        random_state: int | None = None,
+    ) -> None:
+        self.minutes = minutes
+        self.corpus = corpus
+        self.metric = metric
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = True
+        tags.input_tags.one_d_array = True
+        tags.non_deterministic = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the run's files, whose format later releases still read."""
+        return {key: v for key, v in super().__getstate__().items() if key != "_opened"}
+
+    def _fit(self, X: Any, labels: Sequence[Label | None], kind: type[Scheme]) -> None:
+        order = _order(**self.get_params())
+        task = samples.task_of(samples.texts_of(X), labels, kind)
+        with tempfile.TemporaryDirectory() as run:
+            order = dataclasses.replace(order, workdir=run)
+            _, self.results_ = starting.fit_task(task, TaskOptions(kind=kind.kind), order)
+            self._files = _files_to_predict(Path(run), self.results_)
+        self.__dict__.pop("_opened", None)
+
+    def _predictor(self) -> Predictor:
+        if not hasattr(self, "results_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit(X, y).")
+        if not hasattr(self, "_opened"):
+            with tempfile.TemporaryDirectory() as run:
+                for name, content in self._files.items():
+                    Path(run, name).parent.mkdir(parents=True, exist_ok=True)
+                    Path(run, name).write_bytes(content)
+                self._opened = Predictor(run)
+        return self._opened
+
+    def _readings(self, X: Any) -> np.ndarray:
+        predictor = self._predictor()
+        chunks = [readings for readings, _ in predictor.readings(samples.texts_of(X))]
+        return np.concatenate([np.empty((0, predictor.scheme.outputs)), *chunks])
+
+
+class TextClassifier(base.ClassifierMixin, _TextEstimator):
+    """Predicts a class for each text or pair, or several if `y` is a matrix of 0s and 1s."""
+
+    def fit(self, X: Any, y: Any) -> Self:
+        classes, labels = samples.classes_of(y)
+        is_multilabel = any(isinstance(label, tuple) for label in labels)
+        self._fit(X, labels, Multilabel if is_multilabel else Classification)
+        self.classes_ = classes
+        return self
+
+    def _by_class(self, values_NC: np.ndarray) -> np.ndarray:
+        """The model lacks a class whose every row had no text."""
+        widened = np.zeros((len(values_NC), len(self.classes_)), values_NC.dtype)
+        widened[:, list(map(int, self._predictor().scheme.labels))] = values_NC
+        return widened
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """[N, classes], in the order of `classes_`."""
+        return self._by_class(self._readings(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        scheme = self._predictor().scheme
+        if isinstance(scheme, Multilabel):
+            return self._by_class(scheme.guess(self._readings(X))).astype(int)
+        return self.classes_[self.predict_proba(X).argmax(1)]
+
+
+class TextRegressor(base.RegressorMixin, _TextEstimator):
+    """Predicts a number for each text or pair."""
+
+    def fit(self, X: Any, y: Any) -> Self:
+        self._fit(X, samples.numbers_of(y), Regression)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._readings(X)[:, 0]

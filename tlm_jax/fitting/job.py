@@ -1,0 +1,170 @@
+"""The work of `fit`, in order: the linear model, the data steps, the network, and the choice."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tlm_jax.blending import aligner, mixing
+from tlm_jax.config import checking
+from tlm_jax.config.request import Request
+from tlm_jax.config.schema import Settings, TaskOptions
+from tlm_jax.fitting import corpora, linear_fitting, machine, sizes
+from tlm_jax.fitting import plan as plans
+from tlm_jax.fitting.clock import Clock
+from tlm_jax.fitting.concluding import Contest
+from tlm_jax.fitting.corpora import Corpus
+from tlm_jax.fitting.pacing import Pacer
+from tlm_jax.fitting.plan import Plan
+from tlm_jax.io import artifacts, locking, progress
+from tlm_jax.io.progress import log
+from tlm_jax.model.network import Weights
+from tlm_jax.pipeline import job, preparation
+from tlm_jax.records.store import Records
+from tlm_jax.runs import run_folder
+from tlm_jax.runs.run_folder import Results
+from tlm_jax.runtime import devices
+from tlm_jax.tasks import text_hashes
+from tlm_jax.tasks.reading import Task
+from tlm_jax.training.loop import StageLoop
+from tlm_jax.training.stages import Stage
+
+
+@dataclasses.dataclass
+class Job:
+    """It makes each choice that its plan still lacks."""
+
+    task: Task
+    options: TaskOptions
+    corpus: Corpus
+    workdir: str
+    plan: Plan
+    clock: Clock
+    overwrite: bool
+
+    def __post_init__(self) -> None:
+        self._contest = Contest(self.task, self.plan.asked["metric"])
+        self._splits = self._contest.splits
+
+    @functools.cached_property
+    def _machine(self) -> machine.Machine:
+        return machine.measure()
+
+    def _settings(self, paths: dict[str, Any]) -> Settings:
+        asked = self.plan.asked
+        options = dataclasses.replace(self.options, metric=(asked["metric"],))
+        return dataclasses.replace(self.plan.settings(paths), task=options, seed=asked["seed"])
+
+    def _fit_linear(self) -> None:
+        progress.name_phase("linear model")
+        plan = self.plan
+        metric = plan.asked["metric"]
+        if plan.linear:
+            model = linear_fitting.fit(self._splits, metric, plan.linear)
+        else:
+            model, plan.linear = linear_fitting.fit_in_time(self._splits, metric, self.clock)
+            plan.save(self.workdir)
+        if plan.linear.rows < len(self._splits["train"]):
+            log.warning(
+                f"The time allows the linear model only {plan.linear.rows:,} of the "
+                f"{len(self._splits['train']):,} training rows. Give it more minutes."
+            )
+        self._contest.enter(mixing.LINEAR, model)
+
+    def _size_data(self) -> None:
+        plan = self.plan
+        spare = sizes.seconds_to_train(self._splits, self._machine, self.clock.left())
+        if spare > 0:
+            values, plan.corpus_bytes = sizes.of_data(
+                self._splits, self.corpus.text_bytes, self._machine, self.clock.left()
+            )
+            plan.data = plans.with_recipe(values)
+        else:
+            plan.data = {}
+            needed = math.ceil((self.clock.seconds - 1.3 * spare) / 60)
+            log.warning(
+                "The minutes are too few for a network on this machine, so you get the linear "
+                f"model. A network needs about {needed}."
+            )
+        plan.save(self.workdir)
+
+    def _finish_with_linear(self) -> Results:
+        inputs = {"task": self.task.fingerprint}
+        folder = artifacts.start(self.workdir, run_folder.FORMAT, {}, inputs)
+        run_folder.write_config(self.workdir, {"task": dataclasses.asdict(self.options)})
+        keys = (example.key for example in self.task.splits["train"])
+        folder.put(text_hashes.FILE, text_hashes.to_bytes(keys))
+        scores = self._contest.conclude(self.workdir)
+        return run_folder.finish(self.workdir, scores | {"network": None, "stages": {}})
+
+    def _write_records(self) -> Records:
+        progress.name_phase("reading")
+        paths = corpora.config_values(self.corpus, self.plan.corpus_bytes, self.task, self.workdir)
+        settings = dataclasses.replace(self.plan, training=None).settings(paths)
+        settings = dataclasses.replace(settings, task=self.options)
+        return Records(
+            preparation.records_for(settings, self.workdir, "", self.overwrite, [self.task])
+        )
+
+    def _size_training(self, records: Records) -> None:
+        plan = self.plan
+        (task,) = records.tasks
+        seconds = self.clock.left()
+        if task.scheme.paired:
+            plan.aligner_steps, taken = sizes.of_aligner(task, self._machine, seconds)
+            seconds -= taken
+        has_selection = records.counts["external"]["records"] > 0
+        plan.training, plan.finetune_share = sizes.of_training(
+            task, has_selection, self._machine, seconds
+        )
+        plan.save(self.workdir)
+
+    def _fit_aligner(self, records: Records) -> None:
+        progress.name_phase("aligning")
+        length = aligner.length_for(records.tasks[0].splits["train"].lengths)
+        model = aligner.Aligner.fit(
+            self._splits["train"],
+            records.vocabulary,
+            records.read_vectors(),
+            length,
+            self.plan.aligner_steps,
+        )
+        self._contest.enter(mixing.ALIGNER, model)
+
+    def run(self) -> Results:
+        plan = self.plan
+        with locking.exclusive(self.workdir):
+            self._fit_linear()
+            if plan.data is None:
+                self._size_data()
+            if not plan.data:
+                return self._finish_with_linear()
+            records = self._write_records()
+            if plan.training is None:
+                self._size_training(records)
+        settings = self._settings({"records": records.path})
+        if plan.aligner_steps:
+            devices.prepare()
+            job.start_devices(settings)  # before anything else fixes their number
+            self._fit_aligner(records)
+        pacer = Pacer(self.workdir, plan, self.clock, self._machine, settings, records.tasks[0])
+        progress.name_phase("compiling")
+        request = Request(settings, frozenset(checking.KEYS))
+        return job.run(request, self.workdir, overwrite=False, guide=_Guide(pacer, self._contest))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Guide:
+    pacer: Pacer
+    contest: Contest
+
+    def pace(self, stage: Stage, loop: StageLoop, first_weights: Callable[[], Weights]) -> None:
+        self.pacer(stage, loop, first_weights)
+
+    def conclude(self, scores: Results, outputs: dict[str, np.ndarray]) -> Results:
+        self.contest.enter_network(outputs)
+        network = {split: scores[split] for split in ("dev", "test")}
+        return scores | self.contest.conclude(self.pacer.workdir) | {"network": network}

@@ -1,0 +1,119 @@
+"""The best linear model that the time allows. It comes first, as the job must never do worse."""
+
+import dataclasses
+import time
+from collections.abc import Mapping
+
+import numpy as np
+
+from tlm_jax.blending import mixing
+from tlm_jax.blending.split import Split
+from tlm_jax.fitting.clock import Clock
+from tlm_jax.linear import features
+from tlm_jax.linear.model import COSTS, LinearModel
+
+_PILOT_ROWS = 600
+_PILOT_CHARACTERS = 100_000
+_MOST_DEV_ROWS = 5000  # to choose a cost by
+_COST_FOR_FEW_ROWS = 1.0
+_COST_FOR_MANY_ROWS = 0.3
+_SAFETY = 1.4  # a row costs more once the weights have outgrown the caches
+_GROWTH = 6  # the most that one timing is trusted for, when the time is short
+_LONGEST_MEAN_WORD = 12  # past it, the script has no spaces, and its "words" are no features
+
+
+@dataclasses.dataclass(frozen=True)
+class LinearSize:
+    """All that the time decides of the linear model."""
+
+    rows: int
+    by_characters: bool
+    costs: tuple[float, ...]
+
+
+def fit(splits: Mapping[str, Split], metric: str, size: LinearSize) -> LinearModel:
+    train = splits["train"]
+    other_label = next(row for row, label in enumerate(train.labels) if label != train.labels[0])
+    train = train.take(sorted({*train.even_rows(size.rows), other_label}))
+    share = len(train) / len(splits["train"])
+    dev = splits["dev"]
+    dev = dev.take(dev.even_rows(min(_MOST_DEV_ROWS, 1 + round(share * len(dev)))))
+
+    def judge(outputs: np.ndarray) -> float:
+        members = {mixing.LINEAR: outputs}
+        return mixing.score(mixing.fit(members, dev, metric), members, dev, metric)
+
+    return LinearModel.fit(
+        train.scheme,
+        train.texts,
+        train.truth,
+        dev.texts,
+        judge,
+        by_characters=size.by_characters,
+        costs=size.costs,
+    )
+
+
+def _has_spaces(split: Split) -> bool:
+    sample = [
+        text if isinstance(text, str) else text[0]
+        for text in split.take(split.even_rows(500)).texts
+    ]
+    return sum(map(len, sample)) < _LONGEST_MEAN_WORD * sum(len(text.split()) for text in sample)
+
+
+class _Trials:
+    """Fits models of growing size, and says from the last what the next would take."""
+
+    def __init__(self, splits: Mapping[str, Split], metric: str) -> None:
+        self._splits = splits
+        self._metric = metric
+        characters = {name: features.characters_in(split.texts) for name, split in splits.items()}
+        self.characters_a_row = characters.pop("train") / len(splits["train"])
+        # To label a held-out row costs less than half of what it costs to learn from one.
+        self._held_out_rows = 0.4 * sum(characters.values()) / self.characters_a_row
+        self._seconds_a_row = 0.0
+
+    def run(self, size: LinearSize) -> LinearModel:
+        began = time.monotonic()
+        model = fit(self._splits, self._metric, size)
+        self._seconds_a_row = (time.monotonic() - began) / size.rows
+        return model
+
+    def rows_in(self, seconds: float) -> int:
+        return int(seconds / (_SAFETY * self._seconds_a_row) - self._held_out_rows)
+
+
+def fit_in_time(
+    splits: Mapping[str, Split], metric: str, clock: Clock
+) -> tuple[LinearModel, LinearSize]:
+    """What does not fit is given up in turn: tuning on dev, runs of characters, and rows."""
+    import scipy.optimize  # noqa: F401  so that no trial's time counts the imports
+    import sklearn.feature_extraction.text
+    import sklearn.linear_model
+    import sklearn.svm  # noqa: F401
+
+    rows = len(splits["train"])
+    trials = _Trials(splits, metric)
+    pilot = min(rows, _PILOT_ROWS, 20 + int(_PILOT_CHARACTERS / trials.characters_a_row))
+    tuned = COSTS if len(splits["dev"]) >= mixing.ENOUGH_ROWS else (_COST_FOR_FEW_ROWS,)
+    untuned = (_COST_FOR_MANY_ROWS,)
+    most_by_characters = int(features.MAX_CHARACTERS / trials.characters_a_row)
+    by_characters = rows <= most_by_characters
+    for costs, share_of_time in ((tuned, 0.3), (untuned, 0.6)):
+        size = LinearSize(pilot, by_characters, costs)
+        model = trials.run(size)
+        if pilot == rows:
+            return model, size
+        if trials.rows_in(share_of_time * clock.left()) >= rows:
+            size = dataclasses.replace(size, rows=rows)
+            return trials.run(size), size
+
+    size = LinearSize(pilot, not _has_spaces(splits["train"]), untuned)
+    most = min(rows, most_by_characters) if size.by_characters else rows
+    while True:
+        model = trials.run(size)
+        more = min(most, _GROWTH * size.rows, trials.rows_in(0.85 * clock.left()))
+        if more <= size.rows:
+            return model, size
+        size = dataclasses.replace(size, rows=more)

@@ -1,0 +1,124 @@
+"""The `X` and `y` of scikit-learn, as texts, labels and a task."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tlm_jax.errors import TlmError
+from tlm_jax.io.progress import log
+from tlm_jax.kinds.label_names import Label
+from tlm_jax.kinds.scheme import Scheme
+from tlm_jax.readers.tables import clean_text
+from tlm_jax.records.vocabulary import TextOrPair
+from tlm_jax.tasks import labels as label_reading
+from tlm_jax.tasks import splits
+from tlm_jax.tasks.reading import Example, Task, labels_of
+
+
+def _table(values: Any, name: str, wanted: str) -> np.ndarray:
+    """Of objects, with a row for each sample."""
+    if hasattr(values, "toarray"):
+        values = values.toarray()
+    table = np.asarray(list(values) if isinstance(values, Iterator) else values, dtype=object)
+    if table.ndim not in (1, 2) or isinstance(values, Mapping):
+        raise TlmError(
+            f"{name} must be {wanted}, not a {type(values).__name__} of shape {table.shape}."
+        )
+    return table[:, None] if table.ndim == 1 else table
+
+
+def _is_missing(value: Any) -> bool:
+    """None, and the NaN and NA of NumPy and pandas."""
+    return value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>", "NaT"))
+
+
+def _text(value: Any, row: int) -> str:
+    if _is_missing(value):
+        return ""
+    if not isinstance(value, str | bytes):
+        raise TlmError(f"X must hold texts, but its row {row} has a {type(value).__name__}.")
+    return clean_text(value)
+
+
+def texts_of(X: Any) -> list[TextOrPair]:
+    table = _table(X, "X", "a list, an array or a column of texts")
+    if table.shape[1] == 1:
+        return [_text(text, row) for row, (text,) in enumerate(table)]
+    if table.shape[1] == 2:
+        return [
+            (_text(first, row), _text(second, row)) for row, (first, second) in enumerate(table)
+        ]
+    raise TlmError(f"X must have one column of texts, or two for pairs, not {table.shape[1]}.")
+
+
+def classes_of(y: Any) -> tuple[np.ndarray, list[Label | None]]:
+    """The classes, and each row's label, in which a class is named by its number."""
+    table = _table(y, "y", "a list, an array or a column of classes")
+    if table.shape[1] > 1:
+        if not all(value in (0, 1) for value in map(_or_none, table.flat)):
+            raise TlmError(
+                "A y of several columns must hold only 0s and 1s, a column for each class."
+            )
+        rows = table.astype(bool)
+        return np.arange(table.shape[1]), [tuple(map(str, np.flatnonzero(row))) for row in rows]
+    values = list(map(_or_none, table[:, 0]))
+    try:
+        classes = sorted(set(values) - {None})
+    except TypeError as error:
+        raise TlmError(
+            "y must hold classes of one type. For several in a row, give a matrix of 0s and 1s, as "
+            "from MultiLabelBinarizer."
+        ) from error
+    if any(isinstance(value, float) and not value.is_integer() for value in classes):
+        raise TlmError("y holds fractions, and not classes. Use TextRegressor.")
+    if len(classes) > label_reading.MAX_LABELS:
+        raise TlmError(
+            f"y has {len(classes):,} classes, past the limit of {label_reading.MAX_LABELS:,}."
+        )
+    names = {value: str(number) for number, value in enumerate(classes)}
+    return np.array(classes), [names.get(value) for value in values]
+
+
+def _or_none(value: Any) -> Any:
+    return None if _is_missing(value) else value
+
+
+def numbers_of(y: Any) -> list[Label | None]:
+    table = _table(y, "y", "a list, an array or a column of numbers")
+    try:
+        (values,) = np.array([list(map(_or_none, row)) for row in table.T], float)
+    except (TypeError, ValueError) as error:
+        raise TlmError(f"y must hold one number for each text: {error}.") from error
+    if (abs(values) > np.finfo(np.float32).max).any():
+        raise TlmError("y holds a number that is infinite, or too large to train on.")
+    return [None if np.isnan(value) else repr(value) for value in values.tolist()]
+
+
+def task_of(
+    texts: Sequence[TextOrPair], labels: Sequence[Label | None], kind: type[Scheme]
+) -> Task:
+    """With a dev split and no test: the caller has a test of their own."""
+    if len(texts) != len(labels):
+        raise TlmError(f"X has {len(texts):,} rows, but y has {len(labels):,}.")
+    rows = [
+        Example(text, None, label) if isinstance(text, str) else Example(*text, label)
+        for text, label in zip(texts, labels, strict=True)
+    ]
+    examples = [row for row in rows if row.has_text and row.label is not None]
+    if len(examples) < len(rows):
+        log.warning("Left out %d rows with no text or no label.", len(rows) - len(examples))
+    if len({example.label for example in examples}) < 2:
+        raise TlmError("y must have at least two different values, in rows whose X has a text.")
+    keys = [example.key for example in examples]
+    places = splits.cut(keys, kind.strata(labels_of(examples)), ["dev"], 0)
+    parts = {
+        name: [example for example, place in zip(examples, places, strict=True) if place == name]
+        for name in ("train", "dev")
+    }
+    if not parts["dev"] or len({example.label for example in parts["train"]}) < 2:
+        raise TlmError(
+            f"X has {len(set(keys))} different texts, which are too few to fit and judge."
+        )
+    scheme = kind.of(labels_of(parts["train"]), paired=examples[0].pair is not None)
+    return Task("samples", scheme, parts, {"text": "text", "label": "label"})

@@ -1,0 +1,64 @@
+"""Runs a trained network over a few thousand texts, batched by length."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from tlm_jax.config.schema import DeviceOptions
+from tlm_jax.kinds.scheme import Scheme
+from tlm_jax.model.network import Network
+from tlm_jax.records.packing import Layout
+from tlm_jax.records.store import InMemory, Record
+from tlm_jax.records.vocabulary import TextOrPair
+from tlm_jax.runtime import devices
+from tlm_jax.runtime import mesh as meshes
+from tlm_jax.training.evaluation import Evaluator
+from tlm_jax.training.trained import Trained
+
+_SHORTEST_ROW = 64
+_TOKENS_A_DEVICE = {"cpu": 2048}  # small enough for the caches; an accelerator gets 16 times that
+
+
+def _power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
+
+
+class NetworkRunner:
+    def __init__(self, model: Trained, scheme: Scheme) -> None:
+        assert model.vocabulary
+        self.vocabulary = model.vocabulary
+        self._scheme = scheme
+        self._length = model.length
+        self._windows = model.config.get("rows.windows", False)
+        self._mesh = meshes.data_parallel(jax.local_devices())
+        # float32 on any device, so that a model gives the same answers everywhere.
+        options = DeviceOptions(dtype="float32", attention="plain")
+        execution, _ = devices.choose_execution(options, model.spec, self._mesh, ())
+        self._evaluator = Evaluator(
+            Network(model.spec, (scheme.outputs,), False, execution), self._mesh
+        )
+        weights = model.weights()
+        self.weights = meshes.put_weights(
+            {part: weights[part] for part in ("encoder", "heads")}, self._mesh
+        )
+
+    def outputs(self, texts: Sequence[TextOrPair], tokens: list[list[int]]) -> np.ndarray:
+        """[N, C]. Texts of like length are packed into rows of like length, which wastes little."""
+        vocabulary = self.vocabulary
+        platform = self._mesh.devices.flat[0].platform
+        budget = self._mesh.size * _TOKENS_A_DEVICE.get(platform, 16 * _TOKENS_A_DEVICE["cpu"])
+        groups: dict[tuple[int, bool], list[int]] = {}
+        for number, (text, ids) in enumerate(zip(texts, tokens, strict=True)):
+            length = min(self._length, max(_SHORTEST_ROW, _power_of_two(len(ids))))
+            groups.setdefault((length, not isinstance(text, str)), []).append(number)
+        outputs = np.empty((len(texts), self._scheme.outputs), np.float32)
+        for (length, paired), numbers in groups.items():
+            scheme = dataclasses.replace(self._scheme, paired=paired)
+            windows = self._windows and not paired
+            layout = Layout(length, True, vocabulary.pad or 0, vocabulary.sep, scheme, windows)
+            size = max(1, budget // length) if len(numbers) > 4 else 1
+            examples = InMemory([Record(tokens[number]) for number in numbers])
+            outputs[numbers] = self._evaluator.outputs(self.weights, examples, layout, size)
+        return outputs
