@@ -43,6 +43,14 @@ def test_each_stage_falls_back_on_the_checkpoint_before(records, run, tmp_path, 
     assert f"{path.name} is damaged" in caplog.text
     assert "Falling back on the checkpoint before, joint step 20." in caplog.text
     spoil(tmp_path, "finetune/20", "optimizer")
+    for path in tmp_path.glob("checkpoints/*/*/[_c]*"):  # Orbax's own two, which have no checksum
+        if path.name != checkpoints.CHECKSUMS_FILE:
+            path.write_bytes(path.read_bytes()[:30])
+    for name in ("model.json", "tokenizer.json", "config.json"):  # a start writes these again
+        flip(tmp_path / name)
+    with pytest.raises(TlmError, match=r"config\.json is damaged.*Delete it"):
+        train(tmp_path, keys)
+    (tmp_path / "config.json").unlink()
     train(tmp_path, keys)
     assert "Falling back on the checkpoint before, finetune step 10." in caplog.text
     np.testing.assert_equal(support.weights(tmp_path), support.weights(run))
