@@ -74,7 +74,10 @@ def read(run: str, name: str) -> bytes:
 
 
 def read_json(run: str, name: str, remedy: str = "") -> dict[str, Any]:
-    return _open(run).read_json(name, remedy)
+    folder = _open(run)
+    if not (remedy or folder.finished):  # a start writes its files again
+        remedy = "Delete it, and run the run's command again."
+    return folder.read_json(name, remedy)
 
 
 def read_logs(run: str) -> list[dict[str, Any]]:
@@ -120,8 +123,7 @@ def stored_config(run: str) -> dict[str, Any]:
         if CONFIG_FILE in folder.checksums:
             log.warning("%s is missing, so how the run read its task is not known.", path)
         return {}
-    remedy = "" if folder.finished else "Delete it, and run the run's command again."
-    return checking.flatten(folder.read_json(CONFIG_FILE, remedy))
+    return checking.flatten(read_json(run, CONFIG_FILE))
 
 
 def remembered_values(folder: artifacts.Folder) -> dict[str, Any]:
