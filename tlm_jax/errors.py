@@ -12,6 +12,10 @@ class MismatchError(TlmError):
     """An output folder was made from other inputs or settings."""
 
 
+class NothingSelectedError(TlmError):
+    """No passage of the corpus suits the task."""
+
+
 class StoppedError(Exception):
     """A signal stopped training, after a checkpoint was saved."""
 

@@ -46,6 +46,7 @@ def test_a_few_rows_neither_choose_nor_move_the_weights_far():
     scores = {"linear": 80.0, "network": 90.0, "blend": 85.0}
     assert mixing.choose(scores, 20) == "blend" and mixing.choose(scores, 2000) == "network"
     assert mixing.choose(scores | {"blend": 90.0}, 2000) == "blend"
+    assert mixing.choose(scores | {"blend": 79.0}, 20) == "linear"
 
 
 def test_a_rare_label_gets_a_lower_threshold_and_predictions_follow_it():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tlm_jax
+from tests import support
 from tests.pretending import pretend
 from tests.support import read_jsonl
 from tlm_jax import TlmError
@@ -69,3 +70,23 @@ def test_the_last_lines_tell_a_gap_from_chance():
     assert "81.0" in gap and "+3.0 (+0.4 to +5.5) is more than chance" in gap
     results["intervals"]["gap"][0] = -0.4
     assert command.summary(results).endswith("could be chance.")
+
+
+def test_a_bad_corpus_or_repeat_is_refused_before_anything_is_lost(task, index, tmp_path):
+    run = tmp_path / "run"
+    odd = support.write_jsonl(tmp_path / "odd.jsonl", [{"one": "a b c", "two": "d e f"}])
+    with pretend():
+        tlm_jax.fit(task, minutes=0.2, workdir=run)
+        tlm_jax.fit(task, minutes=0.3, workdir=tmp_path / "other")
+        shutil.copytree(index, run / "index")
+        before = support.contents(run)
+        for arguments, message in (
+            ({"corpus": odd, "overwrite": True}, "--corpus_column"),
+            ({"corpus": run / "index", "overwrite": True}, "write over its corpus"),
+            ({"repeat": tmp_path / "other"}, "no repeat of that one"),
+            ({"repeat": tmp_path / "nowhere"}, "does not exist"),
+        ):
+            with pytest.raises(TlmError, match=message):
+                tlm_jax.fit(task, workdir=run, **arguments)
+        assert support.contents(run) == before
+        tlm_jax.fit(task, minutes=0.2, corpus=odd, corpus_column="two", workdir=tmp_path / "odd")

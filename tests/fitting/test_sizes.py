@@ -59,17 +59,27 @@ def test_the_linear_model_gives_up_tuning_then_characters_then_rows(seconds, wan
     def fit(splits, metric, size):
         now[0] += size.rows * len(size.costs) * (5e-3 if size.by_characters else 1e-3)
 
-    clock = types.SimpleNamespace(left=lambda: seconds - now[0])
     with (
         mock.patch.object(linear_fitting, "fit", fit),
         mock.patch.object(linear_fitting, "time", types.SimpleNamespace(monotonic=lambda: now[0])),
     ):
-        _, size = linear_fitting.fit_in_time(splits_of(20_000), "accuracy", clock)
+        _, size = linear_fitting.fit_in_time(
+            splits_of(20_000), "accuracy", lambda: seconds - now[0]
+        )
     assert now[0] < seconds
     if wanted:
         assert (size.rows, size.by_characters, len(size.costs)) == wanted
     else:
         assert 600 <= size.rows < 20_000
+
+
+def test_text_with_no_spaces_keeps_its_runs_of_characters_however_much_there_is():
+    with (
+        mock.patch("tlm_jax.linear.features.MAX_CHARACTERS", 2000),
+        mock.patch.object(linear_fitting, "fit"),
+    ):
+        _, size = linear_fitting.fit_in_time(splits_of(500, "東京" * 10), "accuracy", lambda: 1e9)
+    assert size.by_characters and size.rows <= 101
 
 
 def test_a_corpus_or_an_index_that_is_too_large_is_sampled(corpus, index, tmp_path):

@@ -78,7 +78,7 @@ def test_the_graph_computes_what_the_network_does(name):
         sep = [models.SEP]
         rows = [[models.CLS, *a, *sep, *(b + sep if scheme.paired else [])] for a, b in texts]
         examples = InMemory([Record(row) for row in rows])
-        wanted = evaluator.readings(weights, examples, layout, 4)
+        wanted = scheme.readings(evaluator.outputs(weights, examples, layout, 4))
         np.testing.assert_allclose(running.readings(exact, examples, layout), wanted, atol=2e-5)
         found = running.readings(rounded, examples, layout)
         np.testing.assert_allclose(found, wanted, atol=0.08 * scheme.deviation)

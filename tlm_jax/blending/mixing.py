@@ -103,8 +103,11 @@ def candidates(members: Outputs, dev: Split, metric: str) -> dict[str, Mix]:
 
 
 def choose(dev_scores: Mapping[str, float], dev_rows: int) -> str:
-    """The best of the `candidates`. The blend wins a tie, and is the default for a small dev."""
+    """The best of the `candidates`. The blend wins a tie.
+
+    A small dev chooses only between the two safe ones: the blend, and the linear model.
+    """
     blend_first = list(reversed(list(dev_scores)))
     if dev_rows < ENOUGH_ROWS:
-        return blend_first[0]
+        blend_first = [name for name in blend_first if name in (BLEND, LINEAR)]
     return max(blend_first, key=dev_scores.__getitem__)

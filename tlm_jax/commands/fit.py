@@ -58,6 +58,7 @@ def add_flags(parser: cli.Parser) -> None:
     parser.add_argument("task", metavar="TASK", help="A labelled file, or a folder of splits.")
     parser.flag("minutes", "For the whole command. 10 if not given.", type=float)
     parser.flag("corpus", "Unlabelled text, or an INDEX. It may be repeated.", action="append")
+    parser.flag("corpus_column", "Its column of text; found by name if not given.", default="")
     parser.flag("metric", "What to choose by. macro_f1 or pearson if not given.")
     parser.flag("workdir", "The RUN folder. runs/TASK if not given.")
     parser.flag("seed", "Seeds the network.", type=int)
@@ -73,6 +74,7 @@ def run(flags: Namespace) -> None:
 
     order = starting.Order(
         corpus=flags.corpus,
+        corpus_column=flags.corpus_column,
         minutes=flags.minutes,
         metric=flags.metric,
         seed=flags.seed,

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import orjson
 
+from tlm_jax.errors import TlmError
 from tlm_jax.io import artifacts, notes, storage
 from tlm_jax.io.progress import log
 from tlm_jax.pipeline import sizing
-from tlm_jax.readers import sources, tables
-from tlm_jax.readers.columns import Columns
+from tlm_jax.readers import model_files, sources, tables
+from tlm_jax.readers.columns import ColumnError, Columns
 from tlm_jax.readers.files import File
 from tlm_jax.tasks.reading import Task, training_texts
 
@@ -38,6 +39,7 @@ class Corpus:
     files: tuple[File, ...] = ()
     text_bytes: int = 0
     index: "Index | None" = None
+    column: str = ""
 
     @property
     def identity(self) -> str:
@@ -47,7 +49,7 @@ class Corpus:
         if not self.files:
             return "none"
         listing = [(file.name, file.size) for file in self.files]
-        return f"{len(listing)} files, listed with hash {storage.digest(listing)}"
+        return f"{len(listing)} files, listed with hash {storage.digest([listing, self.column])}"
 
 
 def _of_index(path: str) -> Corpus:
@@ -57,18 +59,37 @@ def _of_index(path: str) -> Corpus:
     return Corpus((index.path,), (), index.counts["text_bytes"], index)
 
 
-def find(given: Sequence[str]) -> Corpus:
+def _check_first_row(file: File, column: str) -> None:
+    try:
+        with tables.open_table(file, Columns(text=column)) as table:
+            next(table.rows, None)
+    except ColumnError as error:
+        raise TlmError(f"{error} For the corpus of fit, the flag is --corpus_column.") from error
+
+
+def check_outside(corpus: Corpus, workdir: str) -> None:
+    """Refuses a corpus that lies where the job writes its own sample and index."""
+    paths = [corpus.index.path] if corpus.index else [file.path for file in corpus.files]
+    for own in (f"{workdir}/index", f"{workdir}/{SAMPLE_FILE}"):
+        if storage.exists(own) and any(model_files.contains(own, path) for path in paths):
+            raise TlmError(f"The job would write over its corpus, {own}. Choose another workdir.")
+
+
+def find(given: Sequence[str], column: str = "") -> Corpus:
     if len(given) == 1 and artifacts.kind_of(storage.resolve(given[0])) == "index":
         return _of_index(given[0])
     files = sources.find_corpus(given)
+    if files:
+        _check_first_row(files[0], column)
     sizes = (
         f.size * (1 if f.path.lower().endswith(_PLAIN_SUFFIXES) else _COMPRESSION) for f in files
     )
-    return Corpus(tuple(given), tuple(files), int(sum(sizes)))
+    return Corpus(tuple(given), tuple(files), int(sum(sizes)), column=column)
 
 
-def _sample_files(files: Sequence[File], text_bytes: int) -> Iterator[str]:
+def _sample_files(corpus: Corpus, text_bytes: int) -> Iterator[str]:
     """The first texts of files from all over the corpus. What one lacks, those after it make up."""
+    files = corpus.files
     stride = 1 + len(files) // _MOST_FILES
     spread = files[::stride]
     rest = (file for number, file in enumerate(files) if number % stride)
@@ -77,7 +98,7 @@ def _sample_files(files: Sequence[File], text_bytes: int) -> Iterator[str]:
         if taken >= text_bytes:
             return
         due = text_bytes * min(1, count / len(spread))
-        with tables.open_table(file, Columns()) as table:
+        with tables.open_table(file, Columns(text=corpus.column)) as table:
             for row in table.rows:
                 if row.text:
                     yield row.text
@@ -111,7 +132,11 @@ def config_values(corpus: Corpus, most_bytes: int, task: Task, workdir: str) -> 
     own_bytes = sum(map(len, training_texts([task])))
     is_small = min(corpus.text_bytes, most_bytes) < _TIMES_THE_TASK * own_bytes
     if corpus.text_bytes <= most_bytes and not is_small:
-        return {"index": corpus.given[0]} if corpus.index else {"corpus.path": corpus.given}
+        return (
+            {"index": corpus.given[0]}
+            if corpus.index
+            else {"corpus.path": corpus.given, "corpus.text_column": corpus.column}
+        )
     if corpus.text_bytes > most_bytes:
         log.info(
             f"The time allows for {most_bytes / 1e6:,.0f} MB of the corpus's "
@@ -123,7 +148,7 @@ def config_values(corpus: Corpus, most_bytes: int, task: Task, workdir: str) -> 
     sampled = (
         _sample_index(corpus.index, most_bytes)
         if corpus.index
-        else _sample_files(corpus.files, most_bytes)
+        else _sample_files(corpus, most_bytes)
     )
     _write(sample, itertools.chain(own if is_small else (), sampled))
     return {"corpus.path": (sample,)}

@@ -8,6 +8,7 @@ COMPILE_JOINT = 22.0
 COMPILE_FINETUNE = 12.0
 END = 9.0  # compiling the scorer, saving, blending and the report
 END_A_HELD_OUT_ROW = 1e-4
+END_A_HELD_OUT_OUTPUT = 1.4e-6  # writing and reading the predictions
 ALIGNER_START = 5.0
 
 TASK_A_MB = 1.5  # tokenizing it, and with no corpus counting its vectors
@@ -17,3 +18,7 @@ VECTORS_A_PIECE = 2.6e-4
 SEARCH_A_CHARACTER_AND_MB = 1.3e-8
 
 FORWARD_SHARE = 0.45  # scoring a token, over training on it
+
+
+def of_predictions(held_out_rows: int, outputs: int) -> float:
+    return held_out_rows * (END_A_HELD_OUT_ROW + END_A_HELD_OUT_OUTPUT * outputs)

@@ -2,16 +2,20 @@
 
 import dataclasses
 import functools
+import io
 import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 from tlm_jax.blending import aligner, mixing
+from tlm_jax.blending.aligner import Aligner
 from tlm_jax.config import checking
 from tlm_jax.config.request import Request
 from tlm_jax.config.schema import Settings, TaskOptions
+from tlm_jax.errors import NothingSelectedError
 from tlm_jax.fitting import corpora, linear_fitting, machine, sizes
 from tlm_jax.fitting import plan as plans
 from tlm_jax.fitting.clock import Clock
@@ -19,8 +23,9 @@ from tlm_jax.fitting.concluding import Contest
 from tlm_jax.fitting.corpora import Corpus
 from tlm_jax.fitting.pacing import Pacer
 from tlm_jax.fitting.plan import Plan
-from tlm_jax.io import artifacts, locking, progress
+from tlm_jax.io import artifacts, locking, notes, progress, storage
 from tlm_jax.io.progress import log
+from tlm_jax.linear.model import LinearModel
 from tlm_jax.model.network import Weights
 from tlm_jax.pipeline import job, preparation
 from tlm_jax.records.store import Records
@@ -31,6 +36,8 @@ from tlm_jax.tasks import text_hashes
 from tlm_jax.tasks.reading import Task
 from tlm_jax.training.loop import StageLoop
 from tlm_jax.training.stages import Stage
+
+MEMBERS_FOLDER = ".members"
 
 
 @dataclasses.dataclass
@@ -58,21 +65,37 @@ class Job:
         options = dataclasses.replace(self.options, metric=(asked["metric"],))
         return dataclasses.replace(self.plan.settings(paths), task=options, seed=asked["seed"])
 
-    def _fit_linear(self) -> None:
-        progress.name_phase("linear model")
+    def _fitted_once(self, name: str, fit: Callable[[], LinearModel | Aligner]) -> dict[str, Any]:
+        """A member's arrays. They wait in the workdir until the end, for a job that is killed."""
+        path = f"{self.workdir}/{MEMBERS_FOLDER}/{name}.npz"
+        if notes.reusable(path):
+            return dict(np.load(io.BytesIO(storage.read_bytes(path)), allow_pickle=False))
+        arrays = fit().to_arrays()
+        with notes.writing(path) as file:
+            np.savez(file, allow_pickle=False, **arrays)
+        return arrays
+
+    def _new_linear(self) -> LinearModel:
         plan = self.plan
         metric = plan.asked["metric"]
         if plan.linear:
-            model = linear_fitting.fit(self._splits, metric, plan.linear)
-        else:
-            model, plan.linear = linear_fitting.fit_in_time(self._splits, metric, self.clock)
-            plan.save(self.workdir)
+            return linear_fitting.fit(self._splits, metric, plan.linear)
+        reserved = sizes.seconds_to_predict(self._splits, self._machine)
+        model, plan.linear = linear_fitting.fit_in_time(
+            self._splits, metric, lambda: self.clock.left() - reserved
+        )
+        plan.save(self.workdir)
         if plan.linear.rows < len(self._splits["train"]):
             log.warning(
-                f"The time allows the linear model only {plan.linear.rows:,} of the "
-                f"{len(self._splits['train']):,} training rows. Give it more minutes."
+                f"The linear model learns from only {plan.linear.rows:,} of the "
+                f"{len(self._splits['train']):,} training rows, to keep within its time and memory."
             )
-        self._contest.enter(mixing.LINEAR, model)
+        return model
+
+    def _fit_linear(self) -> None:
+        progress.name_phase("linear model")
+        arrays = self._fitted_once(mixing.LINEAR, self._new_linear)
+        self._contest.enter(mixing.LINEAR, LinearModel.from_arrays(arrays, self.task.scheme.paired))
 
     def _size_data(self) -> None:
         plan = self.plan
@@ -93,7 +116,7 @@ class Job:
 
     def _finish_with_linear(self) -> Results:
         inputs = {"task": self.task.fingerprint}
-        folder = artifacts.start(self.workdir, run_folder.FORMAT, {}, inputs)
+        folder = artifacts.start(self.workdir, run_folder.FORMAT, {}, inputs, recipe=plans.RECIPE)
         run_folder.write_config(self.workdir, {"task": dataclasses.asdict(self.options)})
         keys = (example.key for example in self.task.splits["train"])
         folder.put(text_hashes.FILE, text_hashes.to_bytes(keys))
@@ -102,12 +125,18 @@ class Job:
 
     def _write_records(self) -> Records:
         progress.name_phase("reading")
-        paths = corpora.config_values(self.corpus, self.plan.corpus_bytes, self.task, self.workdir)
-        settings = dataclasses.replace(self.plan, training=None).settings(paths)
+        plan = self.plan
+        paths = corpora.config_values(self.corpus, plan.corpus_bytes, self.task, self.workdir)
+        settings = dataclasses.replace(plan, training=None).settings(paths)
         settings = dataclasses.replace(settings, task=self.options)
-        return Records(
-            preparation.records_for(settings, self.workdir, "", self.overwrite, [self.task])
-        )
+        try:
+            path = preparation.records_for(settings, self.workdir, "", self.overwrite, [self.task])
+        except NothingSelectedError as error:
+            log.warning("%s The network reads only the task.", error)
+            plan.data = (plan.data or {}) | {"selection.method": "none"}
+            plan.save(self.workdir)
+            return self._write_records()
+        return Records(path)
 
     def _size_training(self, records: Records) -> None:
         plan = self.plan
@@ -125,13 +154,12 @@ class Job:
     def _fit_aligner(self, records: Records) -> None:
         progress.name_phase("aligning")
         length = aligner.length_for(records.tasks[0].splits["train"].lengths)
-        model = aligner.Aligner.fit(
-            self._splits["train"],
-            records.vocabulary,
-            records.read_vectors(),
-            length,
-            self.plan.aligner_steps,
-        )
+        tokens = records.vocabulary
+        given = records.read_vectors()
+        steps = self.plan.aligner_steps
+        fit = functools.partial(Aligner.fit, self._splits["train"], tokens, given, length, steps)
+        arrays = self._fitted_once(mixing.ALIGNER, fit)
+        model = Aligner.from_arrays(arrays, tokens, jax.device_put(given.vectors))
         self._contest.enter(mixing.ALIGNER, model)
 
     def run(self) -> Results:
@@ -152,7 +180,7 @@ class Job:
             self._fit_aligner(records)
         pacer = Pacer(self.workdir, plan, self.clock, self._machine, settings, records.tasks[0])
         progress.name_phase("compiling")
-        request = Request(settings, frozenset(checking.KEYS))
+        request = Request(settings, frozenset(checking.KEYS), plans.RECIPE)
         return job.run(request, self.workdir, overwrite=False, guide=_Guide(pacer, self._contest))
 
 

@@ -1,14 +1,14 @@
 """The best linear model that the time allows. It comes first, as the job must never do worse."""
 
 import dataclasses
+import importlib
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from tlm_jax.blending import mixing
 from tlm_jax.blending.split import Split
-from tlm_jax.fitting.clock import Clock
 from tlm_jax.linear import features
 from tlm_jax.linear.model import COSTS, LinearModel
 
@@ -31,10 +31,14 @@ class LinearSize:
     costs: tuple[float, ...]
 
 
-def fit(splits: Mapping[str, Split], metric: str, size: LinearSize) -> LinearModel:
-    train = splits["train"]
+def _sample(train: Split, rows: int) -> Split:
+    """It has at least two labels."""
     other_label = next(row for row, label in enumerate(train.labels) if label != train.labels[0])
-    train = train.take(sorted({*train.even_rows(size.rows), other_label}))
+    return train.take(sorted({*train.even_rows(rows), other_label}))
+
+
+def fit(splits: Mapping[str, Split], metric: str, size: LinearSize) -> LinearModel:
+    train = _sample(splits["train"], size.rows)
     share = len(train) / len(splits["train"])
     dev = splits["dev"]
     dev = dev.take(dev.even_rows(min(_MOST_DEV_ROWS, 1 + round(share * len(dev)))))
@@ -78,6 +82,10 @@ class _Trials:
         began = time.monotonic()
         model = fit(self._splits, self._metric, size)
         self._seconds_a_row = (time.monotonic() - began) / size.rows
+        train = self._splits["train"]
+        if train.scheme.labels:  # a class costs nothing until a sample has it
+            classes = set().union(*_sample(train, size.rows).labels)
+            self._seconds_a_row *= train.scheme.outputs / len(classes)
         return model
 
     def rows_in(self, seconds: float) -> int:
@@ -85,35 +93,36 @@ class _Trials:
 
 
 def fit_in_time(
-    splits: Mapping[str, Split], metric: str, clock: Clock
+    splits: Mapping[str, Split], metric: str, seconds_left: Callable[[], float]
 ) -> tuple[LinearModel, LinearSize]:
     """What does not fit is given up in turn: tuning on dev, runs of characters, and rows."""
-    import scipy.optimize  # noqa: F401  so that no trial's time counts the imports
-    import sklearn.feature_extraction.text
-    import sklearn.linear_model
-    import sklearn.svm  # noqa: F401
+    for module in ("feature_extraction.text", "linear_model", "svm"):
+        importlib.import_module(f"sklearn.{module}")  # now, so that no trial's time counts it
 
-    rows = len(splits["train"])
     trials = _Trials(splits, metric)
+    rows = len(splits["train"])
+    most_by_characters = 1 + int(features.MAX_CHARACTERS / trials.characters_a_row)
+    needs_characters = not _has_spaces(splits["train"])
+    if needs_characters:
+        rows = min(rows, most_by_characters)
     pilot = min(rows, _PILOT_ROWS, 20 + int(_PILOT_CHARACTERS / trials.characters_a_row))
+    # One timing says little of a model that is very much larger.
+    steps = [pilot, rows] if rows < 4 * _GROWTH * pilot else [pilot, _GROWTH * pilot, rows]
     tuned = COSTS if len(splits["dev"]) >= mixing.ENOUGH_ROWS else (_COST_FOR_FEW_ROWS,)
     untuned = (_COST_FOR_MANY_ROWS,)
-    most_by_characters = int(features.MAX_CHARACTERS / trials.characters_a_row)
-    by_characters = rows <= most_by_characters
     for costs, share_of_time in ((tuned, 0.3), (untuned, 0.6)):
-        size = LinearSize(pilot, by_characters, costs)
-        model = trials.run(size)
-        if pilot == rows:
-            return model, size
-        if trials.rows_in(share_of_time * clock.left()) >= rows:
-            size = dataclasses.replace(size, rows=rows)
-            return trials.run(size), size
+        for count in steps:
+            size = LinearSize(count, rows <= most_by_characters, costs)
+            model = trials.run(size)
+            if count == rows:
+                return model, size
+            if trials.rows_in(share_of_time * seconds_left()) < rows:
+                break
 
-    size = LinearSize(pilot, not _has_spaces(splits["train"]), untuned)
-    most = min(rows, most_by_characters) if size.by_characters else rows
+    size = LinearSize(pilot, needs_characters, untuned)
     while True:
         model = trials.run(size)
-        more = min(most, _GROWTH * size.rows, trials.rows_in(0.85 * clock.left()))
+        more = min(rows, _GROWTH * size.rows, trials.rows_in(0.85 * seconds_left()))
         if more <= size.rows:
             return model, size
         size = dataclasses.replace(size, rows=more)

@@ -44,7 +44,9 @@ class Pacer:
             lengths = {name: its.clip(max=source.layout.length) for name, its in lengths.items()}
         tokens = sum(float(its.sum()) for its in lengths.values())
         tokens += int(lengths["dev"].sum()) / self.settings.finetune.eval_every
-        serial = costs.END + costs.END_A_HELD_OUT_ROW * sum(map(len, lengths.values()))
+        serial = costs.END + costs.of_predictions(
+            sum(map(len, lengths.values())), self.task.scheme.outputs
+        )
         return costs.FORWARD_SHARE * a_token * tokens + self.machine.slowness * serial
 
     def _seconds_for(self, stage: Stage, task_step: float) -> float:

@@ -12,7 +12,7 @@ from tlm_jax.runs import run_folder
 
 FILE = "fit.json"
 _VERSION = 1
-_RECIPE = "quick"
+RECIPE = "fit"  # as a RUN's manifest names it
 
 
 @dataclasses.dataclass
@@ -49,7 +49,7 @@ class Plan:
 
 def with_recipe(values: dict[str, Any]) -> dict[str, Any]:
     """With every other key that shapes a run, so that no later default changes this one."""
-    defaults = checking.values_of(loading.load_request(_RECIPE).settings)
+    defaults = checking.values_of(loading.load_request("quick").settings)
     return {key: value for key, value in defaults.items() if checking.is_remembered(key)} | values
 
 

@@ -67,16 +67,26 @@ def _megabytes(splits: dict[str, Split], *names: str) -> float:
     return sum(characters_in(splits[name].texts) for name in names if name in splits) / 1e6
 
 
+def seconds_to_predict(splits: dict[str, Split], machine: Machine) -> float:
+    """What storing the predictions will take at the end."""
+    held_out_rows = sum(len(split) for split in splits.values()) - len(splits["train"])
+    return machine.slowness * costs.of_predictions(held_out_rows, splits["train"].scheme.outputs)
+
+
 def seconds_to_train(splits: dict[str, Split], machine: Machine, seconds: float) -> float:
     """What would be left for the steps of the smallest network. At 0 or less there is none."""
     paired = splits["train"].scheme.paired
-    held_out_rows = sum(len(split) for split in splits.values()) - len(splits["train"])
     fixed = costs.START + costs.COMPILE_FINETUNE + costs.END + paired * costs.ALIGNER_START
-    serial = fixed + costs.END_A_HELD_OUT_ROW * held_out_rows + _FEWEST_SECONDS
+    serial = fixed + _FEWEST_SECONDS
     tokenizing = costs.TASK_A_MB * _megabytes(splits, *splits)
     scored_tokens = 1e6 * _megabytes(splits, "dev", "dev", "test") / _CHARACTERS_A_TOKEN
     scoring = costs.FORWARD_SHARE * scored_tokens * _SHAPES[0].flops_a_token(96) / machine.flops
-    return seconds - machine.slowness * (serial + tokenizing) - scoring
+    return (
+        seconds
+        - machine.slowness * (serial + tokenizing)
+        - scoring
+        - seconds_to_predict(splits, machine)
+    )
 
 
 def _has_joint_stage(machine: Machine, spare: float) -> bool:

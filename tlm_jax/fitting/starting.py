@@ -11,7 +11,7 @@ from tlm_jax.errors import MismatchError, TlmError
 from tlm_jax.fitting import corpora
 from tlm_jax.fitting import plan as plans
 from tlm_jax.fitting.clock import Clock
-from tlm_jax.fitting.job import Job
+from tlm_jax.fitting.job import MEMBERS_FOLDER, Job
 from tlm_jax.fitting.plan import Plan
 from tlm_jax.io import artifacts, locking, progress, storage
 from tlm_jax.io.progress import log
@@ -37,6 +37,7 @@ class Order:
     workdir: storage.PathLike | None = None
     repeat: storage.PathLike | None = None
     overwrite: bool = False
+    corpus_column: str = ""
     began: float = dataclasses.field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
@@ -77,18 +78,23 @@ def _plan_for(order: Order, task: Task, corpus: corpora.Corpus, workdir: str) ->
     given = {name: value for name, value in values.items() if value is not None}
     given |= {"task": task.fingerprint, "corpus": corpus.identity}
     remedy = "Choose another workdir, or pass --overwrite to replace this one."
-    if not order.overwrite:
-        if plan := plans.load(workdir):
-            _check_same(plan, given, workdir, remedy)
-            return plan
-        if artifacts.peek(workdir, run_folder.FORMAT):
-            raise MismatchError(f"{workdir} holds a run that `fit` did not make. {remedy}")
     if order.repeat:
         plan = _repeated(storage.resolve(order.repeat), given)
     else:
         defaults = {"minutes": DEFAULT_MINUTES, "metric": task.scheme.metrics[0], "seed": 0}
         plan = Plan(defaults | given)
-    artifacts.replaceable(workdir, run_folder.FORMAT, artifacts.peek(workdir, run_folder.FORMAT))
+    run = artifacts.peek(workdir, run_folder.FORMAT)
+    if not order.overwrite:
+        begun = plans.load(workdir)
+        if run and (not begun or run.recipe != plans.RECIPE):
+            raise MismatchError(f"{workdir} holds a run that `fit` did not make. {remedy}")
+        if begun and order.repeat and begun != plan:
+            raise MismatchError(f"{workdir} holds a run that is no repeat of that one. {remedy}")
+        if begun:
+            _check_same(begun, given, workdir, remedy)
+            return begun
+    artifacts.replaceable(workdir, run_folder.FORMAT, run)
+    storage.remove(f"{workdir}/{MEMBERS_FOLDER}")
     if order.overwrite:
         _clear(workdir)
     plan.save(workdir)
@@ -97,9 +103,10 @@ def _plan_for(order: Order, task: Task, corpus: corpora.Corpus, workdir: str) ->
 
 def fit_task(task: Task, options: TaskOptions, order: Order) -> tuple[str, Results]:
     """Returns the RUN's path and its results. `options` are those that read the task."""
-    corpus = corpora.find(checking.checked("corpus.path", order.corpus))
+    corpus = corpora.find(checking.checked("corpus.path", order.corpus), order.corpus_column)
     workdir = storage.resolve(order.workdir or f"runs/{task.name}")
     workdirs.check_name(workdir)
+    corpora.check_outside(corpus, workdir)
     with locking.exclusive(workdir):
         plan = _plan_for(order, task, corpus, workdir)
     run = artifacts.peek(workdir, run_folder.FORMAT)
@@ -112,7 +119,9 @@ def fit_task(task: Task, options: TaskOptions, order: Order) -> tuple[str, Resul
         return workdir, run.counts
     clock = Clock(plan.asked["minutes"], order.began)
     with progress.one_bar(clock.seconds, clock.spent):
-        return workdir, Job(task, options, corpus, workdir, plan, clock, order.overwrite).run()
+        results = Job(task, options, corpus, workdir, plan, clock, order.overwrite).run()
+    storage.remove(f"{workdir}/{MEMBERS_FOLDER}")
+    return workdir, results
 
 
 def fit_files(
@@ -130,6 +139,7 @@ def fit(
     task: storage.PathLike,
     *,
     corpus: PathOrPaths | None = None,
+    corpus_column: str = "",
     minutes: float | None = None,
     metric: str | None = None,
     workdir: storage.PathLike | None = None,
@@ -143,6 +153,7 @@ def fit(
     Args:
         task: a file of texts and labels, or a folder of splits.
         corpus: unlabelled text, or an INDEX.
+        corpus_column: the corpus's column of text; found by name if empty.
         minutes: for the whole call; 10 if not given.
         metric: what to choose by; macro-F1, or Pearson's correlation, if not given.
         workdir: the RUN folder; `runs/TASK` if not given.
@@ -154,6 +165,6 @@ def fit(
     Returns:
         The content of `results.json`, and under `workdir` the path to give to `load`.
     """
-    order = Order(corpus, minutes, metric, seed, workdir, repeat, overwrite)
+    order = Order(corpus, minutes, metric, seed, workdir, repeat, overwrite, corpus_column)
     path, results = fit_files(task, task_options, order)
     return results | {"workdir": path}

@@ -22,7 +22,7 @@ from tlm_jax.training.trained import Trained
 def open_start(settings: Settings) -> Trained | None:
     """The model of `init_from`: its encoder to train from, or with no steps its classifier."""
     if not settings.init_from:
-        if not settings.joint.steps:
+        if not (settings.joint.steps or settings.uses_vectors):
             log.warning(
                 "With no init_from and no joint steps, fine-tuning starts from random weights."
             )

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tlm_jax.config import schema
-from tlm_jax.errors import TlmError
+from tlm_jax.errors import NothingSelectedError, TlmError
 from tlm_jax.io import artifacts, progress, runners, storage
 from tlm_jax.io.progress import log
 from tlm_jax.readers import selected
@@ -99,7 +99,7 @@ def _write_parts(path: str, parts: Iterable[KeptPassages], total: int) -> dict[s
     if not files:
         for name in ("work", artifacts.MANIFEST):  # so that other inputs may use this folder
             storage.remove(f"{path}/{name}")
-        raise TlmError(
+        raise NothingSelectedError(
             "Nothing was selected: no passage shares a word with a training text, or all that do "
             "overlap dev or test. Check that the corpus is in the task's language."
         )
