@@ -3,7 +3,7 @@
     python -m tlm_jax.main --config configs/cpu.py --workdir RUN \\
         --config.task.path=TASK --config.corpus.path='GLOB'
 
-It trains for 26 minutes on one core. docs/results.md has its scores.
+It takes 27 minutes on one core. docs/results.md has its scores.
 """
 
 from ml_collections import ConfigDict
