@@ -6,6 +6,7 @@ import pytest
 
 import tlm_jax
 from tlm_jax import TlmError
+from tlm_jax.io import locking
 
 
 def test_an_onnx_export_replaces_nothing_unasked(run, records, tmp_path):
@@ -24,3 +25,10 @@ def test_a_missing_extra_is_named(run, tmp_path, monkeypatch, module):
     with pytest.raises(TlmError, match="with its `onnx` extra"):
         tlm_jax.export_onnx(run, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_two_exports_cannot_write_one_folder(run, tmp_path):
+    with locking.exclusive(str(tmp_path)), pytest.raises(tlm_jax.TlmError, match="in use"):
+        tlm_jax.export_hf(run, tmp_path)
+    tlm_jax.export_hf(run, tmp_path)
+    assert not list(tmp_path.glob(".*"))

@@ -110,11 +110,9 @@ def fit_task(task: Task, options: TaskOptions, order: Order) -> tuple[str, Resul
     with locking.exclusive(workdir):
         plan = _plan_for(order, task, corpus, workdir)
     run = artifacts.peek(workdir, run_folder.FORMAT)
-    if (
-        run
-        and run.finished
-        and (not plan.data or storage.exists(f"{workdir}/{run_folder.REPORT_FILE}"))
-    ):
+    has_report = not plan.data or (run and run_folder.is_sound(workdir, run_folder.REPORT_FILE))
+    if run and run.finished and has_report:
+        run_folder.verify(run)
         log.info("The run %s is already finished.", workdir)
         return workdir, run.counts
     clock = Clock(plan.asked["minutes"], order.began)

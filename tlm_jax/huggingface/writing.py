@@ -7,7 +7,7 @@ import safetensors.numpy
 
 from tlm_jax.errors import TlmError
 from tlm_jax.huggingface import hf_config, model_card, pooling, weight_names
-from tlm_jax.io import storage
+from tlm_jax.io import locking, storage
 from tlm_jax.io.progress import log
 from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.model import embedding
@@ -72,11 +72,12 @@ def write(model: Trained, scheme: Scheme | None, source: str, out: str) -> None:
     tensors = weight_names.to_transformers(spec, weights)
     tokens = model.vocabulary
     assert tokens
-    storage.remove(f"{out}/config.json")  # and written last, so that half an export never loads
-    storage.write_bytes(
-        f"{out}/model.safetensors", safetensors.numpy.save(tensors, {"format": "pt"})
-    )
-    tokens.save(out)
-    storage.write_json(f"{out}/tokenizer_config.json", _tokenizer_config(model, tokens))
-    storage.write_bytes(f"{out}/README.md", model_card.text(model, scheme).encode())
-    storage.write_json(f"{out}/config.json", hf_config.write(spec, tokens, scheme))
+    with locking.for_export(out):
+        storage.remove(f"{out}/config.json")  # and written last, so half an export never loads
+        storage.write_bytes(
+            f"{out}/model.safetensors", safetensors.numpy.save(tensors, {"format": "pt"})
+        )
+        tokens.save(out)
+        storage.write_json(f"{out}/tokenizer_config.json", _tokenizer_config(model, tokens))
+        storage.write_bytes(f"{out}/README.md", model_card.text(model, scheme).encode())
+        storage.write_json(f"{out}/config.json", hf_config.write(spec, tokens, scheme))

@@ -109,3 +109,11 @@ class _Lease:
 
 def exclusive(workdir: str) -> contextlib.AbstractContextManager[Check]:
     return _Lease(workdir).held() if storage.is_remote(workdir) else _file_lock(workdir)
+
+
+@contextlib.contextmanager
+def for_export(folder: str) -> Iterator[None]:
+    """`exclusive`, but it leaves no file in a folder that is to be shared."""
+    with exclusive(folder):
+        yield
+        storage.remove(f"{folder}/.lock")
