@@ -18,7 +18,9 @@ from tests.task_files import (
 from tlm_jax import TlmError
 from tlm_jax.commands import train
 from tlm_jax.config.schema import TaskOptions
-from tlm_jax.inference import evaluating, predicting
+from tlm_jax.inference import evaluating
+from tlm_jax.inference.input_files import InputFiles
+from tlm_jax.inference.intake import Intake
 from tlm_jax.readers import sources
 from tlm_jax.training.trained import Origin
 
@@ -35,8 +37,9 @@ def trained_on(path, **options):
         scheme=task.scheme,
         origin=Origin(task.fingerprint, task.columns),
         config={"task.path": [str(path)]},
-        may_take_pairs=task.scheme.paired,
+        intake=Intake(Origin(task.fingerprint, task.columns), task.scheme.paired),
         readings=readings,
+        trained_on=lambda keys: None,
     )
 
 
@@ -85,7 +88,7 @@ def test_several_columns_are_found_again_without_flags(tmp_path):
     task, model = trained_on(path, text_column="title,body", label_column=",".join(NAMES))
     assert scored(model, path) == ("test", task.splits["test"])
     for options in (TaskOptions(), TaskOptions(text_column="title", pair_column="body")):
-        texts = predicting._texts(model, sources.find(str(path)), options)
+        texts = InputFiles(sources.find(str(path)), model.intake, options).texts("")
         assert list(texts) == [f"a title\n{text}" for text in TEXTS[:30]]
 
 
@@ -97,7 +100,7 @@ def test_class_folders_are_scored_and_predicted_a_file_a_row(tmp_path):
     task, model = trained_on(tmp_path / "own")
     assert scored(model, tmp_path / "own") == ("test", task.splits["test"])
     name, examples = scored(model, tmp_path / "other")
-    texts = predicting._texts(model, sources.find(str(tmp_path / "other")), TaskOptions())
+    texts = InputFiles(sources.find(str(tmp_path / "other")), model.intake, TaskOptions()).texts("")
     assert name == "all"
     assert [e.text for e in examples] == list(texts) == ["other\n2", "other\n0", "other\n1"]
 

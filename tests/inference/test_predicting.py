@@ -11,7 +11,7 @@ from tests import support
 from tests.support import read_jsonl
 from tlm_jax import TlmError
 from tlm_jax.config.schema import TaskOptions
-from tlm_jax.inference import evaluating, predicting, predictor
+from tlm_jax.inference import evaluating, intake, predicting, predictor
 from tlm_jax.io import escaping
 from tlm_jax.readers import model_files
 from tlm_jax.tasks import reading
@@ -27,7 +27,7 @@ def probabilities(rows):
 
 
 def test_a_moved_run_predicts_what_training_scored_in_order(run, task, tmp_path, monkeypatch):
-    monkeypatch.setattr(predictor, "_CHUNK_TEXTS", 7)
+    monkeypatch.setattr(intake, "_CHUNK_TEXTS", 7)
     classifier = tlm_jax.load(shutil.copytree(run, tmp_path / "moved"))
     found = classifier.predict([row["text"] for row in read_jsonl(task / "test.jsonl")])
     np.testing.assert_allclose(
@@ -101,6 +101,8 @@ def test_evaluate_matches_labels_by_name(model, tmp_path):
 def test_evaluate_cuts_a_file_with_the_runs_own_seed(run, tmp_path):
     moved = shutil.copytree(run, tmp_path / "run")
     edit_json("config.json", task={"split_seed": 3})(moved)
+    (origin,) = json.loads((moved / "model.json").read_text())["origins"]
+    edit_json("model.json", origins=[origin | {"reading": {}}])(moved)  # as the first release's
     support.reseal(moved)
     source = str(support.write_jsonl(tmp_path / "all.jsonl", support.examples(90, 0)))
     _, found = evaluating._examples(predictor.Predictor(moved), source, "test", TaskOptions())

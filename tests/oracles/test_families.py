@@ -14,6 +14,7 @@ from tests.oracles import published
 from tests.oracles.published import LENGTH, PAIRS, TEXTS
 from tlm_jax import TlmError
 from tlm_jax.huggingface import importing
+from tlm_jax.model.heads import pool
 from tlm_jax.model.network import Network
 from tlm_jax.records import vocabulary
 from tlm_jax.records.packing import Layout
@@ -170,7 +171,7 @@ def test_all_minilm_from_the_hub_pools_its_sentence_embedding():
     @jax.jit
     def pooled(weights):
         model = network.bind(weights)
-        return model.heads["task_0"]._pool(model.encoder(rows), rows, 2)[0]
+        return pool(ours.spec, model.encoder(rows), rows, 2)[0]
 
     theirs = hf.AutoModel.from_pretrained(name).eval()
     with torch.no_grad():

@@ -71,7 +71,7 @@ def test_raw_text_gives_the_run_that_the_tools_do_and_a_second_call_changes_noth
 
 def test_test_is_scored_once_at_the_best_checkpoint(records, tmp_path, monkeypatch):
     dev_scores, seen = iter([1.0, 9.0, 9.0, 2.0, 9.0]), []
-    scores, outputs = evaluation.Answers.scores, evaluation.Evaluator.readings
+    scores, outputs = evaluation.Answers.scores, evaluation.Evaluator.outputs
 
     def scripted(self, outputs, *rows):
         return {"macro_f1": next(dev_scores)} if len(outputs) == 7 else scores(self, outputs, *rows)
@@ -81,7 +81,7 @@ def test_test_is_scored_once_at_the_best_checkpoint(records, tmp_path, monkeypat
         return outputs(self, weights, examples, *rest)
 
     monkeypatch.setattr(evaluation.Answers, "scores", scripted)
-    monkeypatch.setattr(evaluation.Evaluator, "readings", recorded)
+    monkeypatch.setattr(evaluation.Evaluator, "outputs", recorded)
     assert train(tmp_path, {"records": records})["best_step"] == 20
     assert [mark for count, mark in seen if count == 30] == [seen[1][1]] != [seen[3][1]]
 

@@ -60,11 +60,11 @@ def test_a_run_compiles_scores_and_saves_as_slow_work(monkeypatch, records, tmp_
         monkeypatch.setattr(owner, name, spy)
 
     monkeypatch.setattr(watchdog.Watchdog, "expect", recorded)
-    spy_on(step.Stepper, "start")
+    spy_on(step.Stepper, "_start")
     spy_on(step, "gradients")  # called only while a step is traced
-    spy_on(evaluation.Evaluator, "readings")
+    spy_on(evaluation.Evaluator, "outputs")
     for name in ("save", "close", "check"):
         spy_on(checkpoints.Checkpoints, name)
     support.train(tmp_path, {"records": records})
     assert seen.pop("check") == {False}  # between steps
-    assert seen == {name: {True} for name in ("start", "gradients", "readings", "save", "close")}
+    assert seen == {name: {True} for name in ("_start", "gradients", "outputs", "save", "close")}

@@ -17,6 +17,7 @@ GROUPS = {
     },
     "Use a model": {
         "predict": "Label each row of a file.",
+        "embed": "Give each row of a file a vector.",
         "export-hf": "Write a folder that transformers loads.",
         "export-onnx": "Write a folder that onnxruntime serves.",
     },

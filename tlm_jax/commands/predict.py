@@ -1,6 +1,6 @@
 """Writes a label and probabilities for each row of a file of any size, in order.
 
-    tlm predict --run RUN --input texts.csv --out labels.csv
+    tlm predict --run RUN --input texts.csv --out labels.csv --keep id
 
 With no --input and no --out, it is a filter in a pipe.
 """
@@ -15,6 +15,9 @@ def add_flags(parser: cli.Parser) -> None:
     cli.add_model_flags(parser)
     parser.flag("input", "A table, or one text a line. - is standard input.", default="-")
     parser.flag("out", "A .jsonl or .csv file. - is JSON Lines on standard output.", default="-")
+    parser.flag("keep", "Columns of the input to copy, such as an id, with commas.", default="")
+    parser.flag("top_k", "Give only so many classes' probabilities, the largest first.", type=int)
+    parser.flag("min_confidence", "From 0 to 1. A less sure row gets no label.", type=float)
     parser.switch("overwrite", "Replace --out.")
     cli.add_task_flags(parser, ("text_column", "pair_column", "encoding"))
 
@@ -22,8 +25,10 @@ def add_flags(parser: cli.Parser) -> None:
 def run(flags: Namespace) -> None:
     allocator.keep_freed_memory()
     from tlm_jax.inference import predicting
+    from tlm_jax.inference.answering import Answering
     from tlm_jax.inference.predictor import Predictor
 
+    how = Answering(flags.top_k, flags.min_confidence)
     found = predicting.find_inputs(flags.input, flags.out, flags.overwrite)
     model = Predictor(flags.run, flags.vocabulary)
-    predicting.predict_files(model, found, flags.out, cli.task_options(flags))
+    predicting.predict_files(model, found, flags.out, cli.task_options(flags), flags.keep, how)

@@ -29,6 +29,7 @@ _NAMES: dict[Any, str] = {
     dict: "a dictionary",
     collections.abc.Mapping: "a dictionary",
     collections.abc.Sequence: "a list",
+    collections.abc.Iterable: "a list of texts",
     types.NoneType: "None",
 }
 
@@ -102,7 +103,7 @@ def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Resu
             raise TlmError(f"{function.__name__}: {error}.") from None
         for name, value in bound.arguments.items():
             parameter = signature.parameters[name]
-            if parameter.kind != parameter.VAR_KEYWORD:
+            if parameter.kind != parameter.VAR_KEYWORD and name != "self":
                 bound.arguments[name] = _checked(parameter, value, parameter.annotation)
         return function(*bound.args, **bound.kwargs)
 

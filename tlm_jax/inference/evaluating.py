@@ -12,7 +12,7 @@ import numpy as np
 
 from tlm_jax.config import schema
 from tlm_jax.errors import TlmError
-from tlm_jax.inference import predicting
+from tlm_jax.inference import input_files
 from tlm_jax.inference.predictor import Predictor
 from tlm_jax.io.progress import excerpt, log
 from tlm_jax.readers import files, sources
@@ -37,7 +37,7 @@ def _with_stored(
 
 def _as_trained(model: Predictor, options: schema.TaskOptions) -> schema.TaskOptions:
     """For any file. Another `split_seed` would put train in test."""
-    options = predicting.reading_options(model, options)
+    options = input_files.reading_options(model.intake, options)
     options = _with_stored(model, options, ("label_separator", "missing_labels", "split_seed"))
     return dataclasses.replace(options, kind=model.scheme.kind)
 

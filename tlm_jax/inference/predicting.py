@@ -1,93 +1,61 @@
 """Streams a file through a classifier, into JSON Lines or CSV."""
 
 import contextlib
-import csv
-import dataclasses
-import io
+import itertools
+import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
 import orjson
 
 from tlm_jax.config import schema
 from tlm_jax.errors import TlmError
+from tlm_jax.inference.answering import IN_FULL, Answering
+from tlm_jax.inference.input_files import InputFiles
 from tlm_jax.inference.predictor import Predictor
-from tlm_jax.io import escaping, progress, storage
+from tlm_jax.io import csv_rows, progress, storage
 from tlm_jax.io.progress import log
-from tlm_jax.readers import files, sources, tables
+from tlm_jax.readers import files, sources
 from tlm_jax.readers.files import File
 from tlm_jax.runs.predictions import Prediction
-from tlm_jax.tasks.rows import columns_of
+
+_OUR_COLUMNS = re.compile(r"label|probabilities(\..*)?|top_\d+(_probability)?")
 
 
-def _csv_lines(rows: Iterable[Prediction], names: tuple[str, ...]) -> Iterator[bytes]:
-    def line(cells: list[object]) -> bytes:
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerow(cells)
-        return text.getvalue().encode()
-
-    yield line(["label", *(f"probabilities.{name}" for name in names)])
+def _csv_lines(
+    rows: Iterable[Prediction],
+    labels: Sequence[str],
+    kept: Sequence[str] = (),
+    top_k: int | None = None,
+) -> Iterator[bytes]:
+    """With `top_k`, a pair of columns for each rank replaces the column for each class."""
+    if top_k:
+        ranks = range(1, min(top_k, len(labels)) + 1)
+        names = [f"top_{rank}{ending}" for rank in ranks for ending in ("", "_probability")]
+    else:
+        names = [f"probabilities.{name}" for name in labels]
+    yield csv_rows.line([*kept, "label", *names])
     for row in rows:
-        label = row["label"]
-        if isinstance(label, list):
-            label = orjson.dumps(label).decode()
-        cell = escaping.csv_cell(label) if isinstance(label, str) else label
-        yield line([cell, *map(row["probabilities"].get, names)])
+        by_class = row["probabilities"]
+        if not by_class:
+            cells = [None] * len(names)
+        elif top_k:
+            cells = list(itertools.chain.from_iterable(by_class.items()))
+        else:
+            cells = [by_class[name] for name in labels]
+        yield csv_rows.line([*(row[name] for name in kept), row["label"], *cells])
 
 
-def reading_options(model: Predictor, options: schema.TaskOptions) -> schema.TaskOptions:
-    """A second text is read only for a model that was trained on pairs."""
-    both = f"{options.text_column},{options.pair_column}"
-    if model.origin.columns.get("text") == both:  # training read a title and a body as one text
-        return dataclasses.replace(options, text_column=both, pair_column="none")
-    if model.may_take_pairs or options.pair_column:
-        return options
-    return dataclasses.replace(options, pair_column="none")
-
-
-def _texts(
-    model: Predictor, found: list[File], options: schema.TaskOptions
-) -> Iterator[str | tuple[str, str]]:
-    wanted = columns_of(reading_options(model, options), "ignored", model.origin.columns)
-    trained_on = model.origin.columns.get("text", "")
-    are_documents = len(found) > 1 and all(tables.is_plain_text(file.name) for file in found)
-    if trained_on == tables.EACH_FILE and are_documents and not wanted.text:
-        wanted = dataclasses.replace(wanted, text=tables.EACH_FILE)
-    if wanted.text == tables.EACH_FILE:
-        log.info("Reading each of %d files as one text, in the order of their paths.", len(found))
-    for file in found:
-        empty_rows = 0
-        first_empty_line = 0
-        with tables.open_table(file, wanted) as table:
-            if model.scheme.paired and table.columns and "pair" not in table.columns:
-                raise TlmError(
-                    f"{file.path} has no second text, which this model needs: use --pair_column."
-                )
-            read = " and ".join(table.columns.values()) or "nothing"
-            if "," in trained_on and "," not in read:
-                log.warning(
-                    "%s: reading only %s, where training read %s.", file.name, read, trained_on
-                )
-            elif read != tables.EACH_FILE:
-                log.info("%s: reading %s.", file.name, read)
-            for line, text, pair, _ in table.rows:
-                if not text or pair == "":
-                    empty_rows += 1
-                    first_empty_line = first_empty_line or line
-                yield text if pair is None else (text, pair)
-        if empty_rows:
-            message = "%s: %d rows have no text and get no label, first line %d."
-            log.warning(message, file.name, empty_rows, first_empty_line)
-
-
-def find_inputs(source: str, out: str, overwrite: bool) -> list[File]:
+def find_inputs(
+    source: str, out: str, overwrite: bool, endings: tuple[str, ...] = (".jsonl", ".csv")
+) -> list[File]:
     """Checks the paths, before a model is loaded."""
     found = [File(files.STDIN, "standard input")] if source == files.STDIN else sources.find(source)
-    if out == files.STDIN:
+    if out == files.STDIN and ".jsonl" in endings:
         return found
-    if not out.lower().endswith((".jsonl", ".csv")):
-        raise TlmError(f"--out must end in .jsonl or .csv, unlike {out}.")
+    if not out.lower().endswith(endings):
+        raise TlmError(f"--out must end in {' or '.join(endings)}, unlike {out}.")
     if storage.resolve(out) in [file.path for file in found]:
         raise TlmError("--out must differ from --input.")
     if storage.exists(storage.resolve(out)) and not overwrite:
@@ -102,19 +70,33 @@ def _open_output(out: str) -> contextlib.AbstractContextManager[IO[bytes]]:
 
 
 def predict_files(
-    model: Predictor, found: list[File], out: str, options: schema.TaskOptions
+    model: Predictor,
+    found: list[File],
+    out: str,
+    options: schema.TaskOptions,
+    keep: str = "",
+    how: Answering = IN_FULL,
 ) -> None:
     """Writes one row for each row of the files, in order. An `out` of `-` is standard output."""
-    with progress.bar("predict", None, "row") as bar:
+    inputs = InputFiles(found, model.intake, options, keep)
+    answers = model.stream(inputs.texts("no label"), how)
+    kept = inputs.kept_names(lambda name: bool(_OUR_COLUMNS.fullmatch(name)))
 
-        def rows() -> Iterator[Prediction]:
-            for row in model.stream(_texts(model, found, options)):
+    def rows() -> Iterator[Prediction]:
+        count = 0
+        unsure = 0
+        with progress.bar("predict", None, "row") as bar:
+            for row in answers:
                 bar.update()
-                yield row
+                count += 1
+                unsure += row["label"] is None and bool(row["probabilities"])
+                yield dict(zip(kept, inputs.next_kept(), strict=True)) | row
+        if how.min_confidence:
+            log.info(f"{unsure:,} of {count:,} rows are below --min_confidence, and get no label.")
 
-        lines: Iterable[bytes] = (orjson.dumps(row) + b"\n" for row in rows())
-        if out.lower().endswith(".csv"):
-            lines = _csv_lines(rows(), model.scheme.labels)
-        with _open_output(out) as file:
-            file.writelines(lines)
-            file.flush()
+    lines: Iterable[bytes] = (orjson.dumps(row) + b"\n" for row in rows())
+    if out.lower().endswith(".csv"):
+        lines = _csv_lines(rows(), model.scheme.labels, kept, how.top_k)
+    with _open_output(out) as file:
+        file.writelines(lines)
+        file.flush()

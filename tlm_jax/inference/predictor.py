@@ -1,27 +1,26 @@
 """Runs a trained model over any number of texts: a network, or whatever `fit` kept."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from tlm_jax.blending import mixing, stored
 from tlm_jax.blending.aligner import Aligner
 from tlm_jax.errors import TlmError
-from tlm_jax.inference import model_loading
+from tlm_jax.inference import embedding, intake, model_loading
+from tlm_jax.inference.answering import IN_FULL, Answering
+from tlm_jax.inference.intake import Intake
 from tlm_jax.inference.network_runner import NetworkRunner
 from tlm_jax.io import runners, storage
 from tlm_jax.linear.model import LinearModel
 from tlm_jax.model.embedding import FIXED
 from tlm_jax.readers import model_files
-from tlm_jax.readers.tables import clean_text
 from tlm_jax.records.vocabulary import TextOrPair
-from tlm_jax.runs import predictions, run_folder
+from tlm_jax.runs import run_folder
 from tlm_jax.runs.predictions import Prediction
 from tlm_jax.runtime import devices
 from tlm_jax.tasks import text_hashes
-
-_CHUNK_TEXTS = 4096
-_CHUNK_CHARS = 8 << 20
 
 
 class Predictor:
@@ -30,6 +29,7 @@ class Predictor:
         devices.enable_compilation_cache()
         blend = stored.find(str(source))
         self._source = source
+        self._vocabulary = vocabulary
         self._mix = blend.mix if blend else None
         self._network: NetworkRunner | None = None
         self._others: dict[str, LinearModel | Aligner] = {}
@@ -38,15 +38,21 @@ class Predictor:
             self.scheme = model_loading.only_scheme(model, source)
             self.origin = model.origin
             self.config = model.config
-            self._network = NetworkRunner(model, self.scheme)
+            self._network = NetworkRunner(model)
         if blend:
             self.scheme = blend.scheme.with_thresholds(blend.mix.thresholds)
             self.origin = blend.origin
             self.config = run_folder.stored_config(blend.run)
             for name in blend.mix.weights.keys() - {mixing.NETWORK}:
                 self._others[name] = self._member(name, blend.arrays_of(name))
-        # An imported model does not say what it was trained on.
-        self.may_take_pairs = self.scheme.paired or not self.origin.fingerprint
+        self.intake = Intake(self.origin, self.scheme.paired)
+
+    @functools.cached_property
+    def embedder(self) -> embedding.Embedder:
+        """A run of `fit` may have a network even though it kept only its linear model."""
+        if self._network is None:
+            return embedding.open_embedder(self._source, self._vocabulary)
+        return embedding.Embedder(self._network, self.intake)
 
     def trained_on(self, keys: Iterable[str]) -> np.ndarray | None:
         """Whether each `Example.key` is that of a training text. None if the model cannot tell."""
@@ -62,34 +68,10 @@ class Predictor:
         vectors = self._network.weights["encoder"]["tokens"][FIXED]["vectors"]
         return Aligner.from_arrays(arrays, self._network.vocabulary, vectors)
 
-    def _clean(self, text: str | Sequence[str]) -> TextOrPair:
-        if isinstance(text, Mapping):
-            raise TlmError("Give texts, or pairs of them, and not whole rows as dictionaries.")
-        is_pair = isinstance(text, list | tuple | np.ndarray)
-        if is_pair and len(text) != 2:
-            raise TlmError(f"A pair must have two texts, not {len(text)}.")
-        if is_pair != self.scheme.paired and not (is_pair and self.may_take_pairs):
-            wanted = "pairs of texts" if self.scheme.paired else "single texts"
-            raise TlmError(f"This model was trained on {wanted}, and takes only those.")
-        return (clean_text(text[0]), clean_text(text[1])) if is_pair else clean_text(text)
-
     def _tokenized(
         self, chunk: Sequence[TextOrPair]
     ) -> tuple[Sequence[TextOrPair], list[list[int]]]:
         return chunk, self._network.vocabulary.encode(chunk) if self._network else []
-
-    def _chunks(self, texts: Iterable[str | Sequence[str]]) -> Iterator[list[TextOrPair]]:
-        chunk: list[TextOrPair] = []
-        chars = 0
-        for text in map(self._clean, texts):
-            chunk.append(text)
-            chars += len(text) if isinstance(text, str) else sum(map(len, text))
-            if len(chunk) == _CHUNK_TEXTS or chars > _CHUNK_CHARS:
-                yield chunk
-                chunk = []
-                chars = 0
-        if chunk:
-            yield chunk
 
     def _outputs(self, texts: Sequence[TextOrPair], tokens: list[list[int]]) -> np.ndarray:
         members = {name: member.outputs(texts) for name, member in self._others.items()}
@@ -107,11 +89,12 @@ class Predictor:
         self, texts: Iterable[str | Sequence[str]]
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each chunk, the head's probabilities or values, and whether each row has text."""
-        for chunk, tokens in runners.map_threads(self._tokenized, self._chunks(texts), 1, ahead=1):
-            has_text = [bool(text) if isinstance(text, str) else all(text) for text in chunk]
+        chunks = self.intake.chunks(texts)
+        for chunk, tokens in runners.map_threads(self._tokenized, chunks, 1, ahead=1):
             readings = self.scheme.readings(self._outputs(chunk, tokens))
-            yield readings.astype(np.float64), np.array(has_text)
+            yield readings.astype(np.float64), intake.has_text(chunk)
 
-    def stream(self, texts: Iterable[str | Sequence[str]]) -> Iterator[Prediction]:
-        for readings, has_text in self.readings(texts):
-            yield from predictions.rows(self.scheme, readings, has_text)
+    def stream(self, texts: intake.Texts, how: Answering = IN_FULL) -> Iterator[Prediction]:
+        """A request that does not suit the model is refused at once, and not at the first row."""
+        how.check_suits(self.scheme)
+        return (row for chunk in self.readings(texts) for row in how.rows(self.scheme, *chunk))

@@ -62,6 +62,10 @@ class Multilabel(Scheme):
     def label_of(self, reading_C: list[float]) -> list[str]:
         return [name for name, p in zip(self.labels, reading_C, strict=True) if p > _THRESHOLD]
 
+    def confidences(self, readings_NC: np.ndarray) -> np.ndarray:
+        """That of the least sure of a text's decisions, whether for a label or against it."""
+        return np.where(self.guess(readings_NC), readings_NC, 1 - readings_NC).min(-1)
+
     def threshold_choices(self, truth: np.ndarray, readings_NC: np.ndarray) -> list[list[float]]:
         """Each threshold for all classes, and then each class's own best by F1."""
         truth = truth[:, : self.outputs]

@@ -151,6 +151,10 @@ class Scheme(abc.ABC):
     def label_of(self, reading_C: list[float]) -> Any:
         """The `label` of a prediction."""
 
+    def confidences(self, readings_NC: np.ndarray) -> np.ndarray:
+        """[N]: the probability of each guess, in a kind that has classes."""
+        return readings_NC.max(-1)
+
     def threshold_choices(self, truth: np.ndarray, readings_NC: np.ndarray) -> list[list[float]]:
         """Thresholds that are worth trying on these examples, if this kind decides by any."""
         return []

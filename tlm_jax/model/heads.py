@@ -7,6 +7,7 @@ from flax import nnx
 from tlm_jax.model.dropout import Seed, dropout
 from tlm_jax.model.layers import LayerFactory, gelu
 from tlm_jax.model.products import product
+from tlm_jax.model.spec import Spec
 from tlm_jax.records.packing import Rows
 
 _ACTIVATIONS = {"tanh": jnp.tanh, "gelu": gelu, "relu": jax.nn.relu}
@@ -27,6 +28,17 @@ class MlmHead(nnx.Module):
         return product(x_ND, embeddings_CD.astype(x_ND.dtype).T, self.execution, to_float32=True)
 
 
+def pool(spec: Spec, hidden_BLD: jax.Array, rows: Rows, slots: int) -> jax.Array:
+    """float32 [B, M, D]: a vector for each of a row's first `slots` texts."""
+    member_BML = rows.segments[:, None, :] == jnp.arange(1, slots + 1)[:, None]
+    if spec.used_pooling == "cls":
+        member_BML &= rows.positions[:, None, :] == 0
+    total_BMD = jnp.matmul(
+        member_BML.astype(hidden_BLD.dtype), hidden_BLD, preferred_element_type=jnp.float32
+    )
+    return total_BMD / jnp.maximum(1, member_BML.sum(-1, keepdims=True))
+
+
 class TaskHead(nnx.Module):
     def __init__(self, factory: LayerFactory, outputs: int) -> None:
         spec = factory.spec
@@ -37,20 +49,11 @@ class TaskHead(nnx.Module):
         self.out = factory.linear(spec.width, outputs, bias=True)
         self.out.dtype = jnp.float32  # bfloat16 would tie close logits
 
-    def _pool(self, hidden_BLD: jax.Array, rows: Rows, slots: int) -> jax.Array:
-        member_BML = rows.segments[:, None, :] == jnp.arange(1, slots + 1)[:, None]
-        if self.spec.used_pooling == "cls":
-            member_BML &= rows.positions[:, None, :] == 0
-        total_BMD = jnp.matmul(
-            member_BML.astype(hidden_BLD.dtype), hidden_BLD, preferred_element_type=jnp.float32
-        )
-        return total_BMD / jnp.maximum(1, member_BML.sum(-1, keepdims=True))
-
     def __call__(
         self, hidden_BLD: jax.Array, rows: Rows, slots: int, seed: Seed = None
     ) -> jax.Array:
         """float32 outputs [B, M, C], for each of a row's first `slots` texts."""
-        x_BMD = self._pool(hidden_BLD, rows, slots)
+        x_BMD = pool(self.spec, hidden_BLD, rows, slots)
         if self.spec.used_pooling == "normed_mean":
             x_BMD = jax.nn.standardize(x_BMD, epsilon=POOLING_EPSILON)
         x_BMD = _ACTIVATIONS[self.spec.used_head_activation](self.dense(x_BMD))

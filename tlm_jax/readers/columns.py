@@ -67,6 +67,7 @@ class Columns:
     section: Literal["task", "corpus"] = "task"
     hints: Mapping[str, str] = dataclasses.field(default_factory=dict)  # names to look for first
     heed_answers: bool = True  # whether a rejection in a column `answer` takes a row's label away
+    keep: tuple[str, ...] = ()  # columns whose cells are wanted as they are, whatever their role
 
     @property
     def numbered(self) -> bool:
@@ -80,7 +81,7 @@ class Columns:
     @property
     def named(self) -> list[str]:
         """Every name that was given or hinted at."""
-        lists = (self.text, self.pair, self.label, *self.hints.values())
+        lists = (self.text, self.pair, self.label, *self.hints.values(), *self.keep)
         return list(dict.fromkeys(name for names in lists if names for name in _parts(names)))
 
     def flag(self, role: str) -> str:
@@ -187,7 +188,7 @@ def _label_tiers(header: _Names) -> Sequence[Sequence[str]]:
 
 
 def choose(names: Sequence[str], wanted: Columns, where: str) -> Chosen:
-    """Those of `text`, and of `pair`, `label` and `answer` where there are such columns."""
+    """Those of `text`, and of `pair`, `label`, `answer` and `keep` where there are such columns."""
     header = _Names(names, where)
     chosen: Chosen = {}
     taken: set[int] = set()
@@ -217,6 +218,11 @@ def choose(names: Sequence[str], wanted: Columns, where: str) -> Chosen:
         answers = [i for i in header.by_plain.get("answer", ()) if i not in taken]
         if len(answers) == 1:
             chosen["answer"] = tuple(answers)
+    for name in wanted.keep:
+        found = header.given(name, "--keep", numbers=True)
+        if not found:
+            raise header.lack("such", name, "--keep")
+        chosen["keep"] = chosen.get("keep", ()) + found
     return chosen
 
 

@@ -96,11 +96,12 @@ class _Scanner:
             yield self.line, self.value()
 
 
-def _one_a_line(file: TextFile) -> NumberedValues:
+def _one_a_line(file: TextFile, keeps_cells: bool) -> NumberedValues:
+    loads = json.loads if keeps_cells else orjson.loads  # which rounds an id of over 64 bits
     for number, line in enumerate(file.lines(), 1):
         try:
-            value = orjson.loads(line)
-        except orjson.JSONDecodeError:
+            value = loads(line)
+        except (ValueError, RecursionError):
             if line.isspace():
                 continue
             try:
@@ -175,4 +176,4 @@ def read(file: TextFile, wanted: Columns) -> NumberedValues:
         return _counted_if_on_one_line(_unwrapped(_Scanner(file.blocks, file.path), key))
     if first == "{" or first.startswith("["):
         return _counted_if_on_one_line(_in_any_layout(_Scanner(file.blocks, file.path)))
-    return _one_a_line(file)
+    return _one_a_line(file, bool(wanted.keep))

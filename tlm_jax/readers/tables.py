@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import IO, Any, NamedTuple
 
@@ -57,6 +57,7 @@ class Table(NamedTuple):
     columns: dict[str, str]  # the names of the columns that were chosen for each role, with commas
     rows: Iterator[Row]
     class_names: tuple[str, ...] = ()  # those that the file gives to the labels 0, 1, 2…
+    kept: Iterator[Sequence[Any]] | None = None  # beside `rows`, the cells of `Columns.keep`
 
 
 def clean_text(value: Any, path: str = "", line: int = 0) -> str:
@@ -154,12 +155,23 @@ def _open_cells(path: str, wanted: Columns) -> Iterator[Cells]:
                 yield format.read(file, wanted, path)
 
 
+def _with_kept_apart(cells: Cells) -> tuple[Cells, Iterator[Sequence[Any]] | None]:
+    names = dict(cells.names)
+    count = len(names.pop("keep", ()))
+    if not count:
+        return cells, None
+    rows, copy = itertools.tee(cells.rows)
+    rest = ((line, row[:-count]) for line, row in rows)
+    return Cells(names, rest, cells.class_names), (row[-count:] for _, row in copy)
+
+
 @contextlib.contextmanager
 def open_table(file: File, wanted: Columns) -> Iterator[Table]:
     """Streams a file's rows. One with no text is kept, with an empty text."""
     with _open_cells(file.path, wanted) as cells:
+        cells, kept = _with_kept_apart(cells)
         if "answer" in cells.names:
             cells = prodigy.without_refused_labels(cells, file.path)
         chosen = {role: ",".join(names) for role, names in cells.names.items()}
         rows = itertools.islice(_rows(cells, file.path), file.max_rows)
-        yield Table(chosen, rows, cells.class_names)
+        yield Table(chosen, rows, cells.class_names, kept)

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from tlm_jax.model import heads
 from tlm_jax.model.network import Network, Weights, head_name
 from tlm_jax.records.packing import Layout, Rows
 from tlm_jax.records.store import Examples, TaskRecords
@@ -19,13 +20,19 @@ _BATCHES_IN_FLIGHT = 4
 
 
 class Evaluator:
+    """Of a network with no task head, the outputs are the pooled vectors that one would read."""
+
     def __init__(self, network: Network, mesh: Mesh) -> None:
         def forward(weights: Weights, rows: Rows, slots: int) -> jax.Array:
             model = network.bind(weights)
             with network.execution.precision():
-                return model.heads[head_name(0)](model.encoder(rows), rows, slots)
+                hidden_BLD = model.encoder(rows)
+                if not network.outputs:
+                    return heads.pool(network.spec, hidden_BLD, rows, slots)
+                return model.heads[head_name(0)](hidden_BLD, rows, slots)
 
         self._mesh = mesh
+        self._width = network.outputs[0] if network.outputs else network.spec.width
         self._forward = jax.jit(forward, static_argnums=2, out_shardings=meshes.replicated(mesh))
 
     def _batches(
@@ -45,9 +52,8 @@ class Evaluator:
     def _of_each(
         self, weights: Weights, examples: Examples, layout: Layout, size: int
     ) -> np.ndarray:
-        assert layout.scheme
         size += -size % meshes.row_shards(self._mesh)
-        outputs = np.zeros((len(examples.lengths), layout.scheme.outputs), np.float32)
+        outputs = np.zeros((len(examples.lengths), self._width), np.float32)
         for numbers, outputs_BMC in self._batches(weights, examples, layout, size):
             outputs[numbers[numbers >= 0]] = np.asarray(outputs_BMC)[numbers >= 0]
         return outputs
