@@ -5,7 +5,8 @@
 
 `init_from` is a run, one of its checkpoints, or a Hugging Face model of a family that
 docs/models.md lists. The optimiser and the rate follow from it, unless you set them. For
-task-driven continued pretraining, also give `joint.steps` and a corpus.
+task-driven continued pretraining, also give `joint.steps` and a corpus. If the task adds classes
+to those of `init_from`, training goes on from its classifier.
 """
 
 from ml_collections import ConfigDict

@@ -81,6 +81,7 @@ def get_config(setting: str = "") -> ConfigDict:
         weight_decay=0.0,
         eval_every=1 / 30,
         keep_head=False,
+        keep_classes=False,
         adversarial=0.0,
     )
     config.mesh.fsdp = -1 if large else 1

@@ -11,6 +11,8 @@ from tlm_jax.io.progress import log
 
 DEFAULT_RECIPE = "default"
 _SIZED = ("selection.top_k", "finetune.learning_rate")  # if unset, a folder stores what we chose
+# Only a folder has a claim to the old values of these.
+_OF_NO_RECIPE = ("task.reader_version", "finetune.keep_classes")
 
 
 def tell_kept(folder: str, values: Mapping[str, Any]) -> None:
@@ -47,7 +49,8 @@ class Request:
         if conflict is None or self.recipe not in history.first_recipes():
             return self
         first = history.first_recipes()[self.recipe] | history.added_keys()
-        del first["task.reader_version"]  # no part of a recipe: only a folder has a claim to it
+        for name in _OF_NO_RECIPE:
+            del first[name]
         open_keys = {name: value for name, value in first.items() if name not in self.given}
         released = checking.with_values(self.settings, open_keys)
         if any(checking.conflicts(released)):

@@ -246,6 +246,9 @@ class FinetuneOptions(StageOptions):
     # The kept head and the adversary were scored together, and raise dev on both tasks
     # (docs/results.md, "What helps").
     keep_head: bool = key(True, "Start from the joint stage's head for this task, if there is one.")
+    keep_classes: bool = key(
+        True, "If the task adds classes to those of `init_from`, keep its head.", before=False
+    )
     adversarial: float = key(
         0.13, "How far each text is moved to raise its loss, in embedding lengths.", low=0
     )

@@ -65,7 +65,8 @@ class Folder:
 
     def changes(self, settings: dict[str, Any]) -> list[str]:
         """One phrase for each of `settings` that the folder was not made with."""
-        return differences(as_json({**self.format.implied, **self.settings}), settings)
+        implied = {k: v for k, v in self.format.implied.items() if k not in self.settings}
+        return differences(as_json(self.settings | implied), settings)
 
     def save(self) -> "Folder":
         """Go on with the folder that is returned. In a bucket, an outdated one cannot be saved."""

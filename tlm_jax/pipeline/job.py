@@ -138,6 +138,7 @@ def run(request: Request, workdir: str, overwrite: bool, guide: Guide | None = N
         records = hosts.on_all(lambda: Records(asked.records or path))
         hosts.on_all(lambda: resolving.check_vocabulary(for_data, records))
         tasks = hosts.on_all(lambda: records.tasks)
+        start = starting.for_tasks(asked, start, tasks)
         stored_rho1 = None if overwrite else hosts.on_leader(lambda: workdirs.rho1_of(workdir))
         settings = resolving.with_rho1(asked, tasks, stored_rho1)
         setup, why_kernel = stage_setup.for_records(settings, records, start, mesh)

@@ -10,7 +10,7 @@ from tlm_jax.errors import TlmError
 from tlm_jax.io.progress import log
 from tlm_jax.kinds.classification import Classification
 from tlm_jax.model.spec import Execution, Spec
-from tlm_jax.pipeline import resolving
+from tlm_jax.pipeline import resolving, starting
 from tlm_jax.records.store import Records, TaskRecords
 from tlm_jax.runtime import devices
 from tlm_jax.runtime import mesh as meshes
@@ -85,6 +85,7 @@ def for_records(
     spec = resolving.spec_for(settings, tokens.size, start)
     _check_inputs(settings, records, start)
     execution, why_kernel = execution_for(settings, spec, mesh)
+    adds_classes = starting.adds_classes(settings, start, tasks)
     weighted = settings.task.class_weights
     setup = Setup(
         spec=spec,
@@ -92,7 +93,8 @@ def for_records(
         tokens=TokenIds(tokens.size, tokens.pad or 0, tokens.sep, tokens.mask, tokens.special),
         schemes=tuple(task.scheme for task in tasks),
         class_weights=tuple(_class_weights(task) if weighted else () for task in tasks),
-        keeps_heads=_keeps_heads(settings, start, tasks),
+        keeps_heads=adds_classes or _keeps_heads(settings, start, tasks),
+        adds_classes=adds_classes,
     )
     return setup, why_kernel
 
@@ -109,6 +111,11 @@ def announce(
         f"{meshes.describe(execution.mesh.shape)}, in {execution.dtype}. "
         f"Attention: {execution.kernel}, as {why_kernel}."
     )
+    if setup.adds_classes:
+        log.info(
+            "The task adds classes to those of init_from, whose head is kept. For a new head, set "
+            "finetune.keep_classes=false."
+        )
     length = settings.rows.task_length
     for task in tasks:
         share = np.mean(task.splits["train"].lengths > length)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 from jax.sharding import Mesh
 
 from tlm_jax.io.progress import log
@@ -23,6 +24,28 @@ def head_in_units(head: Weights, old: Scheme, new: Scheme) -> Weights:
     shift = (old.mean - new.mean) / new.deviation
     out = head["out"]
     return head | {"out": {"kernel": out["kernel"] * scale, "bias": out["bias"] * scale + shift}}
+
+
+def shared_classes(old: Scheme, new: Scheme) -> dict[int, int]:
+    """The number that each class of `new` has in `old`, if it is there."""
+    numbers = {name.casefold(): number for number, name in enumerate(old.labels)}
+    names = (name.casefold() for name in new.labels)
+    return {number: numbers[name] for number, name in enumerate(names) if name in numbers}
+
+
+def head_for_classes(head: Weights, old: Scheme, new: Scheme) -> Weights:
+    """Each old class keeps its weights. A new one starts at their mean, and so wins no text yet."""
+    if old.labels == new.labels:
+        return head
+    shared = shared_classes(old, new)
+
+    def widened(array: np.ndarray) -> np.ndarray:
+        kept = array[..., list(shared.values())]
+        result = kept.mean(-1, keepdims=True).repeat(new.outputs, -1)
+        result[..., list(shared)] = kept
+        return result
+
+    return head | {"out": {name: widened(array) for name, array in head["out"].items()}}
 
 
 def _taken(weights: Weights, tasks: Sequence[int], stage: Stage) -> Weights:
@@ -65,10 +88,9 @@ def from_model(start: Trained, schemes: Sequence[Scheme], mesh: Mesh) -> Donor:
     def donor(stage: Stage) -> Weights:
         weights = _taken(hosts.on_all(start.weights), range(len(schemes)), stage)
         if "heads" in weights:
-            weights["heads"] = {
-                name: head_in_units(head, start.schemes[task], schemes[task])
-                for (name, head), task in zip(weights["heads"].items(), stage.tasks, strict=True)
-            }
+            for name, task in zip(weights["heads"], stage.tasks, strict=True):
+                head = head_for_classes(weights["heads"][name], start.schemes[task], schemes[task])
+                weights["heads"][name] = head_in_units(head, start.schemes[task], schemes[task])
         return meshes.put_weights(weights, mesh)
 
     return donor

@@ -41,6 +41,7 @@ class Setup:
     Attributes:
         schemes, class_weights: one for each task.
         keeps_heads: whether a task's own stage starts from the head that came before it.
+        adds_classes: whether the head of `init_from` is kept, with more classes.
     """
 
     spec: Spec
@@ -49,6 +50,7 @@ class Setup:
     schemes: tuple[Scheme, ...]
     class_weights: tuple[tuple[float, ...], ...]
     keeps_heads: bool = False
+    adds_classes: bool = False
 
     def layout(self, rows: RowOptions, task: int | None) -> Layout:
         """That of a task's rows, or with None that of the selected text's."""
@@ -149,7 +151,7 @@ class Joint(Stage):
         )
         task_masking = dataclasses.replace(masking, rate=options.task_mask_rate or masking.rate)
         self.seed = (settings.seed, 0)
-        self.inherits = ("encoder", "mlm")
+        self.inherits = ("encoder", "mlm", "heads") if setup.adds_classes else ("encoder", "mlm")
         self.sources = {}
         for task in () if options.external_only else tasks:
             objective = JointObjective(setup.task_loss(task, task), task_masking, options.rho2)
