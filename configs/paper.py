@@ -82,6 +82,7 @@ def get_config(setting: str = "") -> ConfigDict:
         eval_every=1 / 30,
         keep_head=False,
         keep_classes=False,
+        calibrate=False,
         adversarial=0.0,
     )
     config.mesh.fsdp = -1 if large else 1

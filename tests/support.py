@@ -148,12 +148,13 @@ def train(workdir, overrides=None, devices=1, name="base", report=False, **optio
 
 
 def weights(run, stage="finetune"):
+    """Those of the stage's last checkpoint, as they were trained."""
     from tlm_jax.huggingface import weight_names
     from tlm_jax.training import checkpoints, trained
 
     step = checkpoints.saved_steps(str(run), stage)[-1]
-    source = f"{run}/checkpoints/{stage}/{step}"
-    return weight_names.flatten(trained.open_run(source).weights())
+    shapes = trained.Description.load(str(run)).network(stage).shapes
+    return weight_names.flatten(checkpoints.read_weights(str(run), stage, step, shapes))
 
 
 def flags(overrides=None):

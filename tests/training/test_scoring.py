@@ -14,9 +14,9 @@ def test_the_results_name_the_classes_that_a_split_lacks(tmp_path):
     tlm_jax.write_records(folder, support.config(), tmp_path / "records")
     [task] = Records(tmp_path / "records").tasks
 
-    def readings(weights, split):
+    def outputs(weights, split):
         return np.eye(3)[np.arange(len(task.splits[split].lengths)) % 3]
 
-    scorer = types.SimpleNamespace(task=task, readings=readings)
-    results = scoring.write(str(tmp_path), scorer, {}, "macro_f1")
+    scorer = types.SimpleNamespace(task=task, outputs=outputs)
+    results = scoring.write(str(tmp_path), scorer, {}, "macro_f1", calibrate=False)
     assert (results["test"], results["absent_classes"]) == (100, {"test": ["sky"]})

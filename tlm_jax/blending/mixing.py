@@ -10,7 +10,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from tlm_jax.blending.split import Split
-from tlm_jax.kinds.scheme import LossParts, Scheme
+from tlm_jax.kinds.numpy_losses import PARTS
+from tlm_jax.kinds.scheme import Scheme
 
 Outputs = Mapping[str, np.ndarray]  # [N, C] for each member, by name
 
@@ -41,19 +42,6 @@ class Mix:
         return scheme.with_thresholds(self.thresholds).guess(scheme.readings(self.outputs(members)))
 
 
-def _softmax_cross_entropy(logits: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    logits = logits - logits.max(-1, keepdims=True)
-    right = np.take_along_axis(logits, classes[..., None], -1)[..., 0]
-    return np.log(np.exp(logits).sum(-1)) - right
-
-
-def _sigmoid_cross_entropy(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    return np.logaddexp(0, logits) - truth * logits
-
-
-_PARTS = LossParts(np, _softmax_cross_entropy, _sigmoid_cross_entropy)
-
-
 def _default_weights(names: list[str]) -> list[float]:
     if len(names) == 1:
         return [1.0]
@@ -75,7 +63,7 @@ def _weighed(members: Outputs, dev: Split) -> Mix:
         return Mix(dict(zip(names, weights, strict=True)), bias)
 
     def loss(values: np.ndarray) -> float:
-        losses = dev.scheme.losses(_PARTS, mix_of(values).outputs(members), dev.targets, ())
+        losses = dev.scheme.losses(PARTS, mix_of(values).outputs(members), dev.targets, ())
         return (losses.sum() + (((values - defaults) / _SPREAD) ** 2).sum() / 2) / len(dev)
 
     # The linear model keeps some weight, or on a dev that it fails every text would tie.

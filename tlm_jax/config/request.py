@@ -12,7 +12,7 @@ from tlm_jax.io.progress import log
 DEFAULT_RECIPE = "default"
 _SIZED = ("selection.top_k", "finetune.learning_rate")  # if unset, a folder stores what we chose
 # Only a folder has a claim to the old values of these.
-_OF_NO_RECIPE = ("task.reader_version", "finetune.keep_classes")
+_OF_NO_RECIPE = ("task.reader_version", "finetune.keep_classes", "finetune.calibrate")
 
 
 def tell_kept(folder: str, values: Mapping[str, Any]) -> None:

@@ -253,6 +253,7 @@ class FinetuneOptions(StageOptions):
         0.13, "How far each text is moved to raise its loss, in embedding lengths.", low=0
     )
     eval_every: float = key(0.1, "Share of the steps between scores on dev.", above=0, high=1)
+    calibrate: bool = key(True, "Fit a temperature for the probabilities on dev.", before=False)
     seed: int | None = key(None, "Seeds this stage alone; `seed` if unset.", low=0, below=2**31)
 
 

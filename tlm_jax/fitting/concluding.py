@@ -1,5 +1,6 @@
 """The end of a job: chooses on dev, scores the choice on test, and stores it."""
 
+import dataclasses
 from collections.abc import Mapping
 
 import numpy as np
@@ -28,13 +29,15 @@ class Contest:
             s: {} for s in task.splits if s != "train"
         }
         self._members: dict[str, LinearModel | Aligner] = {}
+        self._temperature = 1.0
 
     def enter(self, name: str, member: LinearModel | Aligner) -> None:
         self._members[name] = member
         for split_name, outputs in self._outputs.items():
             outputs[name] = member.outputs(self.splits[split_name].texts)
 
-    def enter_network(self, outputs: Mapping[str, np.ndarray]) -> None:
+    def enter_network(self, outputs: Mapping[str, np.ndarray], temperature: float) -> None:
+        self._temperature = temperature
         for split_name, its_outputs in outputs.items():
             self._outputs[split_name][mixing.NETWORK] = its_outputs
 
@@ -45,7 +48,10 @@ class Contest:
         task = self._task
         origin = Origin(task.fingerprint, task.columns, self._metric, task.reading)
         arrays = {name: member.to_arrays() for name, member in self._members.items()}
-        Blend(run, task.scheme, origin, mix).save(arrays)
+        weights = dict(mix.weights)
+        if mixing.NETWORK in weights:  # it was weighed raw, and will be opened calibrated
+            weights[mixing.NETWORK] *= self._temperature
+        Blend(run, task.scheme, origin, dataclasses.replace(mix, weights=weights)).save(arrays)
         scheme = task.scheme.with_thresholds(mix.thresholds)
         for name, outputs in self._outputs.items():
             has_text = np.array([example.has_text for example in task.splits[name]])

@@ -193,6 +193,6 @@ class _Guide:
         self.pacer(stage, loop, first_weights)
 
     def conclude(self, scores: Results, outputs: dict[str, np.ndarray]) -> Results:
-        self.contest.enter_network(outputs)
+        self.contest.enter_network(outputs, scores.get("temperature", 1.0))
         network = {split: scores[split] for split in ("dev", "test")}
         return scores | self.contest.conclude(self.pacer.workdir) | {"network": network}

@@ -8,6 +8,7 @@ from tlm_jax.records.store import TaskRecords
 class Answers:
     """
     Attributes:
+        labels: as records hold them.
         names: the scheme's classes, and then those that only dev or test have.
         in_train: for each example, whether its text is in train too.
     """
@@ -16,6 +17,7 @@ class Answers:
         examples = task.splits[split]
         records = [examples[i]._replace(tokens=[]) for i in range(len(examples.lengths))]
         labels = [record.label for record in records if record.label is not None]
+        self.labels = labels
         self._scheme = task.scheme
         self.names = task.scheme.labels if split == "train" else task.scheme.labels + task.unseen
         self.truth = task.scheme.truth(labels, len(self.names))

@@ -81,10 +81,11 @@ class TaskScorer:
         self._size = size
         self._dev = hosts.on_all(lambda: Answers(task, "dev"))
 
-    def readings(self, weights: Weights, split: str) -> np.ndarray:
+    def outputs(self, weights: Weights, split: str) -> np.ndarray:
         examples = self.task.splits[split]
         self.latest[split] = self._evaluator.outputs(weights, examples, self._layout, self._size)
-        return self.task.scheme.readings(self.latest[split])
+        return self.latest[split]
 
     def dev(self, weights: Weights) -> dict[str, float]:
-        return self._dev.scores(self.task.scheme.guess(self.readings(weights, "dev")))
+        scheme = self.task.scheme
+        return self._dev.scores(scheme.guess(scheme.readings(self.outputs(weights, "dev"))))

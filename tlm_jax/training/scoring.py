@@ -6,20 +6,22 @@ import numpy as np
 
 from tlm_jax.io.progress import log
 from tlm_jax.model.network import Weights
+from tlm_jax.records.store import TaskRecords
 from tlm_jax.runs import predictions
 from tlm_jax.runs.answers import Answers
 from tlm_jax.runs.run_folder import Results
 from tlm_jax.runtime import hosts
 from tlm_jax.tasks.splits import SPLITS
+from tlm_jax.training import calibration
 from tlm_jax.training.evaluation import TaskScorer
 
 
-def _predict(run: str, scorer: TaskScorer, weights: Weights, split: str) -> np.ndarray:
+def _predict(run: str, task: TaskRecords, outputs_NC: np.ndarray, split: str) -> np.ndarray:
     """Stores a split's predictions, and returns its guess."""
-    scheme = scorer.task.scheme
-    readings = scorer.readings(weights, split)
+    scheme = task.scheme
+    readings = scheme.readings(outputs_NC)
     special_tokens = 3 if scheme.paired else 2
-    rows = predictions.rows(scheme, readings, scorer.task.splits[split].lengths > special_tokens)
+    rows = predictions.rows(scheme, readings, task.splits[split].lengths > special_tokens)
     hosts.on_leader(functools.partial(predictions.write, run, split, rows))
     return scheme.guess(readings)
 
@@ -37,21 +39,30 @@ def _test_scores(answers: Answers, metric: str, guess: np.ndarray) -> Results:
     return results
 
 
-def write(run: str, scorer: TaskScorer, weights: Weights, metric: str) -> Results:
+def write(
+    run: str, scorer: TaskScorer, weights: Weights, metric: str, *, calibrate: bool
+) -> Results:
     """Writes the predictions for dev and test, and returns their part of the results."""
     task = scorer.task
-    guess = _predict(run, scorer, weights, "dev")
+    answers = Answers(task, "dev")
+    outputs_NC = scorer.outputs(weights, "dev")
+    temperature = 1.0
+    if calibrate:
+        fit = functools.partial(calibration.temperature, task.scheme, outputs_NC, answers.labels)
+        temperature = hosts.on_leader(fit)
+    guess = _predict(run, task, outputs_NC / temperature, "dev")
     if len(guess) > 1 and (guess == guess[0]).all():
         log.warning(
             "The model predicts one class only, for every dev text. Train for longer, lower "
             "finetune.learning_rate, or set task.class_weights."
         )
-    answers = Answers(task, "dev")
     dev_scores = answers.scores(guess)
     absent = {"dev": task.scheme.absent(answers.truth)}
     results = {"task": task.name, "metric": metric, "dev": dev_scores[metric], "test": None}
+    if temperature != 1:
+        results["temperature"] = temperature
     if "test" in task.splits:
-        guess = _predict(run, scorer, weights, "test")
+        guess = _predict(run, task, scorer.outputs(weights, "test") / temperature, "test")
         answers = Answers(task, "test")
         if answers.labelled:
             results |= _test_scores(answers, metric, guess)

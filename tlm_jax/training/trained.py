@@ -15,7 +15,7 @@ from tlm_jax.records import stored_vocabulary
 from tlm_jax.records.vocabulary import Vocabulary
 from tlm_jax.runs import run_folder
 from tlm_jax.runs.run_folder import Results
-from tlm_jax.training import checkpoints, stages
+from tlm_jax.training import calibration, checkpoints, stages
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,6 +128,7 @@ def open_run(source: str, *, encoder: bool = False) -> Trained:
     """The checkpoint that `source` names, or else the run's best classifier.
 
     With `encoder`, the default is the last checkpoint of the shared stages, if the run had any.
+    The best classifier's weights come calibrated.
     """
     where = model_files.locate(source)
     folder = artifacts.load(where.folder, run_folder.FORMAT, finished=False)
@@ -137,7 +138,11 @@ def open_run(source: str, *, encoder: bool = False) -> Trained:
     description = Description.load(folder.path)
 
     def weights() -> Weights:
-        return checkpoints.read_weights(folder.path, stage, step, description.network(stage).shapes)
+        shapes = description.network(stage).shapes
+        stored = checkpoints.read_weights(folder.path, stage, step, shapes)
+        if is_best and "temperature" in folder.counts:
+            return calibration.folded(stored, folder.counts["temperature"])
+        return stored
 
     return Trained(
         spec=description.spec,

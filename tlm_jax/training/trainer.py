@@ -32,7 +32,7 @@ class Guide(Protocol):
         """Comes before a stage trains, and may change the steps in its `options`."""
 
     def conclude(self, scores: Results, outputs: dict[str, np.ndarray]) -> Results:
-        """The run's scores, given the classifier's and its outputs for dev and test."""
+        """The run's scores, given the classifier's and its raw outputs for dev and test."""
 
 
 class Trainer:
@@ -84,7 +84,9 @@ class Trainer:
             step = done.step if done.best_step is None else done.best_step
             donor = inheriting.from_stage(stage, functools.partial(loop.weights, step))
             if is_classifier:
-                scores = scoring.write(path, loop.scorer, loop.weights(step), metric)
+                calibrate = self._starter.config["finetune"]["calibrate"]
+                weights = loop.weights(step)
+                scores = scoring.write(path, loop.scorer, weights, metric, calibrate=calibrate)
                 if self._guide:
                     scores = self._guide.conclude(scores, loop.scorer.latest)
                 else:
