@@ -18,7 +18,7 @@ from tests.task_files import (
 from tlm_jax import TlmError
 from tlm_jax.commands import train
 from tlm_jax.config.schema import TaskOptions
-from tlm_jax.inference import evaluating
+from tlm_jax.inference import evaluating, evaluation_text
 from tlm_jax.inference.input_files import InputFiles
 from tlm_jax.inference.intake import Intake
 from tlm_jax.readers import sources
@@ -110,7 +110,7 @@ def test_a_class_that_the_rows_lack_is_named_beside_the_score(tmp_path, cells):
     _, model = trained_on(as_csv(tmp_path, cells))
     report = evaluating.evaluate(model, str(as_csv(tmp_path, ["tools"])), None, TaskOptions())
     assert report["absent_classes"] == ["birds", "fruit"]
-    assert "no example of birds, fruit" in evaluating.as_text(report)
+    assert "no example of birds, fruit" in evaluation_text.as_text(report)
 
 
 def test_the_table_of_a_run_names_a_class_that_a_split_lacks():

@@ -11,7 +11,7 @@ from tests import support
 from tests.support import read_jsonl
 from tlm_jax import TlmError
 from tlm_jax.config.schema import TaskOptions
-from tlm_jax.inference import evaluating, intake, predicting, predictor
+from tlm_jax.inference import evaluating, evaluation_text, intake, predicting, predictor
 from tlm_jax.io import escaping
 from tlm_jax.readers import model_files
 from tlm_jax.tasks import reading
@@ -83,7 +83,7 @@ def test_evaluate_repeats_the_runs_score_and_counts_each_row_once(model, run, ta
     assert report["scores"] == json.loads((run / "results.json").read_text())["test_scores"]
     assert np.sum(report["confusion"], 1).tolist() == [10, 10, 10]
     assert evaluating.evaluate(model, str(task / "dev.jsonl"), None, TaskOptions())["examples"] == 7
-    assert "precision" in evaluating.as_text(report)
+    assert "precision" in evaluation_text.as_text(report)
 
 
 def test_evaluate_matches_labels_by_name(model, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 import tlm_jax
 from tests import support
 from tlm_jax.config.schema import TaskOptions
-from tlm_jax.inference import evaluating
+from tlm_jax.inference import evaluating, evaluation_text
 from tlm_jax.inference.predictor import Predictor
 
 ROWS = support.examples(120, 5)
@@ -40,4 +40,6 @@ def test_texts_that_were_trained_on_are_counted_in_any_file_and_any_case(trained
     file = support.write_jsonl(tmp_path / "new.jsonl", [*rows, {"said": "Unheard", "label": "sea"}])
     report = evaluating.evaluate(model, str(file), None, TaskOptions())
     assert report["trained_on"] == trained_on
-    assert f"{trained_on} of these texts were trained on. Without" in evaluating.as_text(report)
+    assert f"{trained_on} of these texts were trained on. Without" in evaluation_text.as_text(
+        report
+    )

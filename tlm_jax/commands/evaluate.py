@@ -1,4 +1,4 @@
-"""Scores a model on labelled text, with each class's scores and a confusion matrix.
+"""Scores a model on labelled text, and shows its worst classes and what it confuses.
 
     tlm evaluate --run RUN --task labelled.csv
 
@@ -22,9 +22,9 @@ def add_flags(parser: cli.Parser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    from tlm_jax.inference import evaluating
+    from tlm_jax.inference import evaluating, evaluation_text
     from tlm_jax.inference.predictor import Predictor
 
     model = Predictor(flags.run, flags.vocabulary)
     report = evaluating.evaluate(model, flags.task, flags.split, cli.task_options(flags))
-    console.show(json.dumps(report, indent=2) if flags.json else evaluating.as_text(report))
+    console.show(json.dumps(report, indent=2) if flags.json else evaluation_text.as_text(report))

@@ -11,6 +11,7 @@ from tlm_jax.blending.mixing import Mix
 from tlm_jax.blending.stored import Blend
 from tlm_jax.io import progress
 from tlm_jax.linear.model import LinearModel
+from tlm_jax.records import originals
 from tlm_jax.runs import predictions
 from tlm_jax.runs.run_folder import Results
 from tlm_jax.tasks.reading import Task
@@ -56,7 +57,7 @@ class Contest:
         for name, outputs in self._outputs.items():
             has_text = np.array([example.has_text for example in task.splits[name]])
             readings = scheme.readings(mix.outputs(outputs))
-            predictions.write(run, name, predictions.rows(scheme, readings, has_text))
+            predictions.write(run, name, scheme, readings, has_text, originals.of(task, name))
 
     def _on_test(self, mix: Mix) -> Results:
         test = self.splits["test"]

@@ -1,4 +1,4 @@
-"""Scores a classifier on a task: every metric, each class's scores and the confusion matrix."""
+"""Scores a classifier on a task: every metric, its weaknesses, and each class's scores."""
 
 import contextlib
 import dataclasses
@@ -12,13 +12,15 @@ import numpy as np
 
 from tlm_jax.config import schema
 from tlm_jax.errors import TlmError
-from tlm_jax.inference import input_files
+from tlm_jax.inference import input_files, weaknesses
 from tlm_jax.inference.predictor import Predictor
 from tlm_jax.io.progress import excerpt, log
 from tlm_jax.readers import files, sources
 from tlm_jax.readers.files import File
 from tlm_jax.tasks import labelling, reading
 from tlm_jax.tasks.reading import Example, Task
+
+_QUOTED_CHARS = 200
 
 
 def _with_stored(
@@ -165,9 +167,14 @@ def evaluate(
         log.warning("The model lacks some labels, whose rows count as mistakes: %s.", listed)
     truth = scheme.truth(encoded, len(names))
     texts = (text if pair is None else (text, pair) for text, pair, _ in examples)
-    guess = scheme.guess(np.concatenate([readings for readings, _ in model.readings(texts)]))
+    readings = np.concatenate([chunk for chunk, _ in model.readings(texts)])
+    guess = scheme.guess(readings)
     if (guess == guess[0]).all() and not (truth == truth[0]).all():
         log.warning("The model predicts one class only: %s.", scheme.spell(guess[0], names))
+
+    def quote(row: int) -> dict[str, Any]:
+        return {"text": excerpt(examples[row].whole_text, _QUOTED_CHARS)}
+
     return {
         **_overlap(model, examples, truth, guess, len(names)),
         "split": split,
@@ -175,34 +182,6 @@ def evaluate(
         "metric": model.origin.metric or scheme.metrics[0],
         "scores": scheme.scores(truth, guess, len(names)),
         "absent_classes": scheme.absent(truth),
+        **weaknesses.of(scheme, truth, readings, names, quote),
         **scheme.breakdown(truth, guess, names),
     }
-
-
-def as_text(report: dict[str, Any]) -> str:
-    lines = [f"{report['examples']:,} examples ({report['split']})"]
-    for name, score in report["scores"].items():
-        note = "  (the model's metric)" if name == report["metric"] else ""
-        lines.append(f"{name:<10}{score:7.2f}{note}")
-    if report["trained_on"] is not None:
-        lines.append(f"{report['trained_on']:,} of these texts were trained on.")
-    if fair := report.get("scores_without_trained_on"):
-        lines[-1] += f" Without them, {report['metric']} is {fair[report['metric']]:.2f}."
-    if absent := report["absent_classes"]:
-        lines.append(f"These rows have no example of {excerpt(', '.join(absent), 200)}.")
-    names = [f"{i:>2} {excerpt(name, 30)}" for i, name in enumerate(report.get("classes", ()))]
-    width = max(map(len, names), default=0)
-    if names:
-        lines += ["", f"{'':<{width}}  precision   recall       f1 examples"]
-        for name, row in zip(names, report["classes"].values(), strict=True):
-            scores = "".join(f"{row[key]:9.2f}" for key in ("precision", "recall", "f1"))
-            lines.append(f"{name:<{width}}  {scores}{row['examples']:9,}")
-    if "confusion" in report:
-        cell = len(str(report["examples"])) + 2
-        lines += [
-            "",
-            "Confusion matrix: a row for each true class, a column for each predicted one.",
-        ]
-        for name, row in [("", range(len(names))), *zip(names, report["confusion"], strict=True)]:
-            lines.append(f"{name:<{width}}" + "".join(f"{count:>{cell}}" for count in row))
-    return "\n".join(lines)

@@ -78,6 +78,9 @@ class Classification(Scheme):
             "matthews": counts.matthews,
         }
 
+    def classes_in(self, answer: Any) -> set[int]:
+        return {int(answer)}
+
     def absent(self, truth: np.ndarray) -> list[str]:
         present = set(truth.tolist())
         return [name for number, name in enumerate(self.labels) if number not in present]

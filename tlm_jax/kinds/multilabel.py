@@ -96,6 +96,9 @@ class Multilabel(Scheme):
             "accuracy": 100 * float((truth == _widened(guess, truth)).all(1).mean()),
         }
 
+    def classes_in(self, answer: Any) -> set[int]:
+        return set(np.flatnonzero(answer).tolist())
+
     def absent(self, truth: np.ndarray) -> list[str]:
         present = set(np.flatnonzero(truth.any(0)).tolist())
         return [name for number, name in enumerate(self.labels) if number not in present]

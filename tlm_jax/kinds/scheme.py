@@ -180,6 +180,10 @@ class Scheme(abc.ABC):
     def scores(self, truth: np.ndarray, guess: np.ndarray, classes: int) -> dict[str, float]:
         """Each of `metrics`, from 0 to 100, or from -100 for a correlation. Undefined is 0."""
 
+    def classes_in(self, answer: Any) -> set[int]:
+        """Those of one example's truth or guess."""
+        return set()
+
     def absent(self, truth: np.ndarray) -> list[str]:
         """The classes that no example has, and of which a score therefore says nothing."""
         return []

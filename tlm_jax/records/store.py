@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from tlm_jax import kinds
 from tlm_jax.errors import TlmError
@@ -14,6 +15,7 @@ from tlm_jax.io import artifacts, runners, storage
 from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.records import (
     bulk_decoding,
+    originals,
     ragged,
     stored_vocabulary,
     tfrecord,
@@ -196,6 +198,7 @@ class Records:
         if self.vector_size:
             self.read_vectors()
         self._folder.verify(map(index_of, self.counts["files"]))
+        self._folder.verify(name for name in self._folder.checksums if name.endswith(".parquet"))
         for name, facts in self.counts["files"].items():
             path = f"{self.path}/{name}"
             if not storage.exists(path):
@@ -251,6 +254,13 @@ class Records:
         """Of the texts. The first release stored none."""
         name = f"tasks/{self.tasks[task].name}/{text_hashes.FILE}"
         return self._folder.read(name) if name in self._folder.checksums else b""
+
+    def originals(self, task: TaskRecords, split: str) -> pa.Table | None:
+        """The rows as the user gave them. The first release stored none."""
+        name = originals.file_name(task.name, split)
+        if name not in self._folder.checksums:
+            return None
+        return originals.from_bytes(self._folder.read(name))
 
     def train_split(self, task: int) -> Examples:
         return self.tasks[task].splits["train"]

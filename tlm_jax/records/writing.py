@@ -15,7 +15,7 @@ from tlm_jax.kinds.label_names import count_names
 from tlm_jax.readers import sources
 from tlm_jax.readers.files import File
 from tlm_jax.readers.selected import Selected
-from tlm_jax.records import store, stored_vocabulary, tfrecord, vocabulary, word_vectors
+from tlm_jax.records import originals, store, stored_vocabulary, tfrecord, vocabulary, word_vectors
 from tlm_jax.records.vocabulary import TextOrPair, Vocabulary
 from tlm_jax.records.word_cache import WordCache
 from tlm_jax.records.word_vectors import WordVectors
@@ -146,6 +146,7 @@ def _write_task(out: str, task: Task, tokens: Vocabulary) -> dict[str, Any]:
                 features["label"] = target_of[label]
             items.append(_Item(text if pair is None else (text, pair), features))
         _write_files(f"{out}/tasks/{task.name}/{split}", items, tokens)
+    originals.write(out, task)
     hashes = text_hashes.to_bytes(example.key for example in task.splits["train"])
     notes.write_bytes(f"{out}/tasks/{task.name}/{text_hashes.FILE}", hashes)
     counts = count_names(example.label for example in task.splits["train"])

@@ -7,6 +7,8 @@ import numpy as np
 import orjson
 
 from tlm_jax.errors import TlmError
+from tlm_jax.inference import weaknesses
+from tlm_jax.inference.weaknesses import Quote
 from tlm_jax.io import progress
 from tlm_jax.linear import baselines
 from tlm_jax.records.store import Records, TaskRecords
@@ -15,6 +17,7 @@ from tlm_jax.runs import predictions, run_folder
 from tlm_jax.runs.answers import Answers
 from tlm_jax.runs.run_folder import Results
 from tlm_jax.runtime import hosts
+from tlm_jax.tasks.rows import Place
 from tlm_jax.training import trained
 
 Findings = dict[str, Any]
@@ -25,15 +28,30 @@ _MISTAKE_CHARS = 400
 _ATTENTION_TOKENS = 20
 
 
-def _mistakes(task: TaskRecords, texts: list[str], readings: np.ndarray) -> list[dict[str, Any]]:
-    """Those on dev that the model was surest of. In a regression, the largest errors."""
+def _dev_quotes(task: TaskRecords, records: Records, decoded: list[str]) -> Quote:
+    """Older RECORDS have only the text as the model read it."""
+    table = records.originals(task, "dev")
+
+    def quote(number: int) -> dict[str, Any]:
+        if table is None:
+            return {"text": progress.excerpt(decoded[number], _MISTAKE_CHARS)}
+        (row,) = table.slice(number, 1).to_pylist()
+        texts = [row[key] for key in ("text", "text_pair") if key in row]
+        text = " ‖ ".join(progress.excerpt(text, _MISTAKE_CHARS // len(texts)) for text in texts)
+        return {"text": text, "place": str(Place(row["file"], row["line"]))}
+
+    return quote
+
+
+def _on_dev(task: TaskRecords, readings: np.ndarray, quote: Quote) -> Findings:
+    """`mistakes` are those that the model was surest of. In a regression, the largest errors."""
     scheme = task.scheme
     answers = Answers(task, "dev")
     guess = scheme.guess(readings)
     sizes = scheme.mistake_sizes(answers.truth, readings)
-    return [
+    mistakes = [
         {
-            "text": progress.excerpt(texts[row], _MISTAKE_CHARS),
+            **quote(row),
             "label": scheme.spell(answers.truth[row], answers.names),
             "predicted": scheme.spell(guess[row], answers.names),
             "weight": float(sizes[row]),
@@ -41,6 +59,8 @@ def _mistakes(task: TaskRecords, texts: list[str], readings: np.ndarray) -> list
         for row in np.argsort(-sizes, kind="stable")[:_MISTAKES].tolist()
         if sizes[row]
     ]
+    found = weaknesses.of(scheme, answers.truth, readings, answers.names, quote)
+    return found | {"mistakes": mistakes}
 
 
 def _baselines(
@@ -68,6 +88,7 @@ def _gather(run: str, model: trained.Trained, weights: Any, records: Records) ->
     texts = baselines.texts_of(task.splits["dev"], records.vocabulary)
     guess = scheme.guess(predictions.stored_readings(run, split, scheme))
     answers = Answers(task, split)
+    dev_readings = predictions.stored_readings(run, "dev", scheme)
     tokens, maps = attention_heads.Inspector(model, weights).maps(texts[0], _ATTENTION_TOKENS)
     return {
         "format_version": _VERSION,
@@ -75,7 +96,7 @@ def _gather(run: str, model: trained.Trained, weights: Any, records: Records) ->
         "baselines": _baselines(task, records, results),
         "split": split,
         **scheme.breakdown(answers.truth, guess, answers.names),
-        "mistakes": _mistakes(task, texts, predictions.stored_readings(run, "dev", scheme)),
+        **_on_dev(task, dev_readings, _dev_quotes(task, records, texts)),
         "cut_short": 0.0
         if model.config.get("rows.windows")
         else float(np.mean(task.splits["train"].lengths > model.length)),

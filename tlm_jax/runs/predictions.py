@@ -1,12 +1,13 @@
 """Predictions as users get them, and as a RUN stores them for dev and test."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import orjson
+import pyarrow as pa
 
-from tlm_jax.io import storage
+from tlm_jax.io import csv_rows, storage
 from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.runs import run_folder
 
@@ -23,9 +24,32 @@ def rows(scheme: Scheme, readings_NC: np.ndarray, has_text: np.ndarray) -> Itera
             yield {"label": None, "probabilities": {}}
 
 
-def write(run: str, split: str, predictions: Iterator[Prediction]) -> None:
+def beside(originals: pa.Table, columns: Mapping[str, Iterable[Any]]) -> bytes:
+    """A CSV of the rows as the user gave them, with our columns after theirs."""
+    theirs = (column.to_pylist() for column in originals.columns)
+    cells = zip(*theirs, *columns.values(), strict=True)
+    return b"".join(map(csv_rows.line, [[*originals.column_names, *columns], *cells]))
+
+
+def write(
+    run: str,
+    split: str,
+    scheme: Scheme,
+    readings_NC: np.ndarray,
+    has_text: np.ndarray,
+    originals: pa.Table | None,
+) -> None:
+    """As `predict` gives them, and for people beside the rows that they are of."""
+    predictions = list(rows(scheme, readings_NC, has_text))
     lines = b"".join(orjson.dumps(row) + b"\n" for row in predictions)
     storage.write_bytes(f"{run}/{run_folder.predictions_file(split)}", lines)
+    if originals is None:
+        return
+    columns = {"predicted": [row["label"] for row in predictions]}
+    if scheme.labels:
+        confidences = zip(scheme.confidences(readings_NC).tolist(), has_text, strict=True)
+        columns["confidence"] = [round(p, 4) if present else None for p, present in confidences]
+    storage.write_bytes(f"{run}/{run_folder.review_file(split)}", beside(originals, columns))
 
 
 def stored_readings(run: str, split: str, scheme: Scheme) -> np.ndarray:

@@ -29,6 +29,10 @@ def predictions_file(split: str) -> str:
     return f"{split}_predictions.jsonl"
 
 
+def review_file(split: str) -> str:
+    return f"{split}_review.csv"
+
+
 def member_file(name: str) -> str:
     return f"{name}.npz"
 
@@ -53,10 +57,12 @@ FORMAT = artifacts.Format(
         member_file("aligner"),
         predictions_file("dev"),
         predictions_file("test"),
+        review_file("dev"),
+        review_file("test"),
     ),
     implied={name: v for name, v in history.added_keys().items() if checking.is_binding(name)},
     unlisted=("checkpoints", "tasks"),
-    spare=(logs.EVENTS_FOLDER, logs.METRICS_FILE, RESULTS_FILE, predictions_file("*")),
+    spare=(logs.EVENTS_FOLDER, logs.METRICS_FILE, RESULTS_FILE, predictions_file("*"), "*.csv"),
     counted=(
         *("tokens", "flops", "seconds", "stages.*.flops"),
         *(f"{key}|tasks.*.{key}" for key in _SCORES),

@@ -6,7 +6,7 @@ import numpy as np
 
 from tlm_jax.io.progress import log
 from tlm_jax.model.network import Weights
-from tlm_jax.records.store import TaskRecords
+from tlm_jax.records.store import Records, TaskRecords
 from tlm_jax.runs import predictions
 from tlm_jax.runs.answers import Answers
 from tlm_jax.runs.run_folder import Results
@@ -16,13 +16,19 @@ from tlm_jax.training import calibration
 from tlm_jax.training.evaluation import TaskScorer
 
 
-def _predict(run: str, task: TaskRecords, outputs_NC: np.ndarray, split: str) -> np.ndarray:
+def _predict(
+    run: str, records: Records, task: TaskRecords, outputs_NC: np.ndarray, split: str
+) -> np.ndarray:
     """Stores a split's predictions, and returns its guess."""
     scheme = task.scheme
     readings = scheme.readings(outputs_NC)
     special_tokens = 3 if scheme.paired else 2
-    rows = predictions.rows(scheme, readings, task.splits[split].lengths > special_tokens)
-    hosts.on_leader(functools.partial(predictions.write, run, split, rows))
+    has_text = task.splits[split].lengths > special_tokens
+
+    def store() -> None:
+        predictions.write(run, split, scheme, readings, has_text, records.originals(task, split))
+
+    hosts.on_leader(store)
     return scheme.guess(readings)
 
 
@@ -40,7 +46,13 @@ def _test_scores(answers: Answers, metric: str, guess: np.ndarray) -> Results:
 
 
 def write(
-    run: str, scorer: TaskScorer, weights: Weights, metric: str, *, calibrate: bool
+    run: str,
+    records: Records,
+    scorer: TaskScorer,
+    weights: Weights,
+    metric: str,
+    *,
+    calibrate: bool,
 ) -> Results:
     """Writes the predictions for dev and test, and returns their part of the results."""
     task = scorer.task
@@ -50,7 +62,7 @@ def write(
     if calibrate:
         fit = functools.partial(calibration.temperature, task.scheme, outputs_NC, answers.labels)
         temperature = hosts.on_leader(fit)
-    guess = _predict(run, task, outputs_NC / temperature, "dev")
+    guess = _predict(run, records, task, outputs_NC / temperature, "dev")
     if len(guess) > 1 and (guess == guess[0]).all():
         log.warning(
             "The model predicts one class only, for every dev text. Train for longer, lower "
@@ -62,7 +74,7 @@ def write(
     if temperature != 1:
         results["temperature"] = temperature
     if "test" in task.splits:
-        guess = _predict(run, task, scorer.outputs(weights, "test") / temperature, "test")
+        guess = _predict(run, records, task, scorer.outputs(weights, "test") / temperature, "test")
         answers = Answers(task, "test")
         if answers.labelled:
             results |= _test_scores(answers, metric, guess)

@@ -86,7 +86,9 @@ class Trainer:
             if is_classifier:
                 calibrate = self._starter.config["finetune"]["calibrate"]
                 weights = loop.weights(step)
-                scores = scoring.write(path, loop.scorer, weights, metric, calibrate=calibrate)
+                scores = scoring.write(
+                    path, self._records, loop.scorer, weights, metric, calibrate=calibrate
+                )
                 if self._guide:
                     scores = self._guide.conclude(scores, loop.scorer.latest)
                 else:

@@ -1,0 +1,86 @@
+"""Where a classifier goes wrong: its worst classes, what it confuses, and when to trust it."""
+
+import collections
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tlm_jax.kinds.scheme import Scheme
+
+Quote = Callable[[int], dict[str, Any]]  # a row's `text`, and its `place` if that is known
+
+_SHOWN = 8  # classes, and pairs
+_EXAMPLES = 2  # of a pair
+_MIN_CONFIDENCES = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+
+
+def _confusions(
+    scheme: Scheme, truth: np.ndarray, readings_NC: np.ndarray, names: Sequence[str]
+) -> dict[tuple[str | None, str | None], list[int]]:
+    """The rows in which one class was missed and another given. The surest mistakes come first.
+
+    With several labels, a row may only miss one or only add one. None then stands for the other.
+    """
+    guess = scheme.guess(readings_NC)
+    rows = collections.defaultdict(list)
+    for row in np.argsort(-scheme.mistake_sizes(truth, readings_NC), kind="stable").tolist():
+        true = scheme.classes_in(truth[row])
+        given = scheme.classes_in(guess[row])
+        if true != given:
+            missed: list[str | None] = [names[number] for number in sorted(true - given)]
+            added: list[str | None] = [names[number] for number in sorted(given - true)]
+            for pair in itertools.product(missed or [None], added or [None]):
+                rows[pair].append(row)
+    return dict(sorted(rows.items(), key=lambda item: -len(item[1])))
+
+
+def _coverage(
+    scheme: Scheme, truth: np.ndarray, readings_NC: np.ndarray, classes: int
+) -> list[dict[str, float]]:
+    guess = scheme.guess(readings_NC)
+    confidences = scheme.confidences(readings_NC)
+    return [
+        {
+            "min_confidence": least,
+            "examples": int(answered.sum()),
+            "coverage": 100 * float(answered.mean()),
+            "accuracy": scheme.scores(truth[answered], guess[answered], classes)["accuracy"],
+        }
+        for least in _MIN_CONFIDENCES
+        if (answered := confidences >= least).any()
+    ]
+
+
+def of(
+    scheme: Scheme, truth: np.ndarray, readings_NC: np.ndarray, names: Sequence[str], quote: Quote
+) -> dict[str, Any]:
+    """`worst_classes`, `confused_pairs` and `coverage`. A regression has none of them."""
+    if not scheme.labels:
+        return {}
+    confusions = _confusions(scheme, truth, readings_NC, names)
+    classes = scheme.breakdown(truth, scheme.guess(readings_NC), names)["classes"]
+    flawed = [name for name, row in classes.items() if row["examples"] and row["f1"] < 100]
+    flawed.sort(key=lambda name: (classes[name]["f1"], -classes[name]["examples"]))
+
+    def commonest_mistake(name: str) -> dict[str, Any]:
+        (label, predicted), rows = next(item for item in confusions.items() if name in item[0])
+        return {"label": label, "predicted": predicted, **quote(rows[0])}
+
+    return {
+        "worst_classes": [
+            {"name": name, **classes[name], "example": commonest_mistake(name)}
+            for name in flawed[:_SHOWN]
+        ],
+        "confused_pairs": [
+            {
+                "label": label,
+                "predicted": predicted,
+                "count": len(rows),
+                "examples": [quote(row) for row in rows[:_EXAMPLES]],
+            }
+            for (label, predicted), rows in itertools.islice(confusions.items(), _SHOWN)
+        ],
+        "coverage": _coverage(scheme, truth, readings_NC, len(names)),
+    }

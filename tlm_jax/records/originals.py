@@ -1,0 +1,52 @@
+"""A split's rows as the user gave them, each with its file and line, in the records' order."""
+
+import os
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tlm_jax.io import csv_rows, notes
+from tlm_jax.records.vocabulary import TextOrPair
+from tlm_jax.tasks.reading import Task
+
+
+def file_name(task: str, split: str) -> str:
+    return f"tasks/{task}/{split}.parquet"
+
+
+def of(task: Task, split: str) -> pa.Table | None:
+    """None if the task came from no file. A file is named from the folder that holds them all."""
+    if not task.places:
+        return None
+    paths = list({place.file for places in task.places.values() for place in places})
+    folder_length = os.path.commonprefix(paths).rfind("/") + 1  # noqa: RUF071  it may be a URL
+    names = {path: os.fsencode(path[folder_length:]).decode(errors="replace") for path in paths}
+    examples = task.splits[split]
+    places = task.places[split]
+    columns = {
+        "file": pa.array([names[place.file] for place in places]),
+        "line": pa.array([place.line for place in places]),
+        "text": pa.array([example.text for example in examples], pa.large_string()),
+    }
+    if task.scheme.paired:
+        columns["text_pair"] = pa.array([example.pair for example in examples], pa.large_string())
+    columns["label"] = pa.array([csv_rows.as_text(example.label) for example in examples])
+    return pa.table(columns)
+
+
+def write(records: str, task: Task) -> None:
+    for split in task.splits:
+        if (table := of(task, split)) is not None:
+            with notes.writing(f"{records}/{file_name(task.name, split)}") as file:
+                pq.write_table(table, file, compression="zstd")
+
+
+def from_bytes(data: bytes) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+
+
+def texts(table: pa.Table) -> list[TextOrPair]:
+    first = table["text"].to_pylist()
+    if "text_pair" not in table.column_names:
+        return first
+    return list(zip(first, table["text_pair"].to_pylist(), strict=True))
