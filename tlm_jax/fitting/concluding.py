@@ -9,10 +9,10 @@ from tlm_jax.blending import bootstrap, mixing, split
 from tlm_jax.blending.aligner import Aligner
 from tlm_jax.blending.mixing import Mix
 from tlm_jax.blending.stored import Blend
-from tlm_jax.io import progress
+from tlm_jax.io import progress, storage
 from tlm_jax.linear.model import LinearModel
 from tlm_jax.records import originals
-from tlm_jax.runs import predictions
+from tlm_jax.runs import predictions, run_folder
 from tlm_jax.runs.run_folder import Results
 from tlm_jax.tasks.reading import Task
 from tlm_jax.tasks.splits import SPLITS
@@ -24,6 +24,7 @@ class Contest:
 
     def __init__(self, task: Task, metric: str) -> None:
         self.splits = split.splits_of(task)
+        self.suspects: bytes | None = None  # kept here until there is a RUN to store it in
         self._task = task
         self._metric = metric
         self._outputs: dict[str, dict[str, np.ndarray]] = {
@@ -53,6 +54,8 @@ class Contest:
         if mixing.NETWORK in weights:  # it was weighed raw, and will be opened calibrated
             weights[mixing.NETWORK] *= self._temperature
         Blend(run, task.scheme, origin, dataclasses.replace(mix, weights=weights)).save(arrays)
+        if self.suspects:
+            storage.write_bytes(f"{run}/{run_folder.SUSPECTS_FILE}", self.suspects)
         scheme = task.scheme.with_thresholds(mix.thresholds)
         for name, outputs in self._outputs.items():
             has_text = np.array([example.has_text for example in task.splits[name]])

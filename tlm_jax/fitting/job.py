@@ -25,9 +25,11 @@ from tlm_jax.fitting.pacing import Pacer
 from tlm_jax.fitting.plan import Plan
 from tlm_jax.io import artifacts, locking, notes, progress, storage
 from tlm_jax.io.progress import log
+from tlm_jax.linear import suspects
 from tlm_jax.linear.model import LinearModel
 from tlm_jax.model.network import Weights
 from tlm_jax.pipeline import job, preparation
+from tlm_jax.records import originals
 from tlm_jax.records.store import Records
 from tlm_jax.runs import run_folder
 from tlm_jax.runs.run_folder import Results
@@ -38,6 +40,7 @@ from tlm_jax.training.loop import StageLoop
 from tlm_jax.training.stages import Stage
 
 MEMBERS_FOLDER = ".members"
+_SUSPECTS_SHARE = 0.04  # of the time that is left, at most
 
 
 @dataclasses.dataclass
@@ -96,6 +99,20 @@ class Job:
         progress.name_phase("linear model")
         arrays = self._fitted_once(mixing.LINEAR, self._new_linear)
         self._contest.enter(mixing.LINEAR, LinearModel.from_arrays(arrays, self.task.scheme.paired))
+
+    def _find_suspects(self) -> None:
+        table = originals.of(self.task, "train")
+        if table is None:
+            return
+        progress.name_phase("checking labels")
+        plan = self.plan
+        scheme = self.task.scheme
+        if plan.suspect_rows is None:
+            seconds = _SUSPECTS_SHARE * self.clock.left() / self._machine.slowness
+            plan.suspect_rows = suspects.rows_in(scheme, table, seconds)
+            plan.save(self.workdir)
+        label_of = self._splits["train"].labels.__getitem__
+        self._contest.suspects = suspects.as_csv(scheme, table, label_of, plan.suspect_rows)
 
     def _size_data(self) -> None:
         plan = self.plan
@@ -166,6 +183,7 @@ class Job:
         plan = self.plan
         with locking.exclusive(self.workdir):
             self._fit_linear()
+            self._find_suspects()
             if plan.data is None:
                 self._size_data()
             if not plan.data:

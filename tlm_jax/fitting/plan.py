@@ -21,6 +21,7 @@ class Plan:
 
     Attributes:
         asked: the task, the corpus, and the `minutes`, `metric` and `seed`.
+        suspect_rows: how many training rows have their labels checked.
         data: config values for the data steps. It is empty if there is no time for a network.
         corpus_bytes: the most that they read.
         training: config values for the rest.
@@ -30,6 +31,7 @@ class Plan:
 
     asked: dict[str, Any]
     linear: LinearSize | None = None
+    suspect_rows: int | None = None
     data: dict[str, Any] | None = None
     corpus_bytes: int = 0
     aligner_steps: int = 0

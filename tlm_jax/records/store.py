@@ -262,5 +262,9 @@ class Records:
             return None
         return originals.from_bytes(self._folder.read(name))
 
+    def originals_checksum(self, task: TaskRecords, split: str) -> str:
+        """Unlike the task's fingerprint, it changes with the rows' files and lines."""
+        return self._folder.checksums.get(originals.file_name(task.name, split), "")
+
     def train_split(self, task: int) -> Examples:
         return self.tasks[task].splits["train"]

@@ -74,6 +74,7 @@ def _section(run: str, results: Results, shared_logs: list[Any]) -> dict[str, An
         "found": found,
         "scores": ours | dict(reversed(scores.items())),
         "lead": tfidf and results["dev"] - tfidf["dev"],
+        "has_suspects": storage.exists(f"{run}/{run_folder.SUSPECTS_FILE}"),
         "advice": list(advice(results, found, config)),
         "curves": _embedded(plots.curves(rows, results["metric"])),
         "grid": _embedded(plots.attention_grid(np.array(found["attention"]["percent"]) / 100)),

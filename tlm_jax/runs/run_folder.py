@@ -19,6 +19,7 @@ RESULTS_FILE = "results.json"
 FINDINGS_FILE = "findings.json"
 REPORT_FILE = "report.html"
 BLEND_FILE = "blend.json"
+SUSPECTS_FILE = "suspects.csv"
 
 _SCORES = ("task", "metric", "dev", "test", "dev_scores", "examples", "best_step", "parameters")
 
@@ -59,6 +60,7 @@ FORMAT = artifacts.Format(
         predictions_file("test"),
         review_file("dev"),
         review_file("test"),
+        SUSPECTS_FILE,
     ),
     implied={name: v for name, v in history.added_keys().items() if checking.is_binding(name)},
     unlisted=("checkpoints", "tasks"),

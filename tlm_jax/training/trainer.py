@@ -6,7 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from tlm_jax.linear import baselines
+from tlm_jax.io import storage
+from tlm_jax.linear import baselines, suspects
 from tlm_jax.model.network import Weights
 from tlm_jax.runs import run_folder
 from tlm_jax.runs.run_folder import Results
@@ -53,6 +54,10 @@ class Trainer:
         task = self._records.tasks[number]
         return baselines.linear(task, self._records.vocabulary, self._starter.metrics[number])
 
+    def _write_suspects(self, number: int, path: str) -> None:
+        if found := suspects.of_records(self._records, self._records.tasks[number]):
+            storage.write_bytes(f"{path}/{run_folder.SUSPECTS_FILE}", found)
+
     def _train_in_turn(
         self, stages: Iterable[Stage], path: str, donor: Donor
     ) -> tuple[Results, Results, Donor]:
@@ -94,6 +99,7 @@ class Trainer:
                 else:
                     baseline = functools.partial(self._baseline, stage.tasks[0])
                     scores["baseline"] = hosts.on_leader(baseline)
+                    hosts.on_leader(functools.partial(self._write_suspects, stage.tasks[0], path))
                 scores |= {"best_step": step, "parameters": stage.network.parameters}
         return costs, scores, donor
 

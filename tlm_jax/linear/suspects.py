@@ -1,0 +1,128 @@
+"""`suspects.csv`: the training rows whose label a model that never saw them disagrees with most."""
+
+import warnings
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tlm_jax.io.progress import log
+from tlm_jax.kinds.numpy_losses import PARTS
+from tlm_jax.kinds.scheme import Scheme
+from tlm_jax.linear import features
+from tlm_jax.records import originals
+from tlm_jax.records.ragged import Ragged
+from tlm_jax.records.store import Records, TaskRecords
+from tlm_jax.records.vocabulary import TextOrPair
+from tlm_jax.runs import predictions
+
+Labels = Sequence[Sequence[float]]  # as records hold them
+
+_FOLDS = 4
+_COST = 0.3  # low, so that a model does not learn the wrong labels in its own folds
+_MOST_FEATURES = 100_000
+_MOST_WEIGHTS = 10_000_000
+_MOST_SECONDS = 20.0
+_FEWEST_ROWS = 1000  # of a sample. With fewer, its models are too poor to doubt a label
+_SHARE_LISTED = 0.1
+_FEWEST_LISTED = 20
+_LONGEST_MEAN_WORD = 12  # past it, the script has no spaces, and its "words" are no features
+
+# Seconds on one core. They size the work without a clock, so that it is always the same.
+_A_CHARACTER = 1e-6
+_A_CHARACTER_AND_CLASS = 7e-8
+_RUNS_OF_CHARACTERS = 10  # times the cost of words
+
+_found: dict[tuple[str, str], bytes | None] = {}  # a sweep asks again for every seed
+
+
+def _spread(count: int, among: int) -> np.ndarray:
+    return np.arange(count) * among // max(1, count)
+
+
+def _lacks_spaces(table: pa.Table) -> bool:
+    texts = table["text"].take(_spread(min(500, len(table)), len(table))).to_pylist()
+    return sum(map(len, texts)) > _LONGEST_MEAN_WORD * sum(len(text.split()) for text in texts)
+
+
+def rows_in(scheme: Scheme, table: pa.Table, seconds: float = _MOST_SECONDS) -> int:
+    """How many of the rows can be checked in about that time. It may be none."""
+    sample = table.take(_spread(min(500, len(table)), len(table)))
+    characters = features.characters_in(originals.texts(sample)) / len(sample)
+    a_row = characters * (_A_CHARACTER + _A_CHARACTER_AND_CLASS * scheme.outputs)
+    if _lacks_spaces(table):
+        a_row *= _RUNS_OF_CHARACTERS
+    rows = min(len(table), int(min(seconds, _MOST_SECONDS) / a_row))
+    return rows if rows >= min(len(table), _FEWEST_ROWS) else 0
+
+
+def _out_of_fold(
+    scheme: Scheme, texts: list[TextOrPair], labels: Labels, by_characters: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's outputs from a model of the other folds, and whether that can judge the row."""
+    most = min(_MOST_FEATURES, _MOST_WEIGHTS // scheme.outputs)
+    _, matrix_NF = features.Features.fit(texts, scheme.paired, by_characters, most)
+    truth = scheme.truth(labels, scheme.outputs)
+    # Copies of a text share a fold, or they would vouch for each other's label.
+    folds = np.array([zlib.crc32(str(text).casefold().encode()) % _FOLDS for text in texts])
+    outputs_NC = np.zeros((len(texts), scheme.outputs), np.float32)
+    is_judged = np.zeros(len(texts), bool)
+    for fold in range(_FOLDS):
+        own = folds == fold
+        others = truth[~own]
+        if not own.any() or (others == others[:1]).all():
+            continue
+        with warnings.catch_warnings(action="ignore"):  # of convergence
+            kernel_FC, bias_C = scheme.linear_weights(matrix_NF[~own], others, _COST)
+        outputs_NC[own] = matrix_NF[own] @ kernel_FC + bias_C
+        # A class that the other folds lack would make every row of it a suspect.
+        learnt = set().union(*map(scheme.classes_in, others))
+        is_judged[own] = [scheme.classes_in(answer) <= learnt for answer in truth[own]]
+    return outputs_NC, is_judged
+
+
+def ranked(
+    scheme: Scheme, texts: list[TextOrPair], labels: Labels, by_characters: bool = False
+) -> tuple[np.ndarray, dict[str, list[Any]]]:
+    """The suspects' numbers, the likeliest first, and the `proposed` label and `doubt` of each."""
+    outputs_NC, is_judged = _out_of_fold(scheme, texts, labels, by_characters)
+    count = len(labels)
+    flat = Ragged.of(labels, np.float64)
+    targets = scheme.targets(count, np.arange(count), flat.values, flat.lengths)
+    losses = scheme.losses(PARTS, outputs_NC.astype(np.float64), targets, ())
+    readings_NC = scheme.readings(outputs_NC)
+    is_disputed = scheme.mistake_sizes(scheme.truth(labels, scheme.outputs), readings_NC) > 0
+    order = np.argsort(-losses, kind="stable")
+    rows = order[(is_disputed & is_judged)[order]][
+        : max(_FEWEST_LISTED, int(_SHARE_LISTED * count))
+    ]
+    proposed = [scheme.label_of(reading) for reading in readings_NC[rows].tolist()]
+    return rows, {"proposed": proposed, "doubt": losses[rows].round(4).tolist()}
+
+
+def as_csv(
+    scheme: Scheme, table: pa.Table, label_of: Callable[[int], Sequence[float]], rows: int
+) -> bytes | None:
+    """Checks so many rows, spread evenly. `table` has the `originals` of the training split."""
+    if not rows:
+        log.warning("There is no suspects.csv, as checking the labels would take too long.")
+        return None
+    if rows < len(table):
+        log.warning(f"To be quick, suspects.csv covers {rows:,} of {len(table):,} training rows.")
+    chosen = _spread(rows, len(table))
+    table = table.take(chosen)
+    labels = [label_of(row) for row in chosen.tolist()]
+    found, columns = ranked(scheme, originals.texts(table), labels, _lacks_spaces(table))
+    return predictions.beside(table.take(found), columns)
+
+
+def of_records(records: Records, task: TaskRecords) -> bytes | None:
+    """None if the records are too old to have the rows as the user gave them."""
+    key = (records.originals_checksum(task, "train"), task.fingerprint)
+    if key not in _found and (table := records.originals(task, "train")) is not None:
+        train = task.splits["train"]
+        rows = rows_in(task.scheme, table)
+        _found[key] = as_csv(task.scheme, table, lambda row: train[row].label or (), rows)
+    return _found.get(key)
