@@ -96,7 +96,7 @@ def _default_stage(folder: artifacts.Folder, encoder: bool) -> str:
             f"The run {folder.path} is unfinished. Run its command again, or name one of its "
             f"checkpoints, as RUN/checkpoints/STAGE/STEP ({saved})."
         )
-    if not folder.counts["stages"]:
+    if not folder.counts["stages"] and "tasks" not in folder.counts:
         raise TlmError(
             f"The run {folder.path} has no network, as its minutes were enough only for the linear "
             "model. Fit it again with more."
