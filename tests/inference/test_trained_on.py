@@ -1,3 +1,4 @@
+import copy
 import json
 
 import pytest
@@ -7,6 +8,8 @@ from tests import support
 from tlm_jax.config.schema import TaskOptions
 from tlm_jax.inference import evaluating, evaluation_text
 from tlm_jax.inference.predictor import Predictor
+from tlm_jax.tasks import reading
+from tlm_jax.training.trained import Origin
 
 ROWS = support.examples(120, 5)
 READING = {"task.split_seed": 7, "task.label_separator": "|", "task.text_column": "said"}
@@ -40,6 +43,18 @@ def test_texts_that_were_trained_on_are_counted_in_any_file_and_any_case(trained
     file = support.write_jsonl(tmp_path / "new.jsonl", [*rows, {"said": "Unheard", "label": "sea"}])
     report = evaluating.evaluate(model, str(file), None, TaskOptions())
     assert report["trained_on"] == trained_on
-    assert f"{trained_on} of these texts were trained on. Without" in evaluation_text.as_text(
-        report
-    )
+    said = evaluation_text.as_text(report)
+    assert f"{trained_on} of these texts were trained on. Without" in said
+
+
+def test_the_runs_own_folder_is_read_with_its_own_encoding_and_columns(trained, tmp_path):
+    for split, count in (("train", 30), ("dev", 6), ("test", 9)):
+        lines = (f"{'да' if n % 2 else 'нет'},это {split} номер {n}\n" for n in range(count))
+        (tmp_path / f"{split}.csv").write_text("".join(lines), "cp1251")
+    options = TaskOptions(text_column="1", label_column="0", encoding="cp1251")
+    task = reading.read_task(str(tmp_path), options)
+    model = copy.copy(trained[0])
+    model.scheme = task.scheme
+    model.origin = Origin(task.fingerprint, task.columns, "accuracy", task.reading)
+    _, examples = evaluating._examples(model, str(tmp_path), None, TaskOptions())
+    assert [example.text for example in examples] == [f"это test номер {n}" for n in range(9)]

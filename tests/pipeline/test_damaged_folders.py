@@ -151,3 +151,11 @@ def test_divergence_is_explained_by_what_the_run_holds(tmp_path, stage, step, sa
     with pytest.raises(TlmError, match=said) as caught, divergence.explained(str(tmp_path), stage):
         raise divergence.DivergedError("Training diverged.", step)
     assert unsaid not in str(caught.value).replace(str(tmp_path), "")
+
+
+def test_a_checkpoint_that_lost_its_checksums_is_not_taken_for_an_older_one(run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    for path in copy.glob("checkpoints/*/*/checksums.json"):
+        path.unlink()
+    with pytest.raises(TlmError, match=r"checksums\.json is missing"):
+        tlm_jax.load(copy)

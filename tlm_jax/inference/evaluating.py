@@ -93,11 +93,12 @@ def _split(
     split: str,
     options: schema.TaskOptions,
 ) -> list[Example]:
-    """A split of its own files, or else cut as training cut it."""
-    if split in groups and {"dev", "test"} & set(groups) and (split != "train" or "dev" in groups):
-        return _read(model, groups[split], split, options)
+    """As training had it, if this is the run's own task. Otherwise of its own files, or cut."""
     task = _own_task(model, source, options)
     if task is None:
+        is_given = split in groups and (split != "train" or "dev" in groups)
+        if is_given and {"dev", "test"} & set(groups):
+            return _read(model, groups[split], split, options)
         task = reading.read_task(source, options, hints=model.origin.columns, model=model.scheme)
         if split in task.splits and model.origin.fingerprint:
             log.warning(

@@ -88,9 +88,15 @@ def saved_steps(run: str, stage: str) -> list[int]:
     return list(marked) if storage.is_remote(run) else steps
 
 
+def _had_checksums(path: str) -> bool:
+    """Its progress is sealed as a mark of that, so that it cannot pass for an earlier release's."""
+    progress = f"{path}/progress/metadata"
+    return storage.exists(progress) and checksums.KEY.encode() in storage.read_bytes(progress)
+
+
 def verify(path: str, items: Sequence[str], remedy: str = "") -> None:
     """Those items of the checkpoint at `path`. An earlier release's has no checksums."""
-    if not storage.exists(f"{path}/{CHECKSUMS_FILE}"):
+    if not (storage.exists(f"{path}/{CHECKSUMS_FILE}") or _had_checksums(path)):
         return
     listed = checksums.read_json(f"{path}/{CHECKSUMS_FILE}", remedy)["files"]
 
@@ -171,7 +177,8 @@ class Checkpoints:
         self._policy.best_steps = (self._policy.best_steps[-1], progress.best_step)
         self._step = progress.step
         items = {name: ocp.args.StandardSave(tree) for name, tree in state._asdict().items()}
-        args = ocp.args.Composite(**items, progress=ocp.args.JsonSave(dataclasses.asdict(progress)))
+        sealed = checksums.sealed(dataclasses.asdict(progress))
+        args = ocp.args.Composite(**items, progress=ocp.args.JsonSave(sealed))
         with self._saving():
             self._manager.save(progress.step, args=args, force=True)
 
