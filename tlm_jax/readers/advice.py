@@ -69,7 +69,7 @@ def tell_unread(
     if wanted.labels != "required" or wanted.hints.get("text"):
         return
     taken = set(columns.in_row_order(chosen))
-    titles = [name for i, name in enumerate(names) if i not in taken and columns.is_title(name)]
+    titles = [name for i, name in enumerate(names) if i not in taken and columns.may_be_title(name)]
     if titles and not wanted.text:
         flag = _as_flag("text", [titles[0], names[chosen["text"][0]]])
         log.warning(

@@ -117,6 +117,12 @@ def is_title(name: str) -> bool:
     return plain(name) in _TITLES
 
 
+def may_be_title(name: str) -> bool:
+    """Also of names such as `post_title` and `Subject line`."""
+    stem = plain(name).removesuffix("text")
+    return is_title(name) or stem.endswith((*_TITLES, "subjectline"))
+
+
 class _Names:
     """A table's column names, indexed so that a search costs the same however many there are."""
 

@@ -1,5 +1,6 @@
 """CSV, TSV and plain text: which delimiter a file has, if any, and what its quotes mean."""
 
+import collections
 import csv
 import itertools
 import re
@@ -90,12 +91,26 @@ def _parse(lines: Iterable[str], delimiter: str, quoting: int, path: str) -> Num
         ) from error
 
 
+def _has_values(head: list[str], delimiter: str, header: headers.Header) -> bool:
+    """Whether most rows have only ids and labels beside their text: a word, or a few that recur."""
+    rows = {tuple(cells) for cells in _reader(head[1:], delimiter) if cells}
+    beside = [
+        [cell for i, cell in enumerate(cells) if i != header.text]
+        for cells in rows
+        if len(cells) == len(header.names)
+    ]
+    counts = collections.Counter(cell for cells in beside for cell in cells)
+    values = {cell for cell, n in counts.items() if len(cell.split()) <= (4 if n > 1 else 1)}
+    return sum(map(values.issuperset, beside)) >= len(rows) / 2
+
+
 def _is_prose(head: list[str], delimiter: str, header: headers.Header) -> bool:
     """People put a space after a comma, and programs that write tables do not."""
     if delimiter not in ",;":
         return False
     others = [name for i, name in enumerate(header.names) if i != header.text and name != "id"]
-    if "".join(header.names).islower() and all(map(columns.is_label_name, others)):
+    is_usual = "".join(header.names).islower() and all(map(columns.is_label_name, others))
+    if is_usual and _has_values(head, delimiter, header):
         return False  # as in `id, text`, which nobody would begin a story with
     lines = _QUOTED.sub('""', "".join(head)).split("\n")
     like_prose = [
@@ -146,7 +161,7 @@ def read(file: TextFile, wanted: Columns, *, may_be_plain: bool = False) -> Cell
     head = _head(file)
     if len(head) < _HEAD_LINES and not "".join(head).strip():
         return Cells({}, iter(()))
-    if not wanted.numbered and fasttext.is_layout(head):
+    if not wanted.numbered and fasttext.is_layout(head, wanted):
         return fasttext.read(file, wanted)
     delimiter = _find_delimiter(head, wanted, file.path)
     if may_be_plain and not _is_table(head, delimiter, wanted, file.path):

@@ -1,5 +1,6 @@
 """The layout of fastText: a text a line, in which each word `__label__NAME` is a label."""
 
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -12,11 +13,21 @@ _PREFIX = "__label__"
 _LABEL = re.compile(rf"(?<![^\s,]){_PREFIX}([^\s,]+)(?:\s*,)?\s*")
 
 
-def is_layout(head: Sequence[str]) -> bool:
+def marks_in(cell: str) -> tuple[str, ...]:
+    """The words of a table's cell, if each has the prefix."""
+    words = tuple(cell.replace(",", " ").split())
+    return words if all(word.startswith(_PREFIX) for word in words) else ()
+
+
+def is_layout(head: Sequence[str], wanted: Columns) -> bool:
     """Of a file's first lines. A table whose labels have the prefix has a header above them."""
     lines = [line.strip() for line in head if line.strip()]
     if not lines or _LABEL.match(lines[0]):
         return bool(lines)
+    named = set(map(columns.plain, wanted.named)) - {""}
+    for line in itertools.takewhile(lambda line: _PREFIX not in line, lines):
+        if not named.isdisjoint(map(columns.plain, re.split("[\t;,|]", line))):
+            return False
     labelled = sum(_PREFIX in line and bool(_LABEL.search(line)) for line in lines)
     if labelled <= len(lines) / 2:
         return False

@@ -15,6 +15,7 @@ from tlm_jax.readers.files import File
 
 _HIDDEN = re.compile(r"(^|/)(\.|_SUCCESS|__MACOSX|~\$)")
 _NOT_DATA = re.compile(r"readme|licen[cs]e|manifest|dataset_infos?|dataset_dict", re.IGNORECASE)
+_MESSAGE_SUFFIX = re.compile(r"\.(eml|\d+|[0-9a-f]{8,})")  # mail is kept by its number or hash
 _SPLIT_SUFFIXES = (".train", ".dev", ".val", ".valid", ".test")  # as fastText's users name files
 
 
@@ -72,7 +73,16 @@ def _is_data(file: File) -> bool:
     return (suffix in tables.SUFFIXES or not suffix) and not _NOT_DATA.fullmatch(stem)
 
 
-def _find_paths(source: str) -> list[File]:
+def _messages(listed: Sequence[File], data: Sequence[File]) -> list[File]:
+    """The mail in a task's class folders, if it has no files that are surely data instead."""
+    if any("/" not in file.name or files.split_suffix(file.name)[1] for file in data):
+        return []
+    below = (file for file in listed if "/" in file.name)
+    mail = [file for file in below if _MESSAGE_SUFFIX.fullmatch(files.split_suffix(file.name)[1])]
+    return mail if len(mail) > len(data) else []
+
+
+def _find_paths(source: str, corpus: bool) -> list[File]:
     path = storage.resolve(source)
     is_pattern = glob.has_magic(path) and (storage.is_remote(path) or not os.path.exists(path))
     if is_pattern:
@@ -91,6 +101,8 @@ def _find_paths(source: str) -> list[File]:
     data = [file for file in listed if _is_data(file)] or [
         file for file in listed if is_pattern or files.split_suffix(file.name)[1] in _SPLIT_SUFFIXES
     ]
+    if not corpus:
+        data = _messages(listed, data) or data
     if not data:
         raise TlmError(f"{source} holds no data files ({', '.join(tables.SUFFIXES)}).")
     if others := sorted({file.name for file in listed} - {file.name for file in data}):
@@ -109,7 +121,7 @@ def find(source: str, *, corpus: bool = False) -> list[File]:
             return tfds.find(source, corpus=corpus)
         if source.startswith(wikipedia.SCHEME):
             return wikipedia.find(source)
-        return _find_paths(source)
+        return _find_paths(source, corpus)
 
 
 def identity(file: File) -> str:

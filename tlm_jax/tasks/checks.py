@@ -52,7 +52,7 @@ def _warn_of_class_names(task: Task, counts: Mapping[str, int]) -> None:
         )
     if len(pairs) > _ODDITIES_SHOWN:
         log.warning("So are %d more pairs of labels.", len(pairs) - _ODDITIES_SHOWN)
-    if character := label_lists.joining_character(list(counts), ";|,"):
+    if character := label_lists.likely_separator(list(counts), ";|,#"):
         log.warning(
             "Some labels look like several, joined by '%s'. Each such list is now one class: "
             "--label_separator '%s' (task.label_separator in a config) splits them.",

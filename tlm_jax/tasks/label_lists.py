@@ -2,9 +2,9 @@
 
 import collections
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from tlm_jax.io.progress import log
+from tlm_jax.io.progress import excerpt, log
 from tlm_jax.kinds.label_names import Label, as_number, in_order, names_in
 from tlm_jax.readers import advice
 from tlm_jax.tasks import labels
@@ -18,6 +18,7 @@ _UNKNOWN = {"-1", ""}
 _TAG = re.compile(r"O|[BIESLU]-\S+")
 _IN_BRACKETS = re.compile(r"\[[^][]+\]|\{[^{}]+\}")
 _ROWS_SAMPLED = 200
+_ENOUGH_ROWS = 10  # in fewer, lists may be alike by chance
 
 
 def _repeats(names: Names) -> bool:
@@ -25,10 +26,10 @@ def _repeats(names: Names) -> bool:
     return len(set(filled)) < len(filled)
 
 
-def _has_token_tags(rows: FileRows) -> bool:
+def _has_token_tags(rows: FileRows, between: str) -> bool:
     """Whether the first rows have BIO tags, or as many labels as words and the same ones again."""
     sample = [
-        (label if isinstance(label, tuple) else tuple(label.split()), len(text.split()))
+        (label if isinstance(label, tuple) else tuple(re.split(between, label)), len(text.split()))
         for label, text in zip(rows.labels[:_ROWS_SAMPLED], rows.texts, strict=False)
         if label
     ]
@@ -80,6 +81,47 @@ def _check_not_numbers_by_position(rows: FileRows, lists: Sequence[Names]) -> No
         )
 
 
+def _sign_of_places(lists: Mapping[Names, int]) -> str:
+    """What shows that an item's place gives it its meaning, given each list's number of rows."""
+    names = {name for each in lists for name in each}
+    is_even = len(set(map(len, lists))) == 1
+    repeating = sum(count for each, count in lists.items() if _repeats(each))
+    several = sum(count for each, count in lists.items() if len(each) > 1)
+    if several < _ENOUGH_ROWS:
+        return ""
+    if (is_even or len(names) <= 3) and repeating > several / 2:
+        return "mostly repeat a name"
+    if not is_even:
+        return ""
+    values = [as_number(name) for name in names - {""}]
+    if None in values:
+        return "all hold the same two names" if len(names - {""}) == 2 == len(names) else ""
+    filled = (tuple(filter(None, each)) for each in lists)
+    if any(value and value % 1 for value in values) or any(x != in_order(x) for x in filled):
+        return "are all as long, and hold numbers like counts or scores"
+    return ""
+
+
+def _check_are_sets(rows: FileRows, is_multilabel: bool) -> None:
+    """Vectors of other words or numbers would give classes that nearly every row has."""
+    counts = collections.Counter(label for label in rows.labels if label)
+    lists = {label: count for label, count in counts.items() if isinstance(label, tuple)}
+    alone = {label for label in counts if isinstance(label, str)}
+    if any(alone.intersection(each) for each in lists):
+        lists |= {(name,): counts[name] for name in alone}
+    if sign := _sign_of_places(lists):
+        first = next(each for each in lists if len(each) > 1)
+        doubt = f"the rows' labels, such as [{excerpt(', '.join(first), 60)}], {sign}"
+        if not is_multilabel:
+            raise rows.error(
+                first,
+                f"{doubt}, so they look like vectors. Save on and off as 1 and 0, or read one "
+                "place, as --label_column labels.0 does. If each item is a class, pass --kind "
+                "multilabel",
+            )
+        log.warning("%s: %s. Each item is taken for a class.", rows.path, doubt)
+
+
 def _read_vectors(rows: FileRows, lists: Sequence[Names]) -> None:
     used = {name for names in lists for name in names}
     unknown = {""} if used == {"-1", "1"} else _UNKNOWN  # -1 is off where there is no 0
@@ -106,9 +148,9 @@ def _as_set(label: Label) -> Label:
     return (labels.name_of(label[1:-1]),) if _IN_BRACKETS.fullmatch(label) else label
 
 
-def settle(rows: FileRows, *, expect_vectors: bool) -> bool:
+def settle(rows: FileRows, *, expect_vectors: bool, is_multilabel: bool, version: int) -> bool:
     """Leaves each label a name, or a sorted set of names. Returns whether they were vectors."""
-    if _has_token_tags(rows):
+    if _has_token_tags(rows, r"[\s,;|]+" if version > 1 else r"\s+"):
         raise rows.error(rows.distinct_labels()[0], advice.NO_TOKEN_LABELS)
     lists = [label for label in rows.distinct_labels() if label and isinstance(label, tuple)]
     if not lists:
@@ -118,6 +160,8 @@ def settle(rows: FileRows, *, expect_vectors: bool) -> bool:
         _read_vectors(rows, lists)
     else:
         _check_not_numbers_by_position(rows, lists)
+        if version > 1:
+            _check_are_sets(rows, is_multilabel)
     rows.relabel(_as_set)
     return are_vectors
 
@@ -150,3 +194,27 @@ def joining_character(names: Sequence[str], candidates: str) -> str:
         if sum(alone.issuperset(each) for each in parts) > len(parts) / 2:
             return character
     return ""
+
+
+def likely_separator(names: Sequence[str], candidates: str) -> str:
+    """Also one whose parts seldom stand alone, but change places, as `FOOD#PRICE`'s never do."""
+    for character in candidates:
+        joined = [name for name in names if character in name and as_number(name) is None]
+        parts = [[part.strip() for part in name.split(character)] for name in joined]
+        places = {(part, place) for each in parts for place, part in enumerate(each) if part}
+        seen = collections.Counter(part for part, _ in places)
+        if sum(any(seen[part] > 1 for part in each) for each in parts) > len(parts) / 2:
+            return character
+    return joining_character(names, candidates)
+
+
+def joined_numbers(counts: Mapping[str, int]) -> str:
+    """A label such as `3,12`, if its comma seems to join classes and not to start decimals."""
+    alone = {name for name in counts if name.isdecimal()}
+    joined = [name.split(",") for name in counts if "," in name]
+    of_classes = [parts for parts in joined if alone.issuperset(parts)]
+    if len(of_classes) <= 0.75 * len(joined) or all(parts[1:] == ["5"] for parts in joined):
+        return ""
+    mostly_alone = sum(counts[name] for name in alone) > sum(counts.values()) / 2
+    longest = max(of_classes, key=len)
+    return ",".join(longest) if mostly_alone or len(longest) > 2 else ""

@@ -12,7 +12,7 @@ from tlm_jax.kinds.label_names import Label, as_number, count_names, names_in
 from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.readers import columns, tables
 from tlm_jax.readers.files import File
-from tlm_jax.tasks import label_lists, labels, missing, rows
+from tlm_jax.tasks import label_forms, label_lists, labels, missing, rows
 from tlm_jax.tasks.rows import FileRows
 
 BySplit = dict[str, list[FileRows]]
@@ -56,9 +56,22 @@ def _check_has_rows(part: FileRows, needed: str) -> None:
         raise TlmError(f"{part.path} has no row with {needed}.")
 
 
+def _find_lists(part: FileRows, options: TaskOptions, model: Scheme | None) -> None:
+    if options.kind != "classification":
+        classes = set(model.labels if model else ())
+        unknown = [label for label in part.distinct_labels() if label not in classes]
+        part.replace(label_forms.lists_in_names(unknown))
+    part.replace(label_forms.vectors_in_words(part.distinct_labels()))
+
+
 def _read_files(
-    groups: Mapping[str, Sequence[File]], options: TaskOptions, hints: Mapping[str, str] | None
+    groups: Mapping[str, Sequence[File]],
+    options: TaskOptions,
+    hints: Mapping[str, str] | None,
+    model: Scheme | None,
 ) -> BySplit:
+    is_multilabel = options.kind == "multilabel" or bool(options.label_separator)
+    is_multilabel |= bool(model and model.takes_lists)
     by_split: BySplit = {split: [] for split in groups}
     of_train = None
     has_vectors = False
@@ -70,11 +83,19 @@ def _read_files(
             # Where a later file has train's columns, those are meant.
             need = "optional" if split == "test" else "required"
             wanted = rows.columns_of(options, need, of_train or hints)
-            part = rows.of_table(file, wanted, options.label_separator)
+            part = rows.of_table(file, wanted, options)
             _check_has_rows(part, "a text" if split == "test" else "a text and a label")
             of_train = of_train or part.columns
             _check_columns(part, of_train)
-            has_vectors |= label_lists.settle(part, expect_vectors=has_vectors)
+            if options.reader_version > 1:
+                _find_lists(part, options, model)
+            has_vectors |= label_lists.settle(
+                part,
+                expect_vectors=has_vectors,
+                # Lists in train that passed for sets say what those of a small dev file are.
+                is_multilabel=is_multilabel or (split != "train" and not has_vectors),
+                version=options.reader_version,
+            )
             by_split[split].append(part)
     return by_split
 
@@ -97,8 +118,19 @@ def _join_titles(parts: Sequence[FileRows]) -> None:
         part.columns["text"] += "," + part.columns.pop("pair")
 
 
+def _has_stale_names(part: FileRows) -> bool:
+    """A column keeps its ClassLabel when pandas or Arrow puts other values in it."""
+    used = count_names(part.distinct_labels()).keys() - {"-1"}
+    numbers = set(map(str, range(len(part.class_names))))
+    are_names = used <= set(part.class_names) and not used <= numbers
+    return are_names or not all(name.isdecimal() for name in used)
+
+
 def _name_classes(parts: Sequence[FileRows], model: Scheme | None) -> tuple[str, ...]:
     """Gives numbered classes their names, and returns those of the training file."""
+    for part in parts:
+        if part.class_names and _has_stale_names(part):
+            part.class_names = ()
     class_names = model.class_names if model else parts[0].class_names
     for part in parts:
         numbers = {"-1", *map(str, range(len(part.class_names or class_names)))}
@@ -210,10 +242,22 @@ def _check_first_row(part: FileRows) -> None:
         )
 
 
-def _infer_kind(by_split: BySplit, metric: str) -> type[Scheme]:
+def _infer_kind(by_split: BySplit, metric: str, version: int) -> type[Scheme]:
     """From train, but several labels on a row of any split show that rows may have several."""
     several = [label for label in _distinct(_every(by_split)) if len(names_in(label)) > 1]
-    return kinds.infer(_labels(by_split["train"]) + several, metric)
+    trained = _labels(by_split["train"])
+    kind = kinds.infer(trained + several, metric)
+    if kind.takes_lists:
+        return kind
+    counts = count_names(trained)
+    if joined := label_lists.joined_numbers(counts):
+        log.warning(
+            "Labels such as '%s' look like numbers of classes, joined by commas. Each is now one "
+            "label: --label_separator , (task.label_separator in a config) splits them.",
+            excerpt(joined),
+        )
+    # A word among targets is then refused by its line, and does not make a class of each number.
+    return kinds.Regression if version > 1 and missing.are_targets(counts) else kind
 
 
 def read(
@@ -232,7 +276,7 @@ def read(
         hints: the names of columns to look for first.
         model: the scheme of a model that is to be scored. Without one, there must be a train split.
     """
-    by_split = _read_files(groups, options, hints)
+    by_split = _read_files(groups, options, hints, model)
     parts = _every(by_split)
     class_names: tuple[str, ...] = ()
     if options.reader_version > 1:
@@ -251,7 +295,7 @@ def read(
         for part in parts:
             _check_first_row(part)
     _leave_out_missing(by_split, options, classes, model)
-    kind = kind or _infer_kind(by_split, metric)
+    kind = kind or _infer_kind(by_split, metric, options.reader_version)
     _settle_empty_lists(by_split, kind, options)
     for part in parts:
         distinct = part.distinct_labels()

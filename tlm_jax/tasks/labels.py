@@ -15,10 +15,10 @@ from tlm_jax.tasks import printed_lists
 MAX_LABELS = 10_000
 _WHOLE = re.compile(r"[+-]?(0|[1-9]\d{0,99})([.,]0{1,2}|\.0+)?")
 _BARE_VECTOR = re.compile(r"[01](?:[ ,;|]+[01]){2,}")
-_NESTED = (list, tuple, set, dict)
-_ON = {"1", "true", "yes", "y", "x", "✓", "✔"}
+NESTED = (list, tuple, set, dict)
+ON = {"1", "true", "yes", "y", "x", "✓", "✔"}
 _OFF = {"0", "false", "no", "n", "-", ""}
-_UNKNOWN = {"-1", "na", "n/a", "nan", "?"}
+UNKNOWN = {"-1", "na", "n/a", "nan", "?"}
 _MERGES_SHOWN = 10
 
 
@@ -64,7 +64,7 @@ def _refusal(value: Any) -> LabelError:
 
 
 @functools.lru_cache(maxsize=1024, typed=True)
-def _switch(cell: Any) -> str:
+def switch(cell: Any) -> str:
     """NumPy saves a 1 as `1.0e+00`."""
     name = name_of(cell)
     number = as_number(name)
@@ -73,19 +73,19 @@ def _switch(cell: Any) -> str:
 
 def _of_switches(cells: Mapping[Any, Any]) -> Label | None:
     """The keys that are switched on, or in columns such as `label1` and `label2`, their names."""
-    if any(isinstance(cell, _NESTED) for cell in cells.values()):
+    if any(isinstance(cell, NESTED) for cell in cells.values()):
         raise _refusal(cells)
-    written = {name_of(key): _switch(cell) for key, cell in cells.items()}
+    written = {name_of(key): switch(cell) for key, cell in cells.items()}
     states = {cell.lower() for cell in written.values()}
     if states == {""}:
         return None
-    if states <= _ON | _OFF | _UNKNOWN:
-        on = (name for name, cell in written.items() if cell.lower() in _ON)
-        return None if states & _UNKNOWN else one_or_several(on)
+    if states <= ON | _OFF | UNKNOWN:
+        on = (name for name, cell in written.items() if cell.lower() in ON)
+        return None if states & UNKNOWN else one_or_several(on)
     if not isinstance(cells, LabelColumns):
         raise _refusal(cells)
     if states & {"true", "false", "yes", "x"} or any(as_number(s) is not None for s in states):
-        odd = next(name for name, cell in written.items() if cell.lower() not in _ON | _OFF)
+        odd = next(name for name, cell in written.items() if cell.lower() not in ON | _OFF)
         raise LabelError(
             f"the column '{odd}' has '{excerpt(written[odd], 30)}'. Several label columns must "
             "all hold 0 and 1, or all hold names of classes. To predict a number, name one column."
@@ -115,7 +115,7 @@ def parse(value: Any, separator: str) -> Label | None:
     if isinstance(value, dict):
         return _of_switches(value) if value else ()
     if isinstance(value, list):
-        if any(isinstance(item, _NESTED) for item in value):
+        if any(isinstance(item, NESTED) for item in value):
             raise _refusal(value)
         return tuple(map(name_of, value))
     if separator and value is not None:

@@ -26,6 +26,13 @@ def given(options: TaskOptions) -> set[str]:
     return {labels.name_of(name).casefold() for name in options.missing_labels.split(",")} - {""}
 
 
+def are_targets(counts: Mapping[str, int]) -> bool:
+    """Whether they are a regression's but for a few words, however many rows have those."""
+    numeric = {name: count for name, count in counts.items() if any(map(str.isdigit, name))}
+    rows = list(collections.Counter(numeric).elements())
+    return len(numeric) > len(counts) / 2 and Regression.recognises(rows)
+
+
 def _is_class(name: str, others: Collection[str], among_numbers: bool) -> bool:
     """Whether a suspect is a class, beside the names that are not suspected."""
     if len(others) < 2:  # without it there would be nothing to tell apart
@@ -65,7 +72,7 @@ def find(
         del others[name]
     among_numbers = all(as_number(name) is not None or name in ("true", "false") for name in others)
     among_numbers &= len(others) + ("-1" in suspects) > 1
-    among_numbers |= Regression.recognises(list(others.elements()))
+    among_numbers |= are_targets(others)
     missing = set()
     # The likeliest to be a class come first, as each that is one counts for the next.
     suspects.sort(key=lambda n: (n != "-1", n.casefold() not in _NOT_AVAILABLE, -counts[n], n))

@@ -9,6 +9,8 @@ from tlm_jax.kinds.label_names import as_number
 _SHORTEST_MISSPELT = 5  # `cat` and `car` are two words
 _LONGEST_MISSPELT = 60
 _MOST_FAR_VALUES = 5
+_MANY_VALUES = 10
+_CODE = re.compile(r"-?9{2,}")
 _FAR = 3  # times the range of the other targets
 
 
@@ -68,12 +70,15 @@ def probably_one(counts: Mapping[str, int]) -> list[tuple[str, str]]:
 def _far_above(values: list[tuple[float, str]], counts: Mapping[str, int]) -> list[str]:
     """`values` are in rising order."""
     floor = values[min(_MOST_FAR_VALUES, len(values) // 10)][0]  # above any that are far below
-    most_rows = max(1, sum(counts.values()) // 10)
+    rows = sum(counts.values())
     far: list[str] = []
     for size in range(1, min(_MOST_FAR_VALUES, len(values) - 2) + 1):
         names = [name for _, name in values[-size:]]
         ceiling = values[-size - 1][0]
         is_apart = values[-size][0] - ceiling > _FAR * (ceiling - floor) > 0
+        # Among a few numbers, a common one is a class, unless it is a code such as -999.
+        may_be_common = len(values) > _MANY_VALUES or all(map(_CODE.fullmatch, names))
+        most_rows = rows if may_be_common else max(1, rows // 10)
         if is_apart and sum(counts[name] for name in names) <= most_rows:
             far = names
     return far

@@ -12,7 +12,7 @@ from tlm_jax.kinds.label_names import Label
 from tlm_jax.readers import tables
 from tlm_jax.readers.columns import EACH_FILE, Columns
 from tlm_jax.readers.files import File
-from tlm_jax.tasks import labels
+from tlm_jax.tasks import label_forms, labels, missing
 
 _PLACES_SHOWN = 10
 
@@ -56,6 +56,10 @@ class FileRows:
         changed.update((label, change(label)) for label in self.distinct_labels())
         self.labels = [changed[label] for label in self.labels]
 
+    def replace(self, new: Mapping[Label, Label]) -> None:
+        if new:
+            self.relabel(lambda label: new.get(label, label))
+
     def error(self, label: Label, message: str) -> TlmError:
         """At the first row with that label."""
         return TlmError(f"{self.places[self.labels.index(label)]}: {message}")
@@ -88,21 +92,30 @@ def columns_of(
     )
 
 
-def of_table(file: File, wanted: Columns, separator: str) -> FileRows:
-    parsed: dict[Any, Label | None] = {}
+def of_table(file: File, wanted: Columns, options: TaskOptions) -> FileRows:
+    cells: list[Any] = []  # each that differs, once
+    number_of: dict[Any, int] = {}
+    numbers = []
     with tables.open_table(file, wanted) as table:
         rows = FileRows(file.path, table.columns, tuple(map(labels.name_of, table.class_names)))
         for line, text, pair, cell in table.rows:
             key = cell if type(cell) is str else (repr(cell),)  # as keys, 1 and True are equal
-            if key not in parsed:
-                try:
-                    parsed[key] = labels.parse(cell, separator)
-                except labels.LabelError as error:
-                    raise TlmError(f"{file.path}, line {line}: {error}") from None
+            if key not in number_of:
+                number_of[key] = len(cells)
+                cells.append(cell)
+            numbers.append(number_of[key])
             rows.texts.append(text)
             rows.pairs.append(pair)
-            rows.labels.append(parsed[key])
             rows.places.append(Place(file.path, line))
+    if options.reader_version > 1:
+        cells = list(label_forms.of_switches(cells, missing.given(options), file.path))
+    parsed = []
+    for number, cell in enumerate(cells):
+        try:
+            parsed.append(labels.parse(cell, options.label_separator))
+        except labels.LabelError as error:
+            raise TlmError(f"{rows.places[numbers.index(number)]}: {error}") from None
+    rows.labels = [parsed[number] for number in numbers]
     if rows.texts and wanted.labels == "required" and "label" not in rows.columns:
         raise TlmError(f"{file.path} has no labels if it is read as '{wanted.text}'.")
     return rows
