@@ -19,7 +19,6 @@ _COST_FOR_FEW_ROWS = 1.0
 _COST_FOR_MANY_ROWS = 0.3
 _SAFETY = 1.4  # a row costs more once the weights have outgrown the caches
 _GROWTH = 6  # the most that one timing is trusted for, when the time is short
-_LONGEST_MEAN_WORD = 12  # past it, the script has no spaces, and its "words" are no features
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,14 +57,6 @@ def fit(splits: Mapping[str, Split], metric: str, size: LinearSize) -> LinearMod
     )
 
 
-def _has_spaces(split: Split) -> bool:
-    sample = [
-        text if isinstance(text, str) else text[0]
-        for text in split.take(split.even_rows(500)).texts
-    ]
-    return sum(map(len, sample)) < _LONGEST_MEAN_WORD * sum(len(text.split()) for text in sample)
-
-
 class _Trials:
     """Fits models of growing size, and says from the last what the next would take."""
 
@@ -100,9 +91,10 @@ def fit_in_time(
         importlib.import_module(f"sklearn.{module}")  # now, so that no trial's time counts it
 
     trials = _Trials(splits, metric)
-    rows = len(splits["train"])
+    train = splits["train"]
+    rows = len(train)
     most_by_characters = 1 + int(features.MAX_CHARACTERS / trials.characters_a_row)
-    needs_characters = not _has_spaces(splits["train"])
+    needs_characters = features.lacks_spaces(train.take(train.even_rows(500)).texts)
     if needs_characters:
         rows = min(rows, most_by_characters)
     pilot = min(rows, _PILOT_ROWS, 20 + int(_PILOT_CHARACTERS / trials.characters_a_row))

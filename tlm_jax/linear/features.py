@@ -9,6 +9,7 @@ import orjson
 from tlm_jax.records.vocabulary import TextOrPair
 
 MAX_CHARACTERS = 20_000_000  # of training text, past which runs of characters take too much memory
+_LONGEST_MEAN_WORD = 12
 _VIEWS: dict[str, dict[str, Any]] = {
     "words": {"token_pattern": r"\w+|\S", "ngram_range": (1, 2)},
     "characters": {"analyzer": "char_wb", "ngram_range": (2, 5)},
@@ -22,6 +23,12 @@ def _sides(texts: Sequence[TextOrPair]) -> list[str]:
 
 def characters_in(texts: Sequence[TextOrPair]) -> int:
     return sum(map(len, _sides(texts)))
+
+
+def lacks_spaces(texts: Sequence[TextOrPair]) -> bool:
+    """Whether their script has none, so that its "words" are no features."""
+    words = sum(len(side.split()) for side in _sides(texts))
+    return characters_in(texts) > _LONGEST_MEAN_WORD * words
 
 
 def _vectoriser(view: str, **options: Any) -> Any:

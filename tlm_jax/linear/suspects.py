@@ -28,7 +28,6 @@ _MOST_SECONDS = 20.0
 _FEWEST_ROWS = 1000  # of a sample. With fewer, its models are too poor to doubt a label
 _SHARE_LISTED = 0.1
 _FEWEST_LISTED = 20
-_LONGEST_MEAN_WORD = 12  # past it, the script has no spaces, and its "words" are no features
 
 # Seconds on one core. They size the work without a clock, so that it is always the same.
 _A_CHARACTER = 1e-6
@@ -42,17 +41,16 @@ def _spread(count: int, among: int) -> np.ndarray:
     return np.arange(count) * among // max(1, count)
 
 
-def _lacks_spaces(table: pa.Table) -> bool:
-    texts = table["text"].take(_spread(min(500, len(table)), len(table))).to_pylist()
-    return sum(map(len, texts)) > _LONGEST_MEAN_WORD * sum(len(text.split()) for text in texts)
+def _some_texts(table: pa.Table) -> list[TextOrPair]:
+    return originals.texts(table.take(_spread(min(500, len(table)), len(table))))
 
 
 def rows_in(scheme: Scheme, table: pa.Table, seconds: float = _MOST_SECONDS) -> int:
     """How many of the rows can be checked in about that time. It may be none."""
-    sample = table.take(_spread(min(500, len(table)), len(table)))
-    characters = features.characters_in(originals.texts(sample)) / len(sample)
+    sample = _some_texts(table)
+    characters = features.characters_in(sample) / len(sample)
     a_row = characters * (_A_CHARACTER + _A_CHARACTER_AND_CLASS * scheme.outputs)
-    if _lacks_spaces(table):
+    if features.lacks_spaces(sample):
         a_row *= _RUNS_OF_CHARACTERS
     rows = min(len(table), int(min(seconds, _MOST_SECONDS) / a_row))
     return rows if rows >= min(len(table), _FEWEST_ROWS) else 0
@@ -114,7 +112,8 @@ def as_csv(
     chosen = _spread(rows, len(table))
     table = table.take(chosen)
     labels = [label_of(row) for row in chosen.tolist()]
-    found, columns = ranked(scheme, originals.texts(table), labels, _lacks_spaces(table))
+    by_characters = features.lacks_spaces(_some_texts(table))
+    found, columns = ranked(scheme, originals.texts(table), labels, by_characters)
     return predictions.beside(table.take(found), columns)
 
 
