@@ -61,9 +61,9 @@ def _ours(source: str, metric: str, flags: argparse.Namespace, workdir: Path) ->
     return storage.read_json(str(workdir / "results.json"))
 
 
-def _peer(name: str, source: str, metric: str, seconds: int) -> Result:
+def _peer(name: str, source: str, metric: str, flags: argparse.Namespace) -> Result:
     splits = split.splits_of(reading.read_task(source, schema.TaskOptions(), metric))
-    guess = peers.PEERS[name](splits, metric, seconds)
+    guess = peers.PEERS[name](splits, metric, flags)
     return {"test": None if guess is None else splits["test"].scores(guess)[metric]}
 
 
@@ -80,6 +80,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=0, help="of train; 0 takes all")
     parser.add_argument("--peers", nargs="*", choices=peers.PEERS, default=list(peers.PEERS))
     parser.add_argument("--autotune_seconds", type=int, default=300, help="fastText's own default")
+    parser.add_argument("--static_model", default="minishlab/potion-base-8M", help="model2vec's")
     flags = parser.parse_args()
     timing.print_header("task", "metric", "linear", "tlm fit", "95% interval", "kept", *flags.peers)
     for source, metric in (task.rsplit(",", 1) for task in flags.tasks):
@@ -93,8 +94,7 @@ def main() -> None:
         )
         others = [
             _remembered(
-                folder / f"{peer}.json",
-                functools.partial(_peer, peer, source, metric, flags.autotune_seconds),
+                folder / f"{peer}.json", functools.partial(_peer, peer, source, metric, flags)
             )
             for peer in flags.peers
         ]

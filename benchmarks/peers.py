@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from argparse import Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -19,7 +20,6 @@ Splits = dict[str, Split]
 Embed = Callable[[list[str]], np.ndarray]
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-POTION = "minishlab/potion-base-8M"
 _COSTS = (0.001, 0.01, 0.1, 1.0)  # on standardised features
 
 
@@ -67,7 +67,7 @@ def _with_linear_head(embed: Embed, splits: Splits, metric: str) -> np.ndarray:
     return _best_guess([outputs(cost) for cost in _COSTS], splits, metric)
 
 
-def frozen_minilm(splits: Splits, metric: str, seconds: int) -> np.ndarray:
+def frozen_minilm(splits: Splits, metric: str, flags: Namespace) -> np.ndarray:
     """Pretrained."""
     import torch
     import transformers
@@ -91,11 +91,12 @@ def frozen_minilm(splits: Splits, metric: str, seconds: int) -> np.ndarray:
     return _with_linear_head(embed, splits, metric)
 
 
-def model2vec(splits: Splits, metric: str, seconds: int) -> np.ndarray:
+def model2vec(splits: Splits, metric: str, flags: Namespace) -> np.ndarray:
     """Pretrained."""
     from model2vec import StaticModel
 
-    return _with_linear_head(StaticModel.from_pretrained(POTION).encode, splits, metric)
+    model = StaticModel.from_pretrained(flags.static_model)
+    return _with_linear_head(model.encode, splits, metric)
 
 
 def _line(text: TextOrPair) -> str:
@@ -104,8 +105,8 @@ def _line(text: TextOrPair) -> str:
     return " ".join(re.findall(r"\w+|\S", whole.lower()))
 
 
-def fasttext(splits: Splits, metric: str, seconds: int) -> np.ndarray | None:
-    """With so many seconds of its own tuning. It has no regression."""
+def fasttext(splits: Splits, metric: str, flags: Namespace) -> np.ndarray | None:
+    """With its own tuning. It has no regression."""
     import fasttext
 
     scheme = splits["train"].scheme
@@ -123,7 +124,7 @@ def fasttext(splits: Splits, metric: str, seconds: int) -> np.ndarray | None:
         model = fasttext.train_supervised(
             f"{folder}/train",
             autotuneValidationFile=f"{folder}/dev",
-            autotuneDuration=seconds,
+            autotuneDuration=flags.autotune_seconds,
             thread=Resources().cores,
             verbose=0,
             **({"loss": "ova"} if isinstance(scheme, Multilabel) else {}),
