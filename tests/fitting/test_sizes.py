@@ -49,6 +49,18 @@ def test_any_job_gets_a_config_that_holds_together(rows, tokens, corpus_bytes, m
     assert corpus_bytes or not settings.uses_external
 
 
+def test_a_task_too_large_to_learn_in_the_time_gets_most_tokens_and_no_adversary():
+    def values(rows):
+        counts = {"train": rows, "dev": 500}
+        splits = {n: types.SimpleNamespace(lengths=np.full(c, 256)) for n, c in counts.items()}
+        task = types.SimpleNamespace(scheme=SCHEME, splits=splits)
+        return sizes.of_training(task, True, Machine(1, 1, 6e10), 500).values
+
+    small, large = values(200), values(20_000)
+    assert "finetune.adversarial" not in small and small["joint.rho1"] > 4
+    assert large["finetune.adversarial"] == 0 and large["joint.rho1"] == 1
+
+
 @pytest.mark.parametrize(
     ("seconds", "wanted"),
     [(5000, (20_000, True, 4)), (400, (20_000, True, 1)), (100, (20_000, False, 1)), (20, None)],

@@ -13,7 +13,7 @@ import tlm_jax
 from tests import support
 from tests.fitting.test_fit import assert_predicts_as_stored, column, probabilities
 from tests.pretending import pretend
-from tlm_jax.training import loop
+from tlm_jax.training import loop, stages
 
 
 @pytest.fixture(scope="module")
@@ -115,6 +115,19 @@ def test_pairs_get_an_aligner(tmp_path):
     assert values == pytest.approx(
         column(tmp_path / "run/test_predictions.jsonl", "label"), abs=1e-3
     )
+
+
+def test_several_labels_are_weighed_by_the_root_of_their_rarity(tmp_path):
+    sets = {"food": ["x"], "sea": ["x", "y"], "sky": ["z"]}
+    task = support.write_task(tmp_path / "task", lambda row: row | {"label": sets[row["label"]]})
+    no_joint = mock.patch("tlm_jax.fitting.sizes._has_joint_stage", lambda *_: False)
+    losses = mock.patch.object(stages, "TaskLoss", wraps=stages.TaskLoss)
+    with pretend(step_seconds=10), no_joint, losses as loss:
+        results = tlm_jax.fit(task, workdir=tmp_path / "run")
+    rows = column(task / "train.jsonl", "label")
+    shares = np.array([np.mean([name in row for row in rows]) for name in "xyz"])
+    assert loss.call_args.args[2] == pytest.approx(np.sqrt((1 - shares) / shares))
+    assert results["test"] > 90
 
 
 def test_an_estimators_pickle_holds_the_network_too():

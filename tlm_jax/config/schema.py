@@ -77,6 +77,9 @@ class TaskOptions:
         choices=kinds.METRICS,
     )
     class_weights: bool = key(False, "Weigh each class by the inverse of its frequency.")
+    class_weight_power: float = key(
+        1.0, "Those weights are raised to this power; 0.5 is milder.", low=0, high=1, before=1.0
+    )
 
     @property
     def finds_missing_labels(self) -> bool:

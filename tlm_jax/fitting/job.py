@@ -65,7 +65,9 @@ class Job:
 
     def _settings(self, paths: dict[str, Any]) -> Settings:
         asked = self.plan.asked
-        options = dataclasses.replace(self.options, metric=(asked["metric"],))
+        training = self.plan.training or {}
+        chosen = {k.removeprefix("task."): v for k, v in training.items() if k.startswith("task.")}
+        options = dataclasses.replace(self.options, metric=(asked["metric"],), **chosen)
         return dataclasses.replace(self.plan.settings(paths), task=options, seed=asked["seed"])
 
     def _fitted_once(self, name: str, fit: Callable[[], LinearModel | Aligner]) -> dict[str, Any]:
@@ -166,6 +168,8 @@ class Job:
         plan.training, plan.finetune_share = sizes.of_training(
             task, has_selection, self._machine, seconds
         )
+        if not self.options.class_weights:
+            plan.training |= sizes.of_loss(task.scheme, plan.asked["metric"])
         plan.save(self.workdir)
 
     def _fit_aligner(self, records: Records) -> None:

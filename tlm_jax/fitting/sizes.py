@@ -8,6 +8,8 @@ from tlm_jax.blending import aligner, mixing
 from tlm_jax.blending.split import Split
 from tlm_jax.fitting import costs
 from tlm_jax.fitting.machine import Machine
+from tlm_jax.kinds.multilabel import Multilabel
+from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.linear.features import characters_in
 from tlm_jax.records.store import TaskRecords
 
@@ -27,9 +29,12 @@ _VECTOR_SIZE = 384
 _EXTERNAL_LENGTH = 64
 _JOINT_PASSES = 12  # over the task
 _FINETUNE_PASSES = 6
+_FEW_PASSES = 4  # with fewer in a stage, the task is underfitted
 _ADVERSARY = 10 / 6  # what it multiplies the cost of a step by
 _FEWEST_TASK_STEPS = 30
 _MOST_SCORINGS = 5
+_RHO2 = 0.3
+_RHO2_BY_CLASSES = 1.4
 
 
 class _Shape(NamedTuple):
@@ -138,6 +143,16 @@ def of_aligner(task: TaskRecords, machine: Machine, seconds: float) -> tuple[int
     return steps, steps * a_step + machine.slowness * costs.ALIGNER_START
 
 
+def of_loss(scheme: Scheme, metric: str) -> Values:
+    """With several labels the loss is a mean over classes that are mostly absent, and so tiny."""
+    if not isinstance(scheme, Multilabel):
+        return {}
+    values: Values = {"joint.rho2": min(_RHO2, _RHO2_BY_CLASSES / scheme.outputs)}
+    if metric == "macro_f1":  # a rare class counts as much as any, and a short run would miss it
+        values |= {"task.class_weights": True, "task.class_weight_power": 0.5}
+    return values
+
+
 class Training(NamedTuple):
     """`finetune_share` is of the time for steps. The steps in `values` are only estimates."""
 
@@ -164,12 +179,17 @@ def of_training(
 
     wanted = _FINETUNE_PASSES * _ADVERSARY * task_tokens / tokens
     finetune_share = float(np.clip(wanted, 0.12, 0.45)) if has_joint else 1.0
+    finetune_tokens = finetune_share * tokens
+    has_adversary = finetune_tokens / _ADVERSARY >= _FEW_PASSES * task_tokens
+    if has_adversary:
+        finetune_tokens /= _ADVERSARY
     finetune_rows = 4 * max(1, round(shape.finetune_tokens / length / 4))
     joint_tokens = (1 - finetune_share) * tokens
     joint_steps = int(
         joint_tokens / shape.batch_size / (_EXTERNAL_LENGTH if has_selection else length)
     )
-    task_share = min(0.5, _JOINT_PASSES * task_tokens / max(1, joint_tokens))
+    a_pass = task_tokens / max(1, joint_tokens)
+    task_share = max(min(0.5, _JOINT_PASSES * a_pass), min(0.8, _FEW_PASSES * a_pass))
     rho1 = (1 - task_share) / task_share * length / _EXTERNAL_LENGTH
 
     dev = task.splits["dev"].lengths
@@ -187,11 +207,11 @@ def of_training(
         "joint.batch_size": shape.batch_size,
         "joint.learning_rate": shape.learning_rate,
         "joint.rho1": max(1, round(min(rho1, joint_steps / _FEWEST_TASK_STEPS))),
-        "finetune.steps": max(
-            1, int(finetune_share * tokens / _ADVERSARY / finetune_rows / length)
-        ),
+        "finetune.steps": max(1, int(finetune_tokens / finetune_rows / length)),
         "finetune.batch_size": finetune_rows,
         "finetune.learning_rate": 0.75 * shape.learning_rate,
         "finetune.eval_every": 1 / int(np.clip(scorings, 1, _MOST_SCORINGS)),
     }
+    if not has_adversary:
+        values["finetune.adversarial"] = 0.0
     return Training(values, finetune_share)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from jax.sharding import Mesh
 
-from tlm_jax.config.schema import Settings
+from tlm_jax.config.schema import Settings, TaskOptions
 from tlm_jax.errors import TlmError
 from tlm_jax.io.progress import log
 from tlm_jax.kinds.classification import Classification
@@ -72,8 +72,11 @@ def _check_inputs(settings: Settings, records: Records, start: Trained | None) -
         log.warning("finetune.steps=0 scores a head that so few joint.steps never train.")
 
 
-def _class_weights(task: TaskRecords) -> tuple[float, ...]:
-    return task.scheme.class_weights(task.counts, len(task.splits["train"].lengths))
+def _class_weights(task: TaskRecords, options: TaskOptions) -> tuple[float, ...]:
+    if not options.class_weights:
+        return ()
+    weights = task.scheme.class_weights(task.counts, len(task.splits["train"].lengths))
+    return tuple(weight**options.class_weight_power for weight in weights)
 
 
 def for_records(
@@ -86,13 +89,12 @@ def for_records(
     _check_inputs(settings, records, start)
     execution, why_kernel = execution_for(settings, spec, mesh)
     adds_classes = starting.adds_classes(settings, start, tasks)
-    weighted = settings.task.class_weights
     setup = Setup(
         spec=spec,
         execution=execution,
         tokens=TokenIds(tokens.size, tokens.pad or 0, tokens.sep, tokens.mask, tokens.special),
         schemes=tuple(task.scheme for task in tasks),
-        class_weights=tuple(_class_weights(task) if weighted else () for task in tasks),
+        class_weights=tuple(_class_weights(task, settings.task) for task in tasks),
         keeps_heads=adds_classes or _keeps_heads(settings, start, tasks),
         adds_classes=adds_classes,
     )

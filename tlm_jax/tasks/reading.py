@@ -22,7 +22,7 @@ from tlm_jax.tasks import class_folders, labelling, labels, splits
 from tlm_jax.tasks.rows import FileRows, Place
 
 # The kind is in the scheme, and the other keys change nothing that is read.
-_NOT_OF_READING = ("path", "kind", "metric", "class_weights")
+_NOT_OF_READING = ("path", "kind", "metric", "class_weights", "class_weight_power")
 
 
 class Example(NamedTuple):
