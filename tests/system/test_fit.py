@@ -16,6 +16,10 @@ from tests.pretending import pretend
 from tlm_jax.training import loop, stages
 
 
+def no_joint_stage():
+    return mock.patch("tlm_jax.fitting.sizes._has_joint_stage", lambda *_: False)
+
+
 @pytest.fixture(scope="module")
 def long_task(tmp_path_factory):
     """Some texts have their topic only after more than a row of filler."""
@@ -104,10 +108,7 @@ def test_pairs_get_an_aligner(tmp_path):
 
     for seed, (split, count) in enumerate({"train": 200, "dev": 40, "test": 40}.items()):
         support.write_jsonl(tmp_path / f"task/{split}.jsonl", pairs(count, seed))
-    with (
-        pretend(step_seconds=30),
-        mock.patch("tlm_jax.fitting.sizes._has_joint_stage", lambda *_: False),
-    ):
+    with pretend(step_seconds=30), no_joint_stage():
         results = tlm_jax.fit(tmp_path / "task", workdir=tmp_path / "run")
     assert results["candidates"]["aligner"] > 70 and results["test"] > 70
     texts = [(row["text"], row["text_pair"]) for row in pairs(40, 2)]
@@ -120,9 +121,8 @@ def test_pairs_get_an_aligner(tmp_path):
 def test_several_labels_are_weighed_by_the_root_of_their_rarity(tmp_path):
     sets = {"food": ["x"], "sea": ["x", "y"], "sky": ["z"]}
     task = support.write_task(tmp_path / "task", lambda row: row | {"label": sets[row["label"]]})
-    no_joint = mock.patch("tlm_jax.fitting.sizes._has_joint_stage", lambda *_: False)
     losses = mock.patch.object(stages, "TaskLoss", wraps=stages.TaskLoss)
-    with pretend(step_seconds=10), no_joint, losses as loss:
+    with pretend(step_seconds=10), no_joint_stage(), losses as loss:
         results = tlm_jax.fit(task, workdir=tmp_path / "run")
     rows = column(task / "train.jsonl", "label")
     shares = np.array([np.mean([name in row for row in rows]) for name in "xyz"])
@@ -132,8 +132,7 @@ def test_several_labels_are_weighed_by_the_root_of_their_rarity(tmp_path):
 
 def test_an_estimators_pickle_holds_the_network_too():
     table = pandas.DataFrame(support.examples(90, 0), index=range(500, 410, -1))
-    no_joint = mock.patch("tlm_jax.fitting.sizes._has_joint_stage", lambda *_: False)
-    with pretend(step_seconds=30), no_joint:
+    with pretend(step_seconds=30), no_joint_stage():
         model = tlm_jax.TextClassifier().fit(
             table["text"].astype("string"), table["label"].astype("category")
         )

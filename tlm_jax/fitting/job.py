@@ -65,10 +65,10 @@ class Job:
 
     def _settings(self, paths: dict[str, Any]) -> Settings:
         asked = self.plan.asked
-        training = self.plan.training or {}
-        chosen = {k.removeprefix("task."): v for k, v in training.items() if k.startswith("task.")}
-        options = dataclasses.replace(self.options, metric=(asked["metric"],), **chosen)
-        return dataclasses.replace(self.plan.settings(paths), task=options, seed=asked["seed"])
+        settings = dataclasses.replace(self.plan.settings(paths), task=self.options)
+        # What the plan chose for training has keys of `task` too, and they go over the user's.
+        chosen = {"task.metric": asked["metric"], "seed": asked["seed"]}
+        return checking.with_values(settings, chosen | (self.plan.training or {}))
 
     def _fitted_once(self, name: str, fit: Callable[[], LinearModel | Aligner]) -> dict[str, Any]:
         """A member's arrays. They wait in the workdir until the end, for a job that is killed."""
