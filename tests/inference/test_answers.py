@@ -21,7 +21,6 @@ from tlm_jax.inference.answering import Answering
 from tlm_jax.io import csv_rows
 from tlm_jax.kinds.multilabel import Multilabel
 from tlm_jax.kinds.regression import Regression
-from tlm_jax.training import trained
 
 ROWS = [
     {"id": "007", "text": "soup oven bread", "label": "=1+1"},
@@ -134,18 +133,11 @@ def test_several_labels_are_as_sure_as_the_least_sure_and_a_regression_refuses()
         how.check_suits(Regression())
 
 
-def test_the_vectors_are_those_that_the_head_reads(run, tmp_path, monkeypatch):
+def test_embed_writes_the_vectors_that_python_gives(run, tmp_path, monkeypatch):
     monkeypatch.setattr(intake, "_CHUNK_TEXTS", 2)
     model = tlm_jax.load(run)
     vectors = model.embed(TEXTS)
     assert not vectors[1].any() and model.embed([]).shape == (0, 32)
-    tlm_jax.export_onnx(run, tmp_path / "onnx")
-    import onnxruntime
-
-    ids = np.array(trained.open_run(str(run)).vocabulary.encode(TEXTS[:1]))
-    session = onnxruntime.InferenceSession(tmp_path / "onnx/model.onnx")
-    (wanted,) = session.run(["embedding"], {"input_ids": ids, "attention_mask": np.ones_like(ids)})
-    np.testing.assert_allclose(vectors[:1], wanted, atol=1e-4)
 
     source = saved(tmp_path / "in.csv")
     tlm("embed", run=run, input=source, out=tmp_path / "out.npy")

@@ -131,6 +131,7 @@ def test_the_embedding_is_the_mean_that_the_head_reads(run, tmp_path):
         wanted = [theirs(**published.inputs_of(tokenizer, [text]))[0][0].mean(0) for text in TEXTS]
     found = served(tmp_path / "onnx", TEXTS)["embedding"]
     np.testing.assert_allclose(found, torch.stack(wanted), atol=2e-5)
+    np.testing.assert_allclose(tlm_jax.load(run).embed(TEXTS), found, atol=1e-4)
 
 
 def test_each_of_several_tasks_is_served_and_scored_without_pytorch(tmp_path, monkeypatch):
