@@ -92,9 +92,11 @@ def main() -> None:
         ours = _remembered(
             folder / f"{case}.json", functools.partial(_ours, source, metric, flags, folder / case)
         )
+        setup = storage.digest([flags.autotune_seconds, flags.static_model])
         others = [
             _remembered(
-                folder / f"{peer}.json", functools.partial(_peer, peer, source, metric, flags)
+                folder / f"{peer}-{setup}.json",
+                functools.partial(_peer, peer, source, metric, flags),
             )
             for peer in flags.peers
         ]
