@@ -13,6 +13,7 @@ from tlm_jax.config import checking
 from tlm_jax.fitting import corpora, linear_fitting, plan, sizes
 from tlm_jax.fitting.machine import Machine
 from tlm_jax.kinds.classification import Classification
+from tlm_jax.kinds.multilabel import Multilabel
 from tlm_jax.tasks.reading import Example, Task
 
 SCHEME = Classification(("a", "b"))
@@ -59,6 +60,13 @@ def test_a_task_too_large_to_learn_in_the_time_gets_most_tokens_and_no_adversary
     small, large = values(200), values(20_000)
     assert "finetune.adversarial" not in small and small["joint.rho1"] > 4
     assert large["finetune.adversarial"] == 0 and large["joint.rho1"] == 1
+
+
+@pytest.mark.parametrize(("labels", "wanted"), [(2, 0.3), (28, 0.05)])
+def test_many_labels_shrink_the_recipes_weight_of_the_mlm_loss(labels, wanted):
+    scheme = Multilabel(tuple(map(str, range(labels))))
+    assert sizes.of_loss(scheme, "micro_f1", 0.3) == {"joint.rho2": pytest.approx(wanted)}
+    assert sizes.of_loss(SCHEME, "macro_f1", 0.3) == {}
 
 
 @pytest.mark.parametrize(

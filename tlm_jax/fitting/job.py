@@ -169,7 +169,8 @@ class Job:
             task, has_selection, self._machine, seconds
         )
         if not self.options.class_weights:
-            plan.training |= sizes.of_loss(task.scheme, plan.asked["metric"])
+            rho2 = plan.settings({}).joint.rho2
+            plan.training |= sizes.of_loss(task.scheme, plan.asked["metric"], rho2)
         plan.save(self.workdir)
 
     def _fit_aligner(self, records: Records) -> None:

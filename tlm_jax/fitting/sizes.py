@@ -33,7 +33,6 @@ _FEW_PASSES = 4  # with fewer in a stage, the task is underfitted
 _ADVERSARY = 10 / 6  # what it multiplies the cost of a step by
 _FEWEST_TASK_STEPS = 30
 _MOST_SCORINGS = 5
-_RHO2 = 0.3
 _RHO2_BY_CLASSES = 1.4
 
 
@@ -143,11 +142,11 @@ def of_aligner(task: TaskRecords, machine: Machine, seconds: float) -> tuple[int
     return steps, steps * a_step + machine.slowness * costs.ALIGNER_START
 
 
-def of_loss(scheme: Scheme, metric: str) -> Values:
+def of_loss(scheme: Scheme, metric: str, rho2: float) -> Values:
     """With several labels the loss is a mean over classes that are mostly absent, and so tiny."""
     if not isinstance(scheme, Multilabel):
         return {}
-    values: Values = {"joint.rho2": min(_RHO2, _RHO2_BY_CLASSES / scheme.outputs)}
+    values: Values = {"joint.rho2": min(rho2, _RHO2_BY_CLASSES / scheme.outputs)}
     if metric == "macro_f1":  # a rare class counts as much as any, and a short run would miss it
         values |= {"task.class_weights": True, "task.class_weight_power": 0.5}
     return values
