@@ -65,8 +65,8 @@ def write(
     guess = _predict(run, records, task, outputs_NC / temperature, "dev")
     if len(guess) > 1 and (guess == guess[0]).all():
         log.warning(
-            "The model predicts one class only, for every dev text. Train for longer, lower "
-            "finetune.learning_rate, or set task.class_weights."
+            "The model predicts one class only, for every dev text. Train for longer. With a "
+            "config, you can also lower finetune.learning_rate or set task.class_weights."
         )
     dev_scores = answers.scores(guess)
     absent = {"dev": task.scheme.absent(answers.truth)}
