@@ -1,10 +1,12 @@
 """What a user might pick in place of `tlm fit`. Each is tuned on dev, and guesses for test."""
 
+import contextlib
 import re
 import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from sklearn import linear_model, multiclass, preprocessing
@@ -105,10 +107,18 @@ def _line(text: TextOrPair) -> str:
     return " ".join(re.findall(r"\w+|\S", whole.lower()))
 
 
-def fasttext(splits: Splits, metric: str, flags: Namespace) -> np.ndarray | None:
-    """With its own tuning. It has no regression."""
+def _tuned_fasttext(**options: Any) -> Any:
+    """Its threads race, so the rate that won a trial can diverge in the last training."""
     import fasttext
 
+    for _ in range(2):
+        with contextlib.suppress(RuntimeError):
+            return fasttext.train_supervised(**options)
+    return fasttext.train_supervised(**options)
+
+
+def fasttext(splits: Splits, metric: str, flags: Namespace) -> np.ndarray | None:
+    """With its own tuning. It has no regression."""
     scheme = splits["train"].scheme
     if isinstance(scheme, Regression):
         return None
@@ -121,8 +131,8 @@ def fasttext(splits: Splits, metric: str, flags: Namespace) -> np.ndarray | None
                 for row in order
             )
             Path(folder, name).write_text("\n".join(lines) + "\n", "utf-8")
-        model = fasttext.train_supervised(
-            f"{folder}/train",
+        model = _tuned_fasttext(
+            input=f"{folder}/train",
             autotuneValidationFile=f"{folder}/dev",
             autotuneDuration=flags.autotune_seconds,
             thread=Resources().cores,
