@@ -2,12 +2,13 @@
 
 A transformer that starts from nothing takes far more pairs than a task has to learn that.
 
-Shapes: B pairs, S the two sides, L tokens of a side, E numbers in a word vector, C outputs.
+Shapes: B pairs, S the two sides, L tokens of a side, V pieces, E numbers in a word vector and G in
+a spelling, C outputs.
 """
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -24,13 +25,35 @@ Weights = dict[str, Any]
 BATCH_SIZE = 32
 PASSES = 6
 _LONGEST = 128  # tokens of a side
-_RANK = 32  # of the learned change to the vectors
-_WORD_WIDTH = 16
+_RANK = 8  # of the learned change to the vectors
+_SPELLING_SIZE = 128
+_WORD_WIDTH = 128
 _HEAD_WIDTH = 32
 _LEARNING_RATE = 4e-3
 _WEIGHT_DECAY = 0.05
-_WORD_SIGNS = 4  # the numbers that `_word_signs` gives
+_DROPOUT = 0.2  # of the numbers in a word vector, the same ones for all words of a pair
+_WORD_SIGNS = 5  # the numbers that `_word_signs` gives
 _SUMMARIES = 3 * (_WORD_WIDTH + 2) + 1
+
+
+class _Pieces(NamedTuple):
+    """What is known of each piece of the vocabulary."""
+
+    vectors_VE: jax.Array
+    rarity_V: jax.Array
+    spellings_VG: jax.Array
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary, vectors_VE: jax.Array, rarity_V: np.ndarray) -> Self:
+        """A spelling is a piece's runs of three characters, hashed into a vector of length 1."""
+        from sklearn.feature_extraction.text import HashingVectorizer  # slow to import
+
+        hasher = HashingVectorizer(
+            analyzer="char_wb", ngram_range=(3, 3), n_features=_SPELLING_SIZE, dtype=np.float32
+        )
+        pieces = map(vocabulary.tokenizer.id_to_token, range(vocabulary.size))
+        spellings_VG = hasher.transform(pieces).toarray()
+        return cls(vectors_VE, jnp.asarray(rarity_V), jnp.asarray(spellings_VG))
 
 
 def length_for(lengths: np.ndarray) -> int:
@@ -71,35 +94,39 @@ def _unit(x: jax.Array) -> jax.Array:
     return x * jax.lax.rsqrt((x**2).sum(-1, keepdims=True) + 1e-9)
 
 
-def _word_signs(words_BSLE: jax.Array, tokens_BSL: jax.Array, rarity_BSL: jax.Array) -> jax.Array:
-    """Each word's best match, exact match, best match with the word before it, and rarity."""
+def _word_signs(words_BSLE: jax.Array, tokens_BSL: jax.Array, pieces: _Pieces) -> jax.Array:
+    """Each word's best match by meaning, exactly, with the word before, by spelling; its rarity."""
     real_BSL = tokens_BSL >= 0
     both_BLL = real_BSL[:, 0, :, None] & real_BSL[:, 1, None, :]
-    cosines_BLL = jnp.einsum("bie,bje->bij", words_BSLE[:, 0], words_BSLE[:, 1])
-    cosines_BLL = jnp.where(both_BLL, cosines_BLL, 0)
+
+    def cosines(x_BSLE: jax.Array) -> jax.Array:
+        return jnp.where(both_BLL, jnp.einsum("bie,bje->bij", x_BSLE[:, 0], x_BSLE[:, 1]), 0)
+
+    cosines_BLL = cosines(words_BSLE)
+    alike_BLL = cosines(pieces.spellings_VG[tokens_BSL])
     same_BLL = both_BLL & (tokens_BSL[:, 0, :, None] == tokens_BSL[:, 1, None, :])
     before_BLL = jnp.pad(cosines_BLL[:, :-1, :-1], [(0, 0), (1, 0), (1, 0)])
 
     def best(x_BLL: jax.Array) -> jax.Array:
         return jnp.stack([x_BLL.max(2), x_BLL.max(1)], 1)
 
-    matches = [best(cosines_BLL), best(same_BLL), best((cosines_BLL + before_BLL) / 2)]
-    return jnp.stack([*(2 * match - 1 for match in matches), rarity_BSL - 1], -1)
+    matches = map(best, [cosines_BLL, same_BLL, (cosines_BLL + before_BLL) / 2, alike_BLL])
+    return jnp.stack([*(2 * match - 1 for match in matches), pieces.rarity_V[tokens_BSL] - 1], -1)
 
 
 def _forward(
-    weights: Weights, vectors_VE: jax.Array, rarity_V: jax.Array, tokens_BSL: jax.Array
+    weights: Weights, pieces: _Pieces, tokens_BSL: jax.Array, kept_B11E: jax.Array | float = 1.0
 ) -> jax.Array:
     """[B, C]."""
-    fixed_BSLE = vectors_VE[tokens_BSL].astype(jnp.float32)
-    rarity_BSL = rarity_V[tokens_BSL]
+    fixed_BSLE = kept_B11E * pieces.vectors_VE[tokens_BSL].astype(jnp.float32)
+    rarity_BSL = pieces.rarity_V[tokens_BSL]
     real_BSL = tokens_BSL >= 0
     change_BSLE = 0.1 * fixed_BSLE @ weights["down"] @ weights["up"]
     words_BSLE = _unit(fixed_BSLE * (1 + weights["stretch"]) + change_BSLE)
     shares_BSL = real_BSL * rarity_BSL * jnp.exp(fixed_BSLE @ weights["importance"])
     shares_BSL /= shares_BSL.sum(-1, keepdims=True) + 1e-9
 
-    signs = _word_signs(words_BSLE, tokens_BSL, rarity_BSL)
+    signs = _word_signs(words_BSLE, tokens_BSL, pieces)
     verdicts = jnp.tanh(
         signs @ weights["signs"] + fixed_BSLE @ weights["meaning"] + weights["word_bias"]
     )
@@ -120,13 +147,12 @@ _compiled_forward = jax.jit(_forward)
 
 @dataclasses.dataclass(frozen=True)
 class Aligner:
-    """`vocabulary` and `vectors_VE` are the network's, and are not stored a second time."""
+    """`vocabulary` and the word vectors are the network's, and are not stored a second time."""
 
     weights: Weights
-    rarity_V: np.ndarray
     length: int
     vocabulary: Vocabulary
-    vectors_VE: jax.Array
+    pieces: _Pieces
 
     @classmethod
     def fit(
@@ -134,8 +160,9 @@ class Aligner:
     ) -> Self:
         random = np.random.default_rng(0)
         tokens = _tokens(train.texts, vocabulary, length)
-        vectors_VE = jnp.asarray(given.vectors)
+        size = given.vectors.shape[1]
         rarity_V = (-np.log(given.shares + 1e-6) / 10).astype(np.float32)
+        pieces = _Pieces.of(vocabulary, jnp.asarray(given.vectors), rarity_V)
         rate = optax.warmup_cosine_decay_schedule(0, _LEARNING_RATE, steps // 20, steps)
         optimizer = optax.adamw(rate, weight_decay=_WEIGHT_DECAY)
 
@@ -148,14 +175,15 @@ class Aligner:
             updates, state = optimizer.update(jax.grad(loss)(weights), state, weights)
             return optax.apply_updates(weights, updates), state
 
-        weights = _first_weights(vectors_VE.shape[1], train.scheme.outputs, random)
+        weights = _first_weights(size, train.scheme.outputs, random)
         state = jax.jit(optimizer.init)(weights)
         passes = 1 + steps * BATCH_SIZE // len(train)
         order = np.concatenate([random.permutation(len(train)) for _ in range(passes)])
         for rows in order[: steps * BATCH_SIZE].reshape(steps, BATCH_SIZE):
-            inputs = (vectors_VE, rarity_V, tokens[rows])
+            kept = random.random((BATCH_SIZE, 1, 1, size)) >= _DROPOUT
+            inputs = (pieces, tokens[rows], kept / np.float32(1 - _DROPOUT))
             weights, state = step(weights, state, inputs, train.targets[rows])
-        return cls(jax.device_get(weights), rarity_V, length, vocabulary, vectors_VE)
+        return cls(jax.device_get(weights), length, vocabulary, pieces)
 
     def outputs(self, pairs: Sequence[TextOrPair]) -> np.ndarray:
         """[N, C], in the units of a network's head."""
@@ -163,19 +191,20 @@ class Aligner:
         tokens = np.pad(tokens, [(0, -len(tokens) % BATCH_SIZE), (0, 0), (0, 0)])
         with jax.default_matmul_precision("highest"):
             outputs = [
-                _compiled_forward(self.weights, self.vectors_VE, self.rarity_V, batch)
+                _compiled_forward(self.weights, self.pieces, batch)
                 for batch in tokens.reshape(-1, BATCH_SIZE, 2, self.length)
             ]
         return np.concatenate(outputs)[: len(pairs)]
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        return self.weights | {"rarity": self.rarity_V, "length": np.array(self.length)}
+        rarity_V = np.asarray(self.pieces.rarity_V)
+        return self.weights | {"rarity": rarity_V, "length": np.array(self.length)}
 
     @classmethod
     def from_arrays(
         cls, arrays: Mapping[str, np.ndarray], vocabulary: Vocabulary, vectors_VE: jax.Array
     ) -> Self:
         weights = dict(arrays)
-        rarity_V = weights.pop("rarity")
+        pieces = _Pieces.of(vocabulary, vectors_VE, weights.pop("rarity"))
         length = int(weights.pop("length"))
-        return cls(weights, rarity_V, length, vocabulary, vectors_VE)
+        return cls(weights, length, vocabulary, pieces)
