@@ -1,4 +1,4 @@
-"""Draws the README's plot from the first table of scores in docs/results.md."""
+"""Draws the plot in docs/results.md from the table of scores above it."""
 
 import itertools
 from pathlib import Path
