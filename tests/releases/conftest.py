@@ -1,5 +1,7 @@
 import contextlib
+import functools
 import json
+import shutil
 import tarfile
 from pathlib import Path
 from unittest import mock
@@ -24,10 +26,28 @@ def facts(release):
 
 
 @pytest.fixture
-def folders(release, tmp_path):
+def made(release):
+    """The jobs that the release ran."""
+    return jobs.RELEASES[release]
+
+
+@pytest.fixture(scope="session")
+def unpacked(tmp_path_factory):
+    """A function that returns a release's folders, which no test may change."""
+
+    @functools.cache
+    def unpack(release):
+        with tarfile.open(HERE / f"{release}.tar.xz") as archive:
+            archive.extractall(folder := tmp_path_factory.mktemp(release), filter="data")
+        return folder
+
+    return unpack
+
+
+@pytest.fixture
+def folders(release, unpacked, tmp_path):
     """A fresh copy of the release's folders, as the working directory."""
-    with tarfile.open(HERE / f"{release}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    shutil.copytree(unpacked(release), tmp_path, dirs_exist_ok=True)
     with contextlib.chdir(tmp_path):
         yield tmp_path
 

@@ -1,15 +1,19 @@
 """What a release has stored opens whole, and continues to the results that the release gave."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from sklearn import base
 
 import tlm_jax
 from tests import support
-from tests.releases import jobs
-from tests.support import contents, read_jsonl
+from tests.releases import checks, jobs
+from tests.releases.checks import assert_same_predictions, each
+from tests.support import contents
 from tlm_jax.commands import train
 from tlm_jax.io import artifacts
 from tlm_jax.readers import selected
@@ -19,15 +23,7 @@ from tlm_jax.retrieval import selection
 from tlm_jax.retrieval.index import Index
 from tlm_jax.runs import run_folder
 
-# Further steps on another CPU round otherwise. A default that differs moves them by over 1e-2.
-AFTER_TRAINING = 1e-3
-
-
-def assert_same_predictions(found, wanted, tolerance):
-    for row, wanted_row in zip(found, wanted, strict=True):
-        assert row["probabilities"] == pytest.approx(wanted_row["probabilities"], abs=tolerance)
-        if not wanted_row["probabilities"]:
-            assert row["label"] == pytest.approx(wanted_row["label"], abs=tolerance)
+first_release = pytest.mark.parametrize("release", ["v1"])
 
 
 def test_the_fixtures_name_no_machine(folders):
@@ -35,28 +31,47 @@ def test_the_fixtures_name_no_machine(folders):
         assert not any(root in data for root in (b"/tmp/", b"/home/", b"/Users/")), name
 
 
-@pytest.mark.parametrize("model", jobs.MODELS)
-def test_a_released_model_predicts_as_it_did(folders, facts, model):
-    found = tlm_jax.load(model).predict(jobs.MODELS[model])
-    assert_same_predictions(found, facts["predictions"][model], 1e-5)
+@each("models")
+def test_a_released_model_predicts_as_it_did(folders, made, facts, name):
+    found = tlm_jax.load(name).predict(made.models[name])
+    wanted = facts["predictions"][name]
+    assert_same_predictions(found, wanted, 1e-5)
     with pytest.raises(AssertionError):  # the answers depend on the text, or this shows little
         assert_same_predictions(found[:1], found[1:2], 1e-2)
-    if model != "several/tasks/likeness":
-        assert [row["label"] for row in found] == [r["label"] for r in facts["predictions"][model]]
+    if wanted[0]["probabilities"]:
+        assert [row["label"] for row in found] == [row["label"] for row in wanted]
 
 
-def test_the_commands_that_made_the_folders_reuse_them(folders, command):
+@each("estimators")
+def test_a_released_pickle_predicts_as_it_did(folders, made, facts, name):
+    estimator = pickle.loads(Path(name).read_bytes())
+    class_name, minutes = made.estimators[name]
+    assert type(estimator) is getattr(tlm_jax, class_name)
+    assert base.clone(estimator).minutes == minutes
+    for copy in (estimator, pickle.loads(pickle.dumps(estimator))):
+        found = jobs.estimates(copy)
+        for method, wanted in facts["estimates"][name].items():
+            assert np.array(found[method]) == pytest.approx(np.array(wanted), abs=1e-5)
+
+
+@each("own_tasks")
+def test_a_released_run_scores_its_own_task_as_it_did(folders, made, facts, command, capsys, name):
+    command("evaluate", f"--run={name}", f"--task={made.own_tasks[name]}", "--json")
+    found, wanted = json.loads(capsys.readouterr().out), facts["evaluations"][name]
+    assert (found["split"], found["examples"]) == (wanted["split"], wanted["examples"])
+    assert found["scores"] == pytest.approx(wanted["scores"], abs=1e-3)
+
+
+@each("commands")
+def test_the_command_that_made_a_folder_reuses_it(folders, made, command, name):
     before = contents(folders)
-    for name, arguments in jobs.DATA_STEPS.items():
-        command(*arguments, f"--out={name}")
-    for name, flags in jobs.RUNS.items():
-        command("main", *flags, f"--workdir={name}")
+    command(*made.commands[name])
     assert contents(folders) == before
 
 
-@pytest.mark.parametrize("name", jobs.DATA_STEPS)
-def test_an_unfinished_data_step_ends_as_the_finished_one(folders, command, name):
-    command(*jobs.DATA_STEPS[name], f"--out=unfinished_{name}")
+@each("data_steps")
+def test_an_unfinished_data_step_ends_as_the_finished_one(folders, made, command, name):
+    command(*made.data_steps[name], f"--out=unfinished_{name}")
     found, wanted = (
         json.loads(Path(folder, "manifest.json").read_text())
         for folder in (f"unfinished_{name}", name)
@@ -64,11 +79,14 @@ def test_an_unfinished_data_step_ends_as_the_finished_one(folders, command, name
     assert found["finished"]
     for key in ("fingerprint", "settings"):
         assert found[key] == wanted[key]
-    for task in found["counts"].get("tasks", {}).values():
-        assert task.pop("reading")["reader_version"] == 1
+    for task_name, task in wanted["counts"].get("tasks", {}).items():
+        reading = found["counts"]["tasks"][task_name].pop("reading")
+        # The first release stored no `reading`.
+        assert task.pop("reading", {"reader_version": 1}).items() <= reading.items()
     assert wanted["counts"].items() <= found["counts"].items()
 
 
+@first_release
 def test_a_released_index_keeps_its_analyser_and_gains_checksums_by_appending(folders):
     table = Path("index/analyser.bin").read_bytes()
     Path("more.txt").write_text("ไม่ดีเลย 🍕\n")
@@ -106,6 +124,7 @@ USES = {
 }
 
 
+@first_release  # later manifests have a checksum, which any missing key breaks
 @pytest.mark.parametrize("name", USES)
 def test_a_released_manifest_that_lacks_a_key_is_refused_or_does_without(folders, name):
     path, refused = Path(name, "manifest.json"), 0
@@ -131,42 +150,22 @@ def test_a_released_folder_feeds_the_next_step(folders):
     Records("records").verify()
 
 
-@pytest.mark.parametrize("name", jobs.STOPPED)
-def test_a_stopped_run_ends_as_the_unbroken_one_did(folders, facts, command, caplog, name):
-    twin, stage, _ = jobs.STOPPED[name]
-    command("main", *jobs.RUNS[twin], f"--workdir={name}")
-    assert f"Continuing from {stage} step" in caplog.text
-    found = tlm_jax.load(name).predict(jobs.TEXTS)
-    assert_same_predictions(found, facts["predictions"][twin], AFTER_TRAINING)
-    losses, wanted = (
-        [r["loss"] for r in read_jsonl(f"{run}/metrics.jsonl")] for run in (name, twin)
-    )
-    assert losses == pytest.approx(wanted, rel=AFTER_TRAINING)
-    results, wanted = (json.loads(Path(run, "results.json").read_text()) for run in (name, twin))
-    assert wanted.keys() <= results.keys()
-    for key in ("dev", "test", "best_step", "tokens", "flops", "parameters"):
-        assert results[key] == pytest.approx(wanted[key], rel=1e-12)
+@each("stopped", ["v1"])  # tests/system/test_releases.py has those of later releases
+def test_a_stopped_run_ends_as_the_unbroken_one_did(folders, made, facts, command, caplog, name):
+    checks.assert_continues(name, made, facts, command, caplog)
 
 
-def test_half_a_sweep_keeps_its_cells_and_finishes_the_rest(folders, facts, command):
-    finished = {path: path.read_bytes() for path in Path("sweep").glob("runs/*/*/results.json")}
-    data = contents(Path("sweep/data"))
-    assert len(finished) == 2
-    command("sweep", *jobs.SWEEP, "--workdir=sweep")
-    assert all(path.read_bytes() == before for path, before in finished.items())
-    assert contents(Path("sweep/data")) == data
-    assert sorted(map(str, Path("sweep").glob("runs/*/*"))) == sorted(facts["sweep"])
-    for run, wanted in facts["sweep"].items():
-        found = read_jsonl(f"{run}/dev_predictions.jsonl")[:2]
-        assert_same_predictions(found, wanted, AFTER_TRAINING)
+@first_release
+def test_half_a_sweep_keeps_its_cells_and_finishes_the_rest(folders, made, facts, command):
+    checks.assert_sweep_finishes(made, facts, command)
 
 
-def test_a_released_run_is_scored_reported_and_exported(folders, facts, command, capsys):
+def test_a_released_run_is_scored_reported_and_exported(folders, made, facts, command, capsys):
     shutil.rmtree("modern/records")
     command("evaluate", "--run=modern", "--task=tickets.csv", "--json")
     results = json.loads(Path("modern/results.json").read_text())
     assert json.loads(capsys.readouterr().out)["scores"] == pytest.approx(results["test_scores"])
-    for run in ("modern", "several"):
+    for run in sorted({"modern", "several", "fit_blend"} & made.commands.keys()):
         Path(run, "report.html").unlink()
         command("report", f"--run={run}")
         assert "<h1>" in Path(run, "report.html").read_text()
@@ -175,6 +174,7 @@ def test_a_released_run_is_scored_reported_and_exported(folders, facts, command,
     assert_same_predictions(found, facts["predictions"]["bert"], 1e-5)
 
 
+@first_release
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

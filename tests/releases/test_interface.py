@@ -9,6 +9,8 @@ from tests.support import ROOT
 from tlm_jax.config import checking, loading
 from tlm_jax.experiments import studies
 
+POSITIONAL = {"fit": ["tickets.csv"]}
+
 
 def test_every_released_command_takes_every_released_flag(facts):
     for command, flags in facts["interface"]["commands"].items():
@@ -18,11 +20,14 @@ def test_every_released_command_takes_every_released_flag(facts):
             for flag, it in flags.items()
             if it["required"]
             for word in (flag, *it["values"][0])
-        ]
+        ] + POSITIONAL.get(command, [])
         for flag, it in flags.items():
             for values in it["values"]:
-                _, unknown = parser.parse_known_args([*required, flag, *values])
-                assert not unknown, (command, flag)
+                try:
+                    _, unknown = parser.parse_known_args([*required, flag, *values])
+                    assert not unknown, (command, flag)
+                except SystemExit as ended:  # `--version` prints and exits
+                    assert not ended.code, (command, flag)
 
 
 def test_every_released_key_takes_its_released_values(facts):
