@@ -69,10 +69,8 @@ class Classification(Scheme):
 
     def scores(self, truth: np.ndarray, guess: np.ndarray, classes: int) -> dict[str, float]:
         counts = _class_counts(truth, guess, classes)
-        # As in scikit-learn, a class that is neither true nor predicted is not averaged.
-        present = counts.true + counts.predicted > 0
         return {
-            "macro_f1": float(counts.f1[present].mean()),
+            "macro_f1": counts.macro_f1,
             "micro_f1": counts.micro_f1,
             "accuracy": 100 * float(np.mean(truth == guess)),
             "matthews": counts.matthews,

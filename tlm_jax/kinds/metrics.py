@@ -22,6 +22,12 @@ class ClassCounts(NamedTuple):
         return _percent(2 * self.right, self.true + self.predicted)
 
     @property
+    def macro_f1(self) -> float:
+        """The mean F1 of the classes that some example has. Nothing is known of the others."""
+        present = self.true > 0
+        return float(self.f1[present].sum() / max(1, present.sum()))
+
+    @property
     def micro_f1(self) -> float:
         return float(_percent(2 * self.right.sum(), self.true.sum() + self.predicted.sum()))
 

@@ -91,7 +91,7 @@ class Multilabel(Scheme):
     def scores(self, truth: np.ndarray, guess: np.ndarray, classes: int) -> dict[str, float]:
         counts = _class_counts(truth, guess)
         return {
-            "macro_f1": float(counts.f1.mean()),
+            "macro_f1": counts.macro_f1,
             "micro_f1": counts.micro_f1,
             "accuracy": 100 * float((truth == _widened(guess, truth)).all(1).mean()),
         }
@@ -109,8 +109,8 @@ class Multilabel(Scheme):
         return {"classes": _class_counts(truth, guess).table(names)}
 
     def mistake_sizes(self, truth: np.ndarray, readings_NC: np.ndarray) -> np.ndarray:
-        errors = abs(truth[:, : self.outputs] - readings_NC).max(-1)
-        return np.where(errors > _THRESHOLD, errors, 0.0)
+        truth = truth[:, : self.outputs]
+        return np.where(truth == self.guess(readings_NC), 0.0, abs(truth - readings_NC)).max(-1)
 
     def spell(self, answer: Any, names: Sequence[str]) -> str:
         return ", ".join(names[number] for number in np.flatnonzero(answer).tolist())
