@@ -70,10 +70,10 @@ class Classification(Scheme):
     def scores(self, truth: np.ndarray, guess: np.ndarray, classes: int) -> dict[str, float]:
         counts = _class_counts(truth, guess, classes)
         return {
-            "macro_f1": counts.macro_f1,
-            "micro_f1": counts.micro_f1,
+            "macro_f1": float(counts.macro_f1),
+            "micro_f1": float(counts.micro_f1),
             "accuracy": 100 * float(np.mean(truth == guess)),
-            "matthews": counts.matthews,
+            "matthews": float(counts.matthews),
         }
 
     def classes_in(self, answer: Any) -> set[int]:

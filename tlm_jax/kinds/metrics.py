@@ -11,7 +11,10 @@ def _percent(above: Any, below: Any) -> Any:
 
 
 class ClassCounts(NamedTuple):
-    """How often each class is rightly predicted, is true, and is predicted."""
+    """How often each class is rightly predicted, is true, and is predicted.
+
+    Each is [..., classes]. Leading axes hold several sets of examples, and give a score for each.
+    """
 
     right: np.ndarray
     true: np.ndarray
@@ -22,23 +25,22 @@ class ClassCounts(NamedTuple):
         return _percent(2 * self.right, self.true + self.predicted)
 
     @property
-    def macro_f1(self) -> float:
+    def macro_f1(self) -> np.ndarray:
         """The mean F1 of the classes that some example has. Nothing is known of the others."""
-        present = self.true > 0
-        return float(self.f1[present].sum() / max(1, present.sum()))
+        return self.f1.sum(-1) / np.maximum(1, (self.true > 0).sum(-1))
 
     @property
-    def micro_f1(self) -> float:
-        return float(_percent(2 * self.right.sum(), self.true.sum() + self.predicted.sum()))
+    def micro_f1(self) -> np.ndarray:
+        return _percent(2 * self.right.sum(-1), (self.true + self.predicted).sum(-1))
 
     @property
-    def matthews(self) -> float:
+    def matthews(self) -> np.ndarray:
         """For examples of one class each."""
         true = self.true.astype(np.float64)
         predicted = self.predicted.astype(np.float64)
-        total = true.sum()
-        spread = np.sqrt((total**2 - true @ true) * (total**2 - predicted @ predicted))
-        return float(_percent(self.right.sum() * total - true @ predicted, spread))
+        total = true.sum(-1)
+        spread = np.sqrt((total**2 - (true**2).sum(-1)) * (total**2 - (predicted**2).sum(-1)))
+        return _percent(self.right.sum(-1) * total - (true * predicted).sum(-1), spread)
 
     def table(self, names: Sequence[str]) -> dict[str, dict[str, float]]:
         columns = {
@@ -59,11 +61,11 @@ def pearson(x: np.ndarray, y: np.ndarray) -> float:
     return float(_percent(x @ y, np.sqrt((x @ x) * (y @ y))))
 
 
-def _ranks(x: np.ndarray) -> np.ndarray:
+def ranks(x: np.ndarray) -> np.ndarray:
     """Equal values share their mean rank."""
     _, group, sizes = np.unique(x, return_inverse=True, return_counts=True)
     return (np.cumsum(sizes) - (sizes - 1) / 2)[group]
 
 
 def spearman(x: np.ndarray, y: np.ndarray) -> float:
-    return pearson(_ranks(x), _ranks(y))
+    return pearson(ranks(x), ranks(y))

@@ -91,8 +91,8 @@ class Multilabel(Scheme):
     def scores(self, truth: np.ndarray, guess: np.ndarray, classes: int) -> dict[str, float]:
         counts = _class_counts(truth, guess)
         return {
-            "macro_f1": counts.macro_f1,
-            "micro_f1": counts.micro_f1,
+            "macro_f1": float(counts.macro_f1),
+            "micro_f1": float(counts.micro_f1),
             "accuracy": 100 * float((truth == _widened(guess, truth)).all(1).mean()),
         }
 

@@ -1,0 +1,218 @@
+"""How far a score, and its gap to the baseline's, could be from those on the whole population.
+
+The jackknife leaves out one draw at a time, which measures how much a score varies. A draw is a
+row with its near-copies. A few draws may happen not to vary at all, so no interval rests on that
+measure alone:
+
+- A score of classes gets the Clopper-Pearson interval for its effective number of rows (Korn and
+  Graubard, 1998).
+- A correlation gets Fisher's interval, or the jackknife's where that is wider.
+- A gap joins the intervals of its two scores (Newcombe, 1998; Zou, 2007).
+
+`benchmarks/intervals.py` measures how often they cover the truth.
+
+Shapes: N rows, D draws, C classes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tlm_jax.kinds import metrics
+from tlm_jax.kinds.scheme import Scheme
+
+_TAIL = 0.025
+_MOST_DRAWS = 2000  # more are pooled at random, which changes little but the time
+_UNSEEN_ROWS = 2  # one sample in seven has no row of a kind that it should have so many of
+_TOO_FEW = 3  # rows, to say anything of a correlation
+
+
+class _Estimate(NamedTuple):
+    """A score and its interval, out of 100.
+
+    Attributes:
+        changes_D: what leaving out each draw does to the score, on a scale that ends near 1.
+        size: the number of independent rows that the score is expected to be worth.
+    """
+
+    score: float
+    low: float
+    high: float
+    changes_D: np.ndarray
+    size: float
+
+
+def of(
+    scheme: Scheme,
+    truth: np.ndarray,
+    guess: np.ndarray,
+    baseline_guess: np.ndarray | None,
+    classes: int,
+    metric: str,
+    groups: np.ndarray,
+) -> tuple[list[float], list[float] | None]:
+    """Returns the 95% intervals of the score and of its gap to the baseline's, out of 100.
+
+    `groups` has a number for each row, which is equal for near-copies. Without a `baseline_guess`
+    there is no gap.
+    """
+    _, group_N, copies = np.unique(groups, return_inverse=True, return_counts=True)
+    draw_N = np.random.default_rng(0).permutation(len(copies))[group_N] % _MOST_DRAWS
+    size = len(groups) ** 2 / (copies @ copies)  # Kish's effective number of rows
+
+    def estimate(guess: np.ndarray) -> _Estimate:
+        score = scheme.scores(truth, guess, classes)[metric]
+        if metric in ("pearson", "spearman"):
+            return _of_correlation(score, truth, guess, metric, draw_N, size)
+        return _of_classes(score, truth, guess, classes, metric, draw_N, size)
+
+    # Macro-F1 leaves out the classes that no row has, but the population may have them. They may
+    # score as little as 0 there, and add nothing to a gap.
+    seen = len(np.unique(_cells(truth, classes) % classes)) / classes if metric == "macro_f1" else 1
+
+    ours = estimate(guess)
+    of_score = [min(ours.score, seen * ours.low), max(ours.score, ours.high)]
+    if baseline_guess is None:
+        return of_score, None
+    low, high = _gap(ours, estimate(baseline_guess))
+    return of_score, [min(low, seen * low), max(high, seen * high)]
+
+
+def _variance(changes_D: np.ndarray) -> float:
+    """Returns the jackknife's variance of a score."""
+    return float((len(changes_D) - 1) * changes_D.var())
+
+
+def _without_each(sums_D: np.ndarray) -> np.ndarray:
+    """Turns the sums of each draw into the sums of all the other draws."""
+    return sums_D.sum(0) - sums_D
+
+
+def _cells(answers: np.ndarray, classes: int) -> np.ndarray:
+    """Returns the place in an [N, C] table of each label of a truth or a guess."""
+    rows, labels = np.nonzero(answers) if answers.ndim == 2 else (np.arange(len(answers)), answers)
+    return rows * classes + labels
+
+
+def _scores_without_each(
+    true: np.ndarray, predicted: np.ndarray, classes: int, metric: str, draw_N: np.ndarray
+) -> np.ndarray:
+    """Returns the score with each draw left out. `true` and `predicted` are `_cells`."""
+    rows_D = np.bincount(draw_N)
+    if metric == "accuracy":
+        wrong = np.unique(np.setxor1d(true, predicted, assume_unique=True) // classes)
+        right_D = rows_D - np.bincount(draw_N[wrong], minlength=len(rows_D))
+        return 100 * _without_each(right_D) / np.maximum(1, _without_each(rows_D))
+
+    def count(cells: np.ndarray) -> np.ndarray:
+        places = draw_N[cells // classes] * classes + cells % classes
+        counts = np.bincount(places, minlength=len(rows_D) * classes)
+        return _without_each(counts.reshape(-1, classes))
+
+    right = np.intersect1d(true, predicted, assume_unique=True)
+    return getattr(metrics.ClassCounts(count(right), count(true), count(predicted)), metric)
+
+
+def _worth(counts: np.ndarray, rows: int, metric: str) -> float:
+    """Returns how much a row counts, from 0 to 1, given how many rows each class has.
+
+    A score that hangs on a rare class is known no better than the rows of that class allow.
+    """
+    if metric == "accuracy":
+        return 1.0
+    if metric == "matthews":
+        return min(1.0, 2 * (1 - ((counts / rows) ** 2).sum()))
+    if metric == "macro_f1" and len(counts):
+        return min(1.0, len(counts) ** 2 / (1 / counts).sum() / rows)
+    return min(1.0, counts.sum() / rows)
+
+
+def _of_classes(
+    score: float,
+    truth: np.ndarray,
+    guess: np.ndarray,
+    classes: int,
+    metric: str,
+    draw_N: np.ndarray,
+    size: float,
+) -> _Estimate:
+    """Takes the score for a share of successes, in as many trials as give it its variance."""
+    from scipy import special  # slow to import
+
+    worst = -100.0 if metric == "matthews" else 0.0
+    span = 100 - worst
+    true, predicted = _cells(truth, classes), _cells(guess, classes)
+    changes_D = (_scores_without_each(true, predicted, classes, metric, draw_N) - score) / span
+    size *= _worth(np.unique(true % classes, return_counts=True)[1], len(truth), metric)
+    if not size:
+        return _Estimate(score, worst, 100.0, changes_D, size)
+
+    share = np.clip((score - worst) / span, 0, 1)
+    variance = _variance(changes_D) * (1 - 1 / len(changes_D))
+    # Where the rows hardly vary, this comes to `size`. For an accuracy it is the number of rows.
+    trials = (share * (1 - share) + _UNSEEN_ROWS / size) / (variance + _UNSEEN_ROWS / size**2)
+    # The F1 of a class with few rows is biased, so the interval starts from the corrected one too.
+    bias = (len(changes_D) - 1) * changes_D.mean() if metric == "macro_f1" else 0.0
+    least, most = np.clip(sorted([share, share - bias]), 0, 1) * trials
+    low = special.betaincinv(least, trials - least + 1, _TAIL) if least else 0.0
+    high = special.betaincinv(most + 1, trials - most, 1 - _TAIL) if most < trials else 1.0
+    return _Estimate(score, float(worst + span * low), float(worst + span * high), changes_D, size)
+
+
+def _correlations_without_each(x: np.ndarray, y: np.ndarray, draw_N: np.ndarray) -> np.ndarray:
+    """Returns Pearson's correlation, out of 1, with each draw left out."""
+    x, y = x - x.mean(dtype=np.float64), y - y.mean(dtype=np.float64)
+    terms = (np.ones(len(x)), x, y, x * x, y * y, x * y)
+    n, sx, sy, sxx, syy, sxy = (_without_each(np.bincount(draw_N, term)) for term in terms)
+    spread = np.sqrt(np.maximum(0, (n * sxx - sx**2) * (n * syy - sy**2)))
+    return np.divide(n * sxy - sx * sy, spread, out=np.zeros(len(n)), where=spread > 0)
+
+
+def _of_correlation(
+    score: float, truth: np.ndarray, guess: np.ndarray, metric: str, draw_N: np.ndarray, size: float
+) -> _Estimate:
+    """Works on Fisher's z, on which the error is about the same at any correlation."""
+    from scipy import special  # slow to import
+
+    r = score / 100
+    least_variance = 1.0  # of z, for one row
+    if metric == "spearman":
+        truth, guess = metrics.ranks(truth), metrics.ranks(guess)
+        least_variance += r**2 / 2  # Bonett and Wright, 2000
+    others_D = _correlations_without_each(truth, guess, draw_N)
+    z, z_D = (np.arctanh(np.clip(value, -0.999999, 0.999999)) for value in (r, others_D))
+    if size <= _TOO_FEW:
+        return _Estimate(score, -100.0, 100.0, z_D - z, size)
+
+    # A variance that comes from a few outlying rows has few degrees of freedom (Satterthwaite).
+    squares_D = (z_D - z_D.mean()) ** 2
+    freedom = size - _TOO_FEW
+    if squares_D.any():
+        freedom = min(freedom, squares_D.sum() ** 2 / (squares_D @ squares_D))
+    reach = max(
+        special.ndtri(1 - _TAIL) * np.sqrt(least_variance / (size - _TOO_FEW)),
+        special.stdtrit(freedom, 1 - _TAIL) * np.sqrt(_variance(z_D)),
+    )
+    # A model may be lost on a few rows, of which the sample has none. They pull it towards 0.
+    lost = r * _UNSEEN_ROWS / size
+    low = r - np.hypot(r - np.tanh(z - reach), max(0, lost))
+    high = r + np.hypot(np.tanh(z + reach) - r, min(0, lost))
+    return _Estimate(score, 100 * max(-1.0, float(low)), 100 * min(1.0, float(high)), z_D - z, size)
+
+
+def _gap(ours: _Estimate, theirs: _Estimate) -> tuple[float, float]:
+    """Returns the interval of `ours` minus `theirs`, which is narrower if they vary together."""
+    if ours.size <= _TOO_FEW:
+        return ours.low - theirs.high, ours.high - theirs.low
+    a, b = (estimate.changes_D - estimate.changes_D.mean() for estimate in (ours, theirs))
+    unseen = _UNSEEN_ROWS / ours.size**2  # rows on which only one of the two goes wrong
+    together = a @ b / np.sqrt((a @ a + unseen) * (b @ b + unseen))
+
+    def reach(one: float, other: float) -> float:
+        return float(np.sqrt(one**2 + other**2 - 2 * together * one * other))
+
+    gap = ours.score - theirs.score
+    return (
+        gap - reach(ours.score - ours.low, theirs.high - theirs.score),
+        gap + reach(ours.high - ours.score, theirs.score - theirs.low),
+    )
