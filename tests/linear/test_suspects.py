@@ -88,5 +88,6 @@ def test_a_large_task_is_sampled_with_a_notice(caplog):
     large = pa.table({"text": pa.repeat("a few words of text", 3_000_000)})
     assert 0 < suspects.rows_in(scheme, large, 1) < suspects.rows_in(scheme, large) < len(large)
     table = pa.table({"line": range(150), "text": TEXTS})
-    data = suspects.as_csv(scheme, table, lambda row: [0 if row == 10 else row % 3], 75)
-    assert data.splitlines()[1].startswith(b"10,") and "75 of 150" in caplog.text
+    wrong = range(1, 150, 15)  # every third row, as an even sample of 50 would take, has none
+    data = suspects.as_csv(scheme, table, lambda row: [0 if row in wrong else row % 3], 50)
+    assert int(data.splitlines()[1].split(b",")[0]) in wrong and "50 of 150" in caplog.text

@@ -9,7 +9,7 @@ import numpy as np
 
 from tlm_jax.blending import mixing
 from tlm_jax.blending.split import Split
-from tlm_jax.linear import features
+from tlm_jax.linear import features, sampling
 from tlm_jax.linear.model import COSTS, LinearModel
 
 _PILOT_ROWS = 600
@@ -30,17 +30,15 @@ class LinearSize:
     costs: tuple[float, ...]
 
 
-def _sample(train: Split, rows: int) -> Split:
-    """It has at least two labels."""
-    other_label = next(row for row, label in enumerate(train.labels) if label != train.labels[0])
-    return train.take(sorted({*train.even_rows(rows), other_label}))
+def _sample(split: Split, rows: int) -> Split:
+    return split.take(sampling.rows_of(split.scheme, split.labels, rows))
 
 
 def fit(splits: Mapping[str, Split], metric: str, size: LinearSize) -> LinearModel:
     train = _sample(splits["train"], size.rows)
     share = len(train) / len(splits["train"])
     dev = splits["dev"]
-    dev = dev.take(dev.even_rows(min(_MOST_DEV_ROWS, 1 + round(share * len(dev)))))
+    dev = _sample(dev, min(_MOST_DEV_ROWS, 1 + round(share * len(dev))))
 
     def judge(outputs: np.ndarray) -> float:
         members = {mixing.LINEAR: outputs}
@@ -73,10 +71,6 @@ class _Trials:
         began = time.monotonic()
         model = fit(self._splits, self._metric, size)
         self._seconds_a_row = (time.monotonic() - began) / size.rows
-        train = self._splits["train"]
-        if train.scheme.labels:  # a class costs nothing until a sample has it
-            classes = set().union(*_sample(train, size.rows).labels)
-            self._seconds_a_row *= train.scheme.outputs / len(classes)
         return model
 
     def rows_in(self, seconds: float) -> int:

@@ -1,5 +1,6 @@
 """`suspects.csv`: the training rows whose label a model that never saw them disagrees with most."""
 
+import itertools
 import warnings
 import zlib
 from collections.abc import Callable, Sequence
@@ -11,10 +12,10 @@ import pyarrow as pa
 from tlm_jax.io.progress import log
 from tlm_jax.kinds.numpy_losses import PARTS
 from tlm_jax.kinds.scheme import Scheme
-from tlm_jax.linear import features
+from tlm_jax.linear import features, sampling
 from tlm_jax.records import originals
 from tlm_jax.records.ragged import Ragged
-from tlm_jax.records.store import Records, TaskRecords
+from tlm_jax.records.store import Examples, Records, TaskRecords
 from tlm_jax.records.vocabulary import TextOrPair
 from tlm_jax.runs import predictions
 
@@ -28,6 +29,7 @@ _MOST_SECONDS = 20.0
 _FEWEST_ROWS = 1000  # of a sample. With fewer, its models are too poor to doubt a label
 _SHARE_LISTED = 0.1
 _FEWEST_LISTED = 20
+_RECORDS_AT_ONCE = 4096
 
 # Seconds on one core. They size the work without a clock, so that it is always the same.
 _A_CHARACTER = 1e-6
@@ -37,12 +39,9 @@ _RUNS_OF_CHARACTERS = 10  # times the cost of words
 _found: dict[tuple[str, str], bytes | None] = {}  # a sweep asks again for every seed
 
 
-def _spread(count: int, among: int) -> np.ndarray:
-    return np.arange(count) * among // max(1, count)
-
-
 def _some_texts(table: pa.Table) -> list[TextOrPair]:
-    return originals.texts(table.take(_spread(min(500, len(table)), len(table))))
+    count = min(500, len(table))
+    return originals.texts(table.take(np.arange(count) * len(table) // count))
 
 
 def rows_in(scheme: Scheme, table: pa.Table, seconds: float = _MOST_SECONDS) -> int:
@@ -103,25 +102,38 @@ def ranked(
 def as_csv(
     scheme: Scheme, table: pa.Table, label_of: Callable[[int], Sequence[float]], rows: int
 ) -> bytes | None:
-    """Checks so many rows, spread evenly. `table` has the `originals` of the training split."""
+    """Checks a sample of so many rows. `table` has the `originals` of the training split."""
     if not rows:
         log.warning("There is no suspects.csv, as checking the labels would take too long.")
         return None
-    if rows < len(table):
-        log.warning(f"To be quick, suspects.csv covers {rows:,} of {len(table):,} training rows.")
-    chosen = _spread(rows, len(table))
+    labels = [label_of(row) for row in range(len(table))]
+    chosen = sampling.rows_of(scheme, labels, rows)
+    if len(chosen) < len(table):
+        covered = f"{len(chosen):,} of {len(table):,}"
+        log.warning(f"To be quick, suspects.csv covers {covered} training rows.")
     table = table.take(chosen)
-    labels = [label_of(row) for row in chosen.tolist()]
+    labels = [labels[row] for row in chosen]
     by_characters = features.lacks_spaces(_some_texts(table))
     found, columns = ranked(scheme, originals.texts(table), labels, by_characters)
     return predictions.beside(table.take(found), columns)
+
+
+def _labels_of(examples: Examples) -> Labels:
+    """Reads the label of every example, many at a time."""
+    labels: list[Sequence[float]] = []
+    numbers = np.arange(len(examples.lengths))
+    for some in np.split(numbers, numbers[_RECORDS_AT_ONCE::_RECORDS_AT_ONCE]):
+        _, flat = examples.read(some, labelled=True)
+        assert flat is not None
+        values = iter(flat.values.tolist())
+        labels += [tuple(itertools.islice(values, length)) for length in flat.lengths.tolist()]
+    return labels
 
 
 def of_records(records: Records, task: TaskRecords) -> bytes | None:
     """None if the records are too old to have the rows as the user gave them."""
     key = (records.originals_checksum(task, "train"), task.fingerprint)
     if key not in _found and (table := records.originals(task, "train")) is not None:
-        train = task.splits["train"]
-        rows = rows_in(task.scheme, table)
-        _found[key] = as_csv(task.scheme, table, lambda row: train[row].label or (), rows)
+        labels = _labels_of(task.splits["train"])
+        _found[key] = as_csv(task.scheme, table, labels.__getitem__, rows_in(task.scheme, table))
     return _found.get(key)
