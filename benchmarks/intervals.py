@@ -90,7 +90,10 @@ def several_labels(classes: int, skewed: bool, skill: float, rows: int = _ROWS) 
 
 
 def numbers(shape: str, correlation: float, rows: int = _ROWS) -> Population:
-    """The guess is the target plus noise. With `uneven`, the noise grows with the target."""
+    """The guess is the target plus noise.
+
+    With `uneven` the noise grows with the target, and with `lost` a tenth of the rows have it all.
+    """
     rng = np.random.default_rng(0)
     count = rows // 2
     truth = {
@@ -100,8 +103,10 @@ def numbers(shape: str, correlation: float, rows: int = _ROWS) -> Population:
         "lognormal": rng.lognormal(size=count),
         "heavy": rng.standard_t(5, count),
         "uneven": rng.exponential(size=count),
+        "lost": rng.normal(size=count),
     }[shape]
-    scale = truth / np.sqrt(np.mean(truth**2)) if shape == "uneven" else 1.0
+    scale = {"uneven": truth, "lost": 0.1 + (rng.random(count) < 0.1)}.get(shape, np.ones(count))
+    scale = scale / np.sqrt(np.mean(scale**2))
     truth = (truth - truth.mean()) / truth.std()
     noises = np.sqrt(1 - correlation**2) * scale * rng.normal(size=(2, count))
     name = f"{shape} targets, correlation {correlation}"
@@ -114,7 +119,7 @@ def grid() -> Iterator[Population]:
         yield one_label(*case)
     for case in itertools.product((3, 28), (False, True), skills):
         yield several_labels(*case)
-    shapes = ("normal", "uniform", "stars", "lognormal", "heavy", "uneven")
+    shapes = ("normal", "uniform", "stars", "lognormal", "heavy", "uneven", "lost")
     for shape, correlation in itertools.product(shapes, (0.0, 0.5, 0.8, 0.98)):
         yield numbers(shape, correlation)
 

@@ -6,7 +6,7 @@ measure alone:
 
 - A score of classes gets the Clopper-Pearson interval for its effective number of rows (Korn and
   Graubard, 1998).
-- A correlation gets Fisher's interval, or the jackknife's where that is wider.
+- A correlation gets Fisher's interval, with the jackknife's variance where that is larger.
 - A gap joins the intervals of its two scores (Newcombe, 1998; Zou, 2007).
 
 `benchmarks/intervals.py` measures how often they cover the truth.
@@ -14,7 +14,7 @@ measure alone:
 Shapes: N rows, D draws, C classes.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,10 @@ from tlm_jax.kinds.scheme import Scheme
 _TAIL = 0.025
 _MOST_DRAWS = 2000  # more are pooled at random, which changes little but the time
 _UNSEEN_ROWS = 2  # one sample in seven has no row of a kind that it should have so many of
+_LOST_ROWS = 5  # that a small sample's correlation allows for. Both were set by the benchmark
+_MANY_ROWS = 200  # at which it allows for half as many
+_LEAST_FREEDOM = 3  # with less, one outlier makes an interval span every correlation
+_MOST_CORRELATION = 0.999999  # Fisher's z of 1 is infinite
 _TOO_FEW = 3  # rows, to say anything of a correlation
 
 
@@ -159,45 +163,62 @@ def _of_classes(
     return _Estimate(score, float(worst + span * low), float(worst + span * high), changes_D, size)
 
 
-def _correlations_without_each(x: np.ndarray, y: np.ndarray, draw_N: np.ndarray) -> np.ndarray:
-    """Returns Pearson's correlation, out of 1, with each draw left out."""
+def _fisher(r: Any) -> Any:
+    return np.arctanh(np.clip(r, -_MOST_CORRELATION, _MOST_CORRELATION))
+
+
+def _pearson_changes(r: float, x: np.ndarray, y: np.ndarray, draw_N: np.ndarray) -> np.ndarray:
+    """Returns what leaving out each draw does to Fisher's z of Pearson's correlation `r`."""
     x, y = x - x.mean(dtype=np.float64), y - y.mean(dtype=np.float64)
     terms = (np.ones(len(x)), x, y, x * x, y * y, x * y)
     n, sx, sy, sxx, syy, sxy = (_without_each(np.bincount(draw_N, term)) for term in terms)
     spread = np.sqrt(np.maximum(0, (n * sxx - sx**2) * (n * syy - sy**2)))
-    return np.divide(n * sxy - sx * sy, spread, out=np.zeros(len(n)), where=spread > 0)
+    others_D = np.divide(n * sxy - sx * sy, spread, out=np.zeros(len(n)), where=spread > 0)
+    return _fisher(others_D) - _fisher(r)
+
+
+def _spearman_changes(r: float, x: np.ndarray, y: np.ndarray, draw_N: np.ndarray) -> np.ndarray:
+    """Returns the same for Spearman's, to first order, so that no draw needs a sort of its own."""
+    x, y = (metrics.ranks(values) - (len(values) + 1) / 2 for values in (x, y))
+    if not x.any() or not y.any():
+        return np.zeros(draw_N.max() + 1)
+
+    def shift(ranks: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """What each row adds to `ranks @ values` by moving the ranks of the other rows."""
+        place = (2 * (ranks - ranks.min())).astype(int)
+        sums = np.bincount(place, values)
+        return (sums / 2 - sums.cumsum())[place]
+
+    of_product = (x * y + shift(x, y) + shift(y, x)) / np.sqrt((x @ x) * (y @ y))
+    of_spread = sum((v * v / 2 + shift(v, v)) / (v @ v) for v in (x, y))
+    return np.bincount(draw_N, r * of_spread - of_product) / (1 - min(r**2, _MOST_CORRELATION))
 
 
 def _of_correlation(
     score: float, truth: np.ndarray, guess: np.ndarray, metric: str, draw_N: np.ndarray, size: float
 ) -> _Estimate:
-    """Works on Fisher's z, on which the error is about the same at any correlation."""
+    """Works on Fisher's z, whose error is about the same at any correlation."""
     from scipy import special  # slow to import
 
     r = score / 100
-    least_variance = 1.0  # of z, for one row
-    if metric == "spearman":
-        truth, guess = metrics.ranks(truth), metrics.ranks(guess)
-        least_variance += r**2 / 2  # Bonett and Wright, 2000
-    others_D = _correlations_without_each(truth, guess, draw_N)
-    z, z_D = (np.arctanh(np.clip(value, -0.999999, 0.999999)) for value in (r, others_D))
+    by_rank = metric == "spearman"
+    changes_D = (_spearman_changes if by_rank else _pearson_changes)(r, truth, guess, draw_N)
     if size <= _TOO_FEW:
-        return _Estimate(score, -100.0, 100.0, z_D - z, size)
+        return _Estimate(score, -100.0, 100.0, changes_D, size)
 
+    # This is the variance for normal values. That of ranks is from Bonett and Wright, 2000.
+    usual = (1 + by_rank * r**2 / 2) / (size - _TOO_FEW)
     # A variance that comes from a few outlying rows has few degrees of freedom (Satterthwaite).
-    squares_D = (z_D - z_D.mean()) ** 2
-    freedom = size - _TOO_FEW
-    if squares_D.any():
-        freedom = min(freedom, squares_D.sum() ** 2 / (squares_D @ squares_D))
-    reach = max(
-        special.ndtri(1 - _TAIL) * np.sqrt(least_variance / (size - _TOO_FEW)),
-        special.stdtrit(freedom, 1 - _TAIL) * np.sqrt(_variance(z_D)),
-    )
+    squares_D = (changes_D - changes_D.mean()) ** 2
+    freedom = squares_D.sum() ** 2 / (squares_D @ squares_D) if squares_D.any() else size
+    deviation = np.sqrt(max(usual, _variance(changes_D)))
+    reach = deviation * special.stdtrit(max(_LEAST_FREEDOM, freedom), 1 - _TAIL)
     # A model may be lost on a few rows, of which the sample has none. They pull it towards 0.
-    lost = r * _UNSEEN_ROWS / size
-    low = r - np.hypot(r - np.tanh(z - reach), max(0, lost))
-    high = r + np.hypot(np.tanh(z + reach) - r, min(0, lost))
-    return _Estimate(score, 100 * max(-1.0, float(low)), 100 * min(1.0, float(high)), z_D - z, size)
+    lost = r * _LOST_ROWS / size / (1 + size / _MANY_ROWS)
+    low = r - np.hypot(r - np.tanh(_fisher(r) - reach), max(0, lost))
+    high = r + np.hypot(np.tanh(_fisher(r) + reach) - r, min(0, lost))
+    low, high = (100 * np.clip([low, high], -1, 1)).tolist()
+    return _Estimate(score, low, high, changes_D, size)
 
 
 def _gap(ours: _Estimate, theirs: _Estimate) -> tuple[float, float]:
