@@ -10,6 +10,7 @@ import tarfile
 import unicodedata
 import zipfile
 
+import chardet
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -244,7 +245,7 @@ def test_a_byte_order_mark_outranks_a_named_encoding(tmp_path):
 FILLER = [("plain words " * 8 + "end", "a")] * 3000  # several blocks of ASCII
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "windows-1252", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("suffix", ["", ".gz"])
 def test_a_lone_accent_far_from_the_start(tmp_path, caplog, encoding, suffix):
     rows = [('<meta charset="windows-1252">', "a"), *FILLER, ("café", "b")]
@@ -280,15 +281,60 @@ def test_utf8_with_a_damaged_byte_is_refused(tmp_path, end, first, gap, second, 
         read(save(tmp_path, "a.txt", content), labels="ignored")
 
 
-def test_another_code_page_gets_a_warning_until_it_is_named(tmp_path, caplog):
-    path = save(tmp_path, "a.csv", "text,label\nПривет,a\n".encode("cp1251"))
-    assert read(path, encoding="cp1251") == [("Привет", "a")]
+CODE_PAGES = {
+    "cp1250": ["Paczka nie dotarła, proszę o zwrot pieniędzy", "Hasło nie działa od środy"],
+    "cp1251": ["Посылка не пришла вовремя", "С карты списали деньги дважды"],
+    "cp1252": ["Das Paket ist „groß“ und kam zu spät", "Die Gebühr für März ist zu hoch"],
+    "cp1253": ["Το δέμα δεν έφτασε ποτέ", "Η κάρτα μου χρεώθηκε δύο φορές"],
+    "cp932": ["荷物がまだ届いていません", "パスワードを忘れてしまいました"],
+    "gbk": ["我的包裹还没有送到，请退款", "我忘记了密码，无法登录"],
+}
+
+
+@pytest.mark.parametrize("encoding", CODE_PAGES)
+def test_a_code_page_is_found_by_one_call(tmp_path, monkeypatch, encoding):
+    calls = []
+    detect = chardet.detect
+    monkeypatch.setattr(chardet, "detect", lambda *a, **k: calls.append(1) or detect(*a, **k))
+    rows = [(text, "a") for text in CODE_PAGES[encoding]] * 3000
+    assert read(save(tmp_path, "a.csv", delimited(rows, ",").encode(encoding))) == rows
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("encoding", CODE_PAGES)
+def test_damaged_utf8_never_passes_for_a_code_page(tmp_path, encoding):
+    lines = [text.encode() for text in CODE_PAGES[encoding] * 20]
+    lines[6] = b"\xe9 " + lines[6]
+    with pytest.raises(TlmError, match="line 7: the text is damaged"):
+        read(save(tmp_path, "a.txt", b"\n".join(lines)), labels="ignored")
+
+
+def test_a_named_encoding_is_used_without_a_notice(tmp_path, caplog):
+    path = save(tmp_path, "a.csv", "text,label\nПривет,a\n".encode("cp866"))
+    assert read(path, encoding="cp866") == [("Привет", "a")]
     assert not caplog.messages
-    read(path)
-    assert [record.levelname for record in caplog.records] == ["WARNING"]
-    assert "is read as windows-1252. --encoding" in caplog.text
     with pytest.raises(TlmError, match="no encoding called 'cp12511'"):
         read(path, encoding="cp12511")
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.txt"])
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("```json\nROW\nROW\n```\n", "line 1: .*code fence"),
+        ("ROW\nROW\n```\n", "line 3: .*code fence"),
+        ("// made by hand\nROW\n", "line 1: .*a comment"),
+        ("ROW\nROW # doubtful\n", "line 2: .*a comment"),
+        ("[\nROW,\n/* old */ ROW\n]", "line 3: .*a comment"),
+        ("ROW,\nROW,\n", "line 1: .*trailing comma"),
+        ('ROW\n{"text": "a", "label": "b",}\n', "line 2: .*trailing comma"),
+        ("ROW\n{'text': 'a'}\n", "line 2: .*plain double"),
+    ],
+)
+def test_what_spoils_json_is_named(tmp_path, name, content, message):
+    content = content.replace("ROW", '{"text": "a // b", "label": "c"}')
+    with pytest.raises(TlmError, match=message):
+        read(save(tmp_path, name, content), labels="ignored")
 
 
 def test_bare_quotes_in_a_tsv_of_one_column(tmp_path):

@@ -138,12 +138,14 @@ def test_label_studio_with_two_questions_or_only_spans(tmp_path):
 def test_prodigy(tmp_path, caplog):
     answers = ["accept"] * 18 + ["reject"] * 4 + ["ignore"] * 2
     rows = [(*row, answer) for row, answer in zip(ROWS, answers, strict=True)]
-    binary = [{"text": text, "label": label, "answer": answer} for text, label, answer in rows]
+    header = ("text", "label", "answer", "_task_hash")
+    hashed = [(*row, number) for number, row in enumerate(rows)]
+    binary = [dict(zip(header, row, strict=True)) for row in hashed]
     choices = [{"text": t, "options": [], "accept": [x], "answer": a} for t, x, a in rows]
     for path in (
         write_jsonl(tmp_path / "a.jsonl", binary),
         write_jsonl(tmp_path / "b.jsonl", choices),
-        write_csv(tmp_path / "c.csv", ("text", "label", "answer"), rows),
+        write_csv(tmp_path / "c.csv", header, hashed),
     ):
         caplog.clear()
         assert labels_in(read(path)) == SINGLE[:18]
@@ -151,6 +153,29 @@ def test_prodigy(tmp_path, caplog):
     assert labels_in(read(path, missing_labels="")) == SINGLE
     task = read(path, label_column="answer", missing_labels="ignore")
     assert counts_in(task) == {"accept": 18, "reject": 4}
+
+
+@pytest.mark.parametrize("answers", [("accept", "reject"), ("Accept", "Reject")])
+def test_an_answer_that_is_not_prodigys_takes_no_label_away(tmp_path, answers):
+    rows = list(zip(TEXTS, SINGLE, answers * 12, strict=False))
+    path = write_csv(tmp_path / "a.csv", ("text", "label", "answer"), rows)
+    assert labels_in(read(path)) == SINGLE
+
+
+def test_doccano_quotes_lines_of_fasttext_as_in_a_csv(tmp_path):
+    forms = ["{}", "well, {}", 'the "best" {}', "{}\n\nsee above, please"]
+    rows = [(forms[(i + 1) % 4].format(text), label) for i, (text, label) in enumerate(ROWS)]
+    first, *rest = [[f"__label__{label} {text}"] for text, label in rows]
+    task = read(write_csv(tmp_path / "a.txt", first, rest))
+    assert sorted(example[::2] for example in examples_in(task)) == sorted(rows)
+
+
+@pytest.mark.parametrize("column", ["", "sentiment"])
+def test_the_label_key_may_first_come_after_many_rows(tmp_path, column):
+    rows = [{"text": text, "score": 1} for text in TEXTS[100:300]]
+    rows += [{"text": text, "score": 1, "sentiment": label} for text, label in ROWS]
+    (tmp_path / "a.json").write_text(json.dumps(rows))
+    assert labels_in(read(tmp_path / "a.json", label_column=column)) == SINGLE
 
 
 def test_doccano_may_call_the_text_data(tmp_path):
@@ -174,7 +199,7 @@ def test_dotted_paths(tmp_path):
         read(tmp_path / "a.jsonl")
 
 
-def test_a_title_and_a_body(tmp_path, caplog):
+def test_a_title_and_a_body(tmp_path):
     rows = [(text, "" if i % 4 else "more", label) for i, (text, label) in enumerate(ROWS)]
     path = write_csv(tmp_path / "a.csv", ("Subject", "body", "label"), rows)
     wanted = sorted(f"{title}\n{body}".strip() for title, body, _ in rows)
@@ -182,8 +207,8 @@ def test_a_title_and_a_body(tmp_path, caplog):
         task = read(path, text_column=text, pair_column=pair)
         assert sorted(example.text for example in examples_in(task)) == wanted
         assert task.columns == {"text": "Subject,body", "label": "label"}
-    read(write_csv(path, ("Subject", "body", "label"), [("a title", *row) for row in ROWS]))
-    assert "pass --text_column Subject,body" in caplog.text
+    assert read(path).columns["text"] == "Subject,body"
+    write_csv(path, ("Subject", "body", "label"), [("a title", *row) for row in ROWS])
     assert read(path, text_column="subject", pair_column="body").scheme.paired
 
 

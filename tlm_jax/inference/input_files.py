@@ -98,11 +98,8 @@ class InputFiles:
                 f"{file.path} is read as plain text, so it has no column '{lacking[0]}' for "
                 "--keep, which can then take only text and file."
             )
-        trained_on = self._intake.origin.columns.get("text", "")
         read = " and ".join(table.columns.values()) or "nothing"
-        if "," in trained_on and "," not in read:
-            log.warning("%s: reading only %s, where training read %s.", file.name, read, trained_on)
-        elif read != tables.EACH_FILE:
+        if read != tables.EACH_FILE:
             log.info("%s: reading %s.", file.name, read)
 
     def texts(self, answer: str) -> Iterator[TextOrPair]:

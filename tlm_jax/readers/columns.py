@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,8 +34,15 @@ _LABEL = (
     ("category", "target", "class", "sentiment", "intent", "topic", "polarity", "isduplicate"),
     ("categories", "tag", "tags", "score", "rating", "stars", "quality", "y"),
 )
+_PLURALS = ("labels", "categories", "tags")
 _USUAL = frozenset(name for tier in (*_TEXT, *_LABEL) for name in tier)
-_TITLES = ("title", "subject", "headline", "heading", "summary", "reviewtitle")
+_TITLES = ("title", "headline", "heading", "subject", "summary")  # the likeliest first
+_OWN_TITLE = re.compile(
+    "(?:article|case|comment|doc|document|email|issue|mail|message|news|page|paper|post|question"
+    f"|review|story|thread|ticket)?({'|'.join(_TITLES)})(?:text|line)?"
+)
+# Prodigy writes these beside each `answer`. Without them, a column of that name is other data.
+_OF_PRODIGY = ("inputhash", "taskhash", "viewid", "accept")
 _PAIR_OF = {
     "sentence1": "sentence2",
     "text1": "text2",
@@ -45,6 +53,7 @@ _PAIR_OF = {
     "premise": "hypothesis",
     "question": "sentence",
 }
+_NO_NAME = re.compile(rf"{EACH_LINE}|{EACH_FILE}|its folder|__label__|(column \d+,?)+")
 _NOT_A_LETTER = re.compile(r"[\W_]+")
 
 
@@ -64,6 +73,7 @@ class Columns:
     label: str = ""
     labels: Literal["required", "optional", "ignored"] = "ignored"
     encoding: str = ""
+    sheet: str = ""
     section: Literal["task", "corpus"] = "task"
     hints: Mapping[str, str] = dataclasses.field(default_factory=dict)  # names to look for first
     heed_answers: bool = True  # whether a rejection in a column `answer` takes a row's label away
@@ -71,7 +81,10 @@ class Columns:
 
     @property
     def numbered(self) -> bool:
-        return all(part.isdecimal() for part in _parts(self.text))
+        """Whether every column that is needed is given by number, so there may be no header."""
+        label = self.label or self.hints.get("label", "").replace("column ", "")
+        needed = f"{self.text},{label}" if self.reads_labels else self.text
+        return all(part.isdecimal() for part in _parts(needed))
 
     @property
     def reads_labels(self) -> bool:
@@ -83,6 +96,11 @@ class Columns:
         """Every name that was given or hinted at."""
         lists = (self.text, self.pair, self.label, *self.hints.values(), *self.keep)
         return list(dict.fromkeys(name for names in lists if names for name in _parts(names)))
+
+    def trained_on(self, role: str) -> str:
+        """Returns the role's columns in the training file, if that file had names for them."""
+        hint = self.hints.get(role, "")
+        return "" if _NO_NAME.fullmatch(hint) else hint
 
     def flag(self, role: str) -> str:
         return f"--{role}_column ({self.section}.{role}_column in a config)"
@@ -114,13 +132,15 @@ def is_label_name(name: str) -> bool:
 
 
 def is_title(name: str) -> bool:
-    return plain(name) in _TITLES
+    """Whether the name is that of a text's own title, as `post_title` and `Subject line` are."""
+    return bool(_OWN_TITLE.fullmatch(plain(name)))
 
 
-def may_be_title(name: str) -> bool:
-    """Also of names such as `post_title` and `Subject line`."""
-    stem = plain(name).removesuffix("text")
-    return is_title(name) or stem.endswith((*_TITLES, "subjectline"))
+def title_rank(name: str) -> tuple[bool, int] | None:
+    """Sorts the likeliest title first, and `job_title` last. Returns None for any other name."""
+    own = _OWN_TITLE.fullmatch(plain(name))
+    stem = own[1] if own else plain(name).removesuffix("text")
+    return next(((not own, i) for i, end in enumerate(_TITLES) if stem.endswith(end)), None)
 
 
 class _Names:
@@ -137,21 +157,36 @@ class _Names:
     def has(self, *plain_names: str) -> bool:
         return all(name in self.by_plain for name in plain_names)
 
+    def with_repeats(self, found: tuple[int, ...]) -> tuple[int, ...]:
+        """Jira repeats a column `Labels` for each label, and pandas calls the next `Labels.1`."""
+        if len(found) != 1 or plain(self.names[found[0]]) not in _PLURALS:
+            return found
+        renamed = re.compile(re.escape(self.names[found[0]]) + r"\.\d+")
+        return (*found, *(i for i, name in enumerate(self.names) if renamed.fullmatch(name)))
+
     def in_tiers(self, tiers: Sequence[Sequence[str]], flag: str) -> tuple[int, ...]:
         for tier in tiers:
             found = sorted(i for name in tier for i in self.by_plain.get(name, ()))
-            if len(found) > 1:
-                listed = " and ".join(repr(self.names[i]) for i in found[:20])
+            names = [self.names[i] for i in found]
+            if len(set(names)) > 1:
+                listed = " and ".join(map(repr, list(dict.fromkeys(names))[:20]))
                 raise ColumnError(f"{self.where}: {listed} both fit. Choose one with {flag}.")
+            if len(found) > 1 and plain(names[0]) not in _PLURALS:
+                numbers = ",".join(map(str, found))
+                raise ColumnError(
+                    f"{self.where}: {len(found)} columns are called {names[0]!r}. Give {flag} the "
+                    f"number of one, such as {found[0]}, or {numbers} to read them all."
+                )
             if found:
                 return tuple(found)
         return ()
 
     def _one(self, name: str, flag: str, numbers: bool) -> tuple[int, ...]:
-        exact = [i for i in self.by_plain.get(plain(name), ()) if self.names[i] == name]
-        if len(exact) == 1:
-            return tuple(exact)
-        if numbers and name.isdecimal() and not exact:
+        """Returns the column with that name or number, or all of those that share the name."""
+        exact = tuple(i for i in self.by_plain.get(plain(name), ()) if self.names[i] == name)
+        if exact:
+            return exact
+        if numbers and name.isdecimal():
             return (int(name),) if int(name) < len(self.names) else ()
         return self.in_tiers([(plain(name),)], flag)
 
@@ -160,7 +195,7 @@ class _Names:
         if "," in names and names not in self.names:
             found = [self._one(part, flag, numbers) for part in _parts(names) if part]
             if all(found):
-                return tuple(dict.fromkeys(position for (position,) in found))
+                return tuple(dict.fromkeys(itertools.chain.from_iterable(found)))
         return self._one(names, flag, numbers)
 
     def lack(self, role: str, given: str, flag: str) -> ColumnError:
@@ -206,12 +241,12 @@ def choose(names: Sequence[str], wanted: Columns, where: str) -> Chosen:
         else:
             hint = wanted.hints.get(role)
             found = header.given(hint, flag, numbers=False) if hint else ()
-            found = found or header.in_tiers(tiers, flag)
+            found = found or header.with_repeats(header.in_tiers(tiers, flag))
         if found and taken.isdisjoint(found):
             chosen[role] = found
             taken.update(found)
         elif required:
-            raise header.lack(role, given, flag)
+            raise header.lack(role, given or wanted.trained_on(role), flag)
 
     may_pair = wanted.section == "task" and wanted.pair.lower() != "none"
     pick("text", wanted.text, _text_tiers(header, wanted, may_pair), required=True)
@@ -220,7 +255,8 @@ def choose(names: Sequence[str], wanted: Columns, where: str) -> Chosen:
         pick("pair", wanted.pair, [(partner,), ("textpair", "pair")], required=bool(wanted.pair))
     if wanted.labels != "ignored":
         pick("label", wanted.label, _label_tiers(header), required=wanted.labels == "required")
-    if "label" in chosen and wanted.reads_labels and wanted.heed_answers:
+    is_prodigys = any(map(header.has, _OF_PRODIGY))
+    if "label" in chosen and wanted.reads_labels and wanted.heed_answers and is_prodigys:
         answers = [i for i in header.by_plain.get("answer", ()) if i not in taken]
         if len(answers) == 1:
             chosen["answer"] = tuple(answers)
@@ -228,6 +264,8 @@ def choose(names: Sequence[str], wanted: Columns, where: str) -> Chosen:
         found = header.given(name, "--keep", numbers=True)
         if not found:
             raise header.lack("such", name, "--keep")
+        if len(found) > 1:
+            raise ColumnError(f"{where}: {name!r} names several columns. Give --keep a number.")
         chosen["keep"] = chosen.get("keep", ()) + found
     return chosen
 

@@ -15,64 +15,79 @@ _MAX_BLANK_LINES = 2_000_000  # a spreadsheet may export a million
 _FLAG = "--encoding (task.encoding or corpus.encoding in a config)"
 
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")
-_WIDE = ("utf-16-le", "utf-16-be")
-# Given more code pages to choose from, chardet misreads Windows-1252 that has few accents.
-_CANDIDATES = ("ascii", "utf-8", "windows-1252", *_WIDE, *_MARKED)
 
 
-def _choose_encoding(block: bytes, given: str, path: str) -> str:
-    """The file's encoding, or `ascii` if this block leaves it open."""
-    import chardet  # here, so that a command that reads no text does not wait for it
+def _choose_encoding(sample: bytes, given: str, path: str) -> str:
+    """Returns the file's encoding, or `ascii` if the sample leaves it open."""
+    import chardet  # here, so that a command that reads only ASCII does not wait for it
 
-    guess = chardet.detect(block, include_encodings=_CANDIDATES)
-    encoding = (guess["encoding"] or "").lower()
+    guess = chardet.detect(
+        sample,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        prefer_superset=True,
+        compat_names=False,
+    )
+    encoding = guess["encoding"]
     if guess["mime_type"] == "application/x-tar":
         raise UnreadableFileError(f"{path} is a tar archive. Unpack it, and give its folder.")
     if given and encoding not in _MARKED:  # the flag may be meant for the user's other files
         return given
-    # chardet calls ASCII binary if it has many control codes, as a fixed-width export does.
-    if not encoding and (not block.isascii() or block.startswith(b"\0")):
+    # chardet calls ASCII binary if it is padded with NUL, as a fixed-width export is.
+    if sample.isascii() and not sample.startswith(b"\0") and "utf-" not in (encoding or ""):
+        return "ascii"
+    if not encoding:
         raise UnreadableFileError(
             f"{path} is binary, and in no format that can be read. Save it as CSV, JSON Lines, "
             f"Parquet or xlsx. If it is text, name its encoding with {_FLAG}."
         )
-    if block.isascii() and encoding not in _WIDE:
-        return "ascii"
     if not encoding.startswith("utf-8"):
         log.warning("%s is not UTF-8, and is read as %s. %s changes that.", path, encoding, _FLAG)
     return encoding
 
 
+def _check_is_not_utf8(block: bytes, encoding: str) -> None:
+    """Raises at the damage, since one bad byte makes UTF-8 pass for a code page."""
+    text = block.decode("utf-8", "replace")
+    damaged = text.count("\ufffd")
+    sound = len(text) - len(text.encode("ascii", "ignore")) - damaged
+    # Other scripts spell a character of UTF-8 by chance now and then. Western text does not.
+    has_sound_line = encoding == "cp1252" and any(
+        not line.isascii() and "\ufffd" not in line for line in text.splitlines()[1:-1]
+    )
+    if sound >= max(1, damaged) or has_sound_line:
+        block.decode("utf-8")  # raises at the damaged byte,
+        block.decode("ascii")  # or at the first UTF-8 after it
+
+
 def _decode(stream: io.BufferedReader, path: str, given: str) -> Iterator[str]:
     """Blocks of text, none of them empty, with every line end as a newline."""
-    encoding = ""
+    encoding = given or "ascii"
+    decoder = codecs.getincrementaldecoder(encoding)()
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    previous = b""
     line = 1
     ended = False
     while not ended:
-        block = stream.read1(BLOCK_SIZE)
+        block = stream.read(BLOCK_SIZE)
         ended = not block
-        # ASCII reads the same in UTF-8 and Windows-1252, so the choice waits for other bytes.
-        if not encoding or (encoding == "ascii" and not block.isascii()):
-            if not block.isascii():
-                # Completes a character that was cut in two, and ends on a unit of UTF-32.
-                block += stream.read(8 - len(block) % 4)
-            encoding = _choose_encoding(block, given, path)
+        # ASCII reads the same in every code page, so the choice waits for other bytes.
+        is_open = not previous or (encoding == "ascii" and not given)
+        if is_open and (not block.isascii() or (not previous and b"\0" in block)):
+            block += stream.read(BLOCK_SIZE)  # those bytes may be the last of their block
+            encoding = _choose_encoding(previous + block, given, path)
             decoder = codecs.getincrementaldecoder(encoding)()
         try:
-            # UTF-8 with a damaged byte passes for Windows-1252, which would garble all the rest.
-            guessed_1252 = encoding == "windows-1252" and not given
-            if guessed_1252 and not block.decode("utf-8", "ignore").isascii():
-                block.decode("utf-8")  # raises at the damaged byte,
-                block.decode("ascii")  # or at the first UTF-8 after it
+            if not given and not encoding.startswith(("ascii", "utf-")):
+                _check_is_not_utf8(block, encoding)
             text = newlines.decode(decoder.decode(block, ended), ended)
         except UnicodeError as error:
             before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
             line += before.count(b"\n") or before.count(b"\r")
             raise UnreadableFileError(
-                f"{path}, line {line}: the text is damaged, or is not all {encoding}. Save the "
-                f"file as UTF-8, or name its encoding with {_FLAG}."
+                f"{path}, line {line}: the text is damaged, or is not all in one encoding. Save "
+                f"the file as UTF-8, or name its encoding with {_FLAG}."
             ) from None
+        previous = block
         line += text.count("\n")
         if text:
             yield text

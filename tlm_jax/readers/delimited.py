@@ -130,7 +130,10 @@ def _is_table(head: list[str], delimiter: str, wanted: Columns, path: str) -> bo
         header = headers.find_header(first_row, wanted, path)
     except (ColumnError, UnreadableFileError):
         return False
-    if len(header.names) < 2 or any(len(name.split()) > 3 for name in header.names):
+    if len(header.names) == 1:
+        asked = (wanted.text, wanted.hints.get("text"), "text")
+        return wanted.section == "task" and header.names[0] in asked
+    if any(len(name.split()) > 3 for name in header.names):
         return False
     if wanted.text or len(header.chosen) > 1 or not _is_prose(head, delimiter, header):
         return True

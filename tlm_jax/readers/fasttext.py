@@ -2,15 +2,35 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tlm_jax.readers import columns
 from tlm_jax.readers.columns import EACH_LINE, Cells, Columns, NumberedRows
 from tlm_jax.readers.decoding import TextFile
 
 _PREFIX = "__label__"
+_MOST_LINES = 10_000  # of one quoted text
 # Files that were made from a CSV keep its comma after the label.
 _LABEL = re.compile(rf"(?<![^\s,]){_PREFIX}([^\s,]+)(?:\s*,)?\s*")
+_QUOTED = re.compile(r'"((?:[^"]|"")*+)"\s*')
+_OPENS_A_QUOTE = re.compile(rf'"{_PREFIX}(?:[^"]|"")*+')
+
+
+def _unquoted(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Numbers the rows. doccano quotes one that has a comma, a quote or a line end, as in a CSV."""
+    numbered = enumerate(lines, 1)
+    for number, line in numbered:
+        held = [(number, line)]
+        if _OPENS_A_QUOTE.fullmatch(line):
+            for later in itertools.islice(numbered, _MOST_LINES):
+                held.append(later)
+                if later[1].count('"') % 2:
+                    break
+        quoted = _QUOTED.fullmatch("".join(text for _, text in held))
+        if quoted and _PREFIX in quoted[1]:
+            yield number, quoted[1].replace('""', '"')
+        else:
+            yield from held
 
 
 def marks_in(cell: str) -> tuple[str, ...]:
@@ -21,7 +41,7 @@ def marks_in(cell: str) -> tuple[str, ...]:
 
 def is_layout(head: Sequence[str], wanted: Columns) -> bool:
     """Of a file's first lines. A table whose labels have the prefix has a header above them."""
-    lines = [line.strip() for line in head if line.strip()]
+    lines = [line.strip() for _, line in _unquoted(head) if line.strip()]
     if not lines or _LABEL.match(lines[0]):
         return bool(lines)
     named = set(map(columns.plain, wanted.named)) - {""}
@@ -36,7 +56,7 @@ def is_layout(head: Sequence[str], wanted: Columns) -> bool:
 
 def read(file: TextFile, wanted: Columns) -> Cells:
     def labelled_rows() -> NumberedRows:
-        for number, line in enumerate(file.lines(), 1):
+        for number, line in _unquoted(file.lines()):
             if not line.isspace():
                 pieces = _LABEL.split(line)
                 names = pieces[1::2]
@@ -44,5 +64,5 @@ def read(file: TextFile, wanted: Columns) -> Cells:
 
     if wanted.reads_labels:
         return Cells({"text": (EACH_LINE,), "label": (_PREFIX,)}, labelled_rows())
-    texts = ([_LABEL.sub("", line)] for line in file.lines())
-    return Cells({"text": (EACH_LINE,)}, enumerate(texts, 1))
+    texts = ((number, [_LABEL.sub("", line)]) for number, line in _unquoted(file.lines()))
+    return Cells({"text": (EACH_LINE,)}, texts)

@@ -1,6 +1,7 @@
 """Finds the header among rows of cells, from delimited text or a spreadsheet."""
 
 import itertools
+import re
 import statistics
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,6 +10,12 @@ from tlm_jax.io.progress import log
 from tlm_jax.readers import advice, columns
 from tlm_jax.readers.columns import Cells, Chosen, ColumnError, Columns, NumberedRows
 from tlm_jax.readers.files import UnreadableFileError
+
+# What pandas, R, Spark and Excel call columns that have no names, and a column of row numbers.
+_DEFAULT_NAME = re.compile(r"(|V|X|_c|col(?:umn)?[ _]?)(\d+)", re.IGNORECASE)
+_INDEX_NAMES = ("", "index", "Unnamed: 0")
+# Qualtrics and SurveyMonkey put these in the last of their rows of headings.
+_SURVEY_HEADING = re.compile(r"\{[\"']ImportId[\"']:|Open-Ended Response$")
 
 
 class Header(NamedTuple):
@@ -41,6 +48,25 @@ def _names(cells: Sequence[Any]) -> list[str]:
     return ["" if cell is None else str(cell).strip() for cell in cells]
 
 
+def _has_default_names(cells: Sequence[Any]) -> bool:
+    """Whether the row only counts its columns, as `,0,1` and `V1,V2` do."""
+    names = itertools.dropwhile(_INDEX_NAMES.__contains__, _names(cells[: _filled_width(cells)]))
+    matches = [_DEFAULT_NAME.fullmatch(name) for name in names]
+    numbers = [int(match[2]) for match in matches if match]
+    counts = (list(range(start, start + len(matches))) for start in (0, 1))
+    return bool(numbers) and numbers in counts
+
+
+def _has_sure_name(rows: Sequence[Sequence[Any]], wanted: Columns) -> bool:
+    """Whether the first row alone has `text`, `label` or a name from training in some column."""
+    sure = {"text", "label", "labels", *map(columns.plain, wanted.trained_on("text").split(","))}
+    return any(
+        all(_names(cells[place : place + 1]) != [name] for cells in rows[1:])
+        for place, name in enumerate(_names(rows[0]))
+        if columns.plain(name) in sure - {""}
+    )
+
+
 def _numbered_header(rows: Sequence[Sequence[Any]], wanted: Columns, path: str) -> Header:
     names = [f"column {i}" for i in range(max(map(len, rows)))]
     chosen = columns.choose(names, wanted, path)
@@ -53,7 +79,15 @@ def _numbered_header(rows: Sequence[Sequence[Any]], wanted: Columns, path: str) 
     for i in (below_titles, first):
         cells = rows[i]
         texts = [cells[place] for place in chosen["text"] if place < len(cells)]
-        if any(map(columns.is_usual_name, texts)) or cells == list(map(str, range(len(cells)))):
+        if _has_default_names(cells):
+            if _names(texts) and _names(texts)[0] in _INDEX_NAMES:
+                raise ColumnError(
+                    f"{path}: column {chosen['text'][0]} holds the rows' numbers. Columns are "
+                    f"given by their place from 0, and not by the header, so add 1 to each number "
+                    f"of {wanted.flag('text')} and the like."
+                )
+            return Header(names, chosen, i + 1)
+        if any(map(columns.is_usual_name, texts)) or _has_sure_name(rows[i:], wanted):
             return Header(names, chosen, i + 1)
     return Header(names, chosen, first)
 
@@ -105,6 +139,20 @@ def find_header(head: Sequence[tuple[int, Sequence[Any]]], wanted: Columns, path
     return headers[0]
 
 
+def _extra_headings(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> int:
+    """Counts the rows below the header in which a survey's export words or codes its questions."""
+    count = 0
+    for i, cells in enumerate(map(_names, rows[:3]), 1):
+        # As in `Start Date` below `StartDate`.
+        respelt = sum(
+            cell != name and columns.plain(cell) == columns.plain(name) != ""
+            for cell, name in zip(cells[:20], names, strict=False)
+        )
+        if (i == 1 and respelt > 1) or any(map(_SURVEY_HEADING.match, cells)):
+            count = i
+    return count
+
+
 def _advised_header(
     head: Sequence[tuple[int, Sequence[Any]]], wanted: Columns, path: str
 ) -> Header:
@@ -114,13 +162,17 @@ def _advised_header(
     except ColumnError as error:
         start = next((i + 1 for i, cells in enumerate(rows) if _names(cells) == error.names), 0)
         raise advice.extended(error, lambda: rows[start:], wanted) from None
-    data = rows[header.rows_above_data :]
-    advice.tell_unread(header.names, header.chosen, lambda: data, wanted, path)
-    return header
+    above = header.rows_above_data + _extra_headings(header.names, rows[header.rows_above_data :])
+    chosen = advice.confirmed(header.names, header.chosen, lambda: rows[above:], wanted, path)
+    return Header(header.names, chosen, above)
 
 
 def below_header(rows: NumberedRows, wanted: Columns, path: str, *, delimited: bool) -> Cells:
-    """The rows of data, without titles, empty rows and repeats of the header."""
+    """The rows of data, without titles, empty rows and repeats of the header.
+
+    Where the rows are to get predictions, the last two stay as rows with no text, so that the
+    predictions line up with the file.
+    """
     head = list(itertools.islice(rows, columns.HEAD_ROWS))
     header = _advised_header(head, wanted, path)
     head = head[header.rows_above_data :]
@@ -129,9 +181,11 @@ def below_header(rows: NumberedRows, wanted: Columns, path: str, *, delimited: b
     places = columns.in_row_order(header.chosen)
     # A spreadsheet pads every row of its export, so a cell in that padding is somebody's note.
     padded = all(len(cells) == len(header.names) for _, cells in head if _filled_width(cells))
+    keeps_all = wanted.section == "task" and "label" not in header.chosen
 
     def data() -> NumberedRows:
         warned = False
+        waiting = range(0)  # lines that are rows only if another row follows them
         for line, cells in itertools.chain(head, rows):
             filled = _filled_width(cells)
             if filled > width and delimited and (not padded or len(cells) > len(header.names)):
@@ -144,10 +198,16 @@ def below_header(rows: NumberedRows, wanted: Columns, path: str, *, delimited: b
                     "%s, line %d: cells beyond the table's columns are ignored.", path, line
                 )
                 warned = True
-            if not filled and not (width == 1 and cells == [""]):  # `""` alone is an empty text
+            if not filled and (not cells or not delimited):
+                if keeps_all and (width == 1 or not delimited):
+                    waiting = range(waiting.start if waiting else line, line + 1)
                 continue
+            yield from ((blank, [None] * len(places)) for blank in waiting)
+            waiting = range(0)
             may_repeat = filled == width > 1 and str(cells[text]).strip() == header.names[text]
-            if not (may_repeat and _names(cells[:width]) == header.names[:width]):
+            if filled and not (may_repeat and _names(cells[:width]) == header.names[:width]):
                 yield line, [cells[i] if i < len(cells) else None for i in places]
+            elif keeps_all:
+                yield line, [None] * len(places)
 
     return Cells(columns.names_of(header.names, header.chosen), data())

@@ -27,11 +27,28 @@ class _NoValueError(UnreadableFileError):
     """The text was read, but no JSON value could be taken from it."""
 
 
+def _cause(error: json.JSONDecodeError) -> str:
+    """Names what a person or a chat program added where the parser stopped, and the remedy."""
+    before = error.doc[max(0, error.pos - 200) : error.pos].rstrip()
+    rest = error.doc[error.pos : error.pos + 200].lstrip()
+    if rest.startswith(("```", "~~~")):
+        return "a Markdown code fence. Delete the lines that open and close it"
+    if re.match(r",?\s*(//|/\*|#)", rest):
+        return "a comment, which JSON does not have. Delete it"
+    if re.match(r",\s*([]}]|$)", rest) or (before.endswith(",") and rest.startswith(("}", "]"))):
+        return "a trailing comma. Delete each that ends a row, or stands before a closing bracket"
+    if rest.startswith(("'", "“")):
+        return "a quote that is not a plain double one. Write the rows with json.dumps"
+    return ""
+
+
 def _invalid(path: str, line: int, error: Exception) -> _NoValueError:
     if isinstance(error, RecursionError):
         return _NoValueError(
             f"{path}, line {line}: JSON nested past the limit, which is at least 500."
         )
+    if isinstance(error, json.JSONDecodeError) and (cause := _cause(error)):
+        return _NoValueError(f"{path}, line {line}: invalid JSON, because of {cause}.")
     reason = getattr(error, "msg", error)
     return _NoValueError(f"{path}, line {line}: truncated or invalid JSON ({reason}).")
 

@@ -111,7 +111,7 @@ def flattened(
     strings = [name for name, value in first["data"].items() if isinstance(value, str)]
     texts = [name for name in strings if not columns.is_label_name(name)]
     if len(texts) == 1 and not wanted.text and not nested.get(first, wanted.hints.get("text", "")):
-        wanted = dataclasses.replace(wanted, hints={**wanted.hints, "text": texts[0]})
+        wanted = dataclasses.replace(wanted, text=texts[0])
     if not wanted.reads_labels or not {"annotations", "completions"} & first.keys():
         return rows, wanted
     rows = _annotated_rows(rows, wanted, path)

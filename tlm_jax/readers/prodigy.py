@@ -14,14 +14,11 @@ def without_refused_labels(cells: Cells, path: str) -> Cells:
 
     def rows() -> NumberedRows:
         refused = 0
-        kept = 0
         for line, (*row, answer) in cells.rows:
             word = answer.strip() if isinstance(answer, str) else ""
             if word in _REFUSALS:
                 row[-label_count:] = [None] * label_count
                 refused += 1
-            elif word.lower() in _REFUSALS:  # Prodigy writes no capitals, so this is other data
-                kept += 1
             elif has_choices and isinstance(row[-1], list) and len(row[-1]) == 1:
                 row[-1] = row[-1][0]  # a choice is a list even where only one was allowed
             yield line, row
@@ -32,13 +29,6 @@ def without_refused_labels(cells: Cells, path: str) -> Cells:
                 "the label, pass --label_column answer --missing_labels=ignore",
                 path,
                 refused,
-            )
-        if kept:
-            log.warning(
-                "%s: %d rows with an answer such as Reject keep their labels. Only Prodigy's "
-                "reject and ignore, in lower case, take a label away.",
-                path,
-                kept,
             )
 
     return cells._replace(names=names, rows=rows())

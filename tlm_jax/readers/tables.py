@@ -2,18 +2,25 @@
 
 import contextlib
 import itertools
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import IO, Any, NamedTuple
 
-from tlm_jax.readers import binary_tables, columns, delimited, files, json_rows, prodigy, tfds
+from tlm_jax.readers import columns, delimited, files, json_rows, parquet, prodigy, tfds, workbooks
 from tlm_jax.readers.columns import Cells, Columns, NumberedRows
 from tlm_jax.readers.decoding import TextFile
 from tlm_jax.readers.files import File, UnreadableFileError
 
 EACH_LINE = columns.EACH_LINE
 EACH_FILE = columns.EACH_FILE
+
+# Full-width, circled and "mathematical" letters, and half-width kana.
+_STYLED_WORD = re.compile(
+    "[\uff21-\uff3a\uff41-\uff5a\uff66-\uff9f\u24b6-\u24e9\U0001d400-\U0001d6a3]{2}"
+)
+_EAST_ASIAN = re.compile("[\u3041-\u30ff\u3400-\u9fff\uac00-\ud7a3]")
 
 
 class TextFormat(NamedTuple):
@@ -33,8 +40,8 @@ _PLAIN_TEXT = TextFormat((".txt", ".text", ".md"), partial(delimited.read, may_b
 FORMATS: tuple[TextFormat | BinaryFormat, ...] = (
     TextFormat((".jsonl", ".ndjson", ".json"), json_rows.read),
     TextFormat((".csv", ".tsv", ".tab"), delimited.read),
-    BinaryFormat((".parquet", ".pq"), binary_tables.read_parquet, b"PAR1"),
-    BinaryFormat((".xlsx",), binary_tables.read_workbook, b"PK\x03\x04"),
+    BinaryFormat((".parquet", ".pq"), parquet.read, b"PAR1"),
+    BinaryFormat((".xlsx",), workbooks.read, b"PK\x03\x04"),
     _PLAIN_TEXT,
 )
 SUFFIXES = {suffix: format for format in FORMATS for suffix in format.suffixes}
@@ -60,7 +67,7 @@ class Table(NamedTuple):
     kept: Iterator[Sequence[Any]] | None = None  # beside `rows`, the cells of `Columns.keep`
 
 
-def clean_text(value: Any, path: str = "", line: int = 0) -> str:
+def clean_cell(value: Any, path: str = "", line: int = 0) -> str:
     """A cell as composed, stripped text. An empty cell gives an empty text."""
     if not isinstance(value, str):
         if isinstance(value, list | dict):
@@ -83,12 +90,27 @@ def clean_text(value: Any, path: str = "", line: int = 0) -> str:
     return value.strip().strip("\0").strip()
 
 
+def clean_text(value: Any, path: str = "", line: int = 0) -> str:
+    """Returns a cell as the text that a model reads, in training and in prediction alike.
+
+    Words in styled letters get plain ones, or a model would know none of them. Chinese, Japanese
+    and Korean stay as they are, since full-width forms are part of their ordinary spelling.
+    """
+    text = clean_cell(value, path, line)
+    if text.isascii() or not _STYLED_WORD.search(text) or _EAST_ASIAN.search(text):
+        return text
+    return unicodedata.normalize("NFKC", text).strip()
+
+
 def joined(texts: Iterable[str]) -> str:
     """Several columns as one text: a line for each that is not empty."""
     return "\n".join(filter(None, texts))
 
 
 def _a_cell_for_each_role(cells: Cells, path: str) -> NumberedRows:
+    keys = cells.names.get("label", ())
+    if len(set(keys)) < len(keys):
+        keys = tuple(f"{name} {number}" for number, name in enumerate(keys, 1))
     for line, row in cells.rows:
         remaining = iter(row)
         merged: list[Any] = []
@@ -97,7 +119,7 @@ def _a_cell_for_each_role(cells: Cells, path: str) -> NumberedRows:
             if role != "label":
                 merged.append(joined(clean_text(cell, path, line) for cell in own))
             elif len(names) > 1:
-                merged.append(LabelColumns(zip(names, own, strict=True)))
+                merged.append(LabelColumns(zip(keys, own, strict=True)))
             else:
                 merged.append(own[0])
         yield line, merged
@@ -172,6 +194,6 @@ def open_table(file: File, wanted: Columns) -> Iterator[Table]:
         cells, kept = _with_kept_apart(cells)
         if "answer" in cells.names:
             cells = prodigy.without_refused_labels(cells, file.path)
-        chosen = {role: ",".join(names) for role, names in cells.names.items()}
+        chosen = {role: ",".join(dict.fromkeys(names)) for role, names in cells.names.items()}
         rows = itertools.islice(_rows(cells, file.path), file.max_rows)
         yield Table(chosen, rows, cells.class_names, kept)

@@ -1,20 +1,16 @@
-"""Parquet files and Excel workbooks."""
+"""Parquet files."""
 
 import contextlib
 import json
 import os
-import re
-import warnings
-import zipfile
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tlm_jax.io.progress import log
-from tlm_jax.readers import advice, columns, files, headers, nested
-from tlm_jax.readers.columns import Cells, Columns, NumberedRows
+from tlm_jax.readers import advice, columns, files, nested
+from tlm_jax.readers.columns import Cells, Columns
 from tlm_jax.readers.files import UnreadableFileError
 
 
@@ -68,10 +64,15 @@ def _leads_somewhere(kind: pa.DataType, name: str) -> bool:
     return bool(nested.steps(name))
 
 
-def read_parquet(file: IO[bytes], wanted: Columns, path: str) -> Cells:
+def _is_cheap(kind: pa.DataType) -> bool:
+    is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
+    return is_text or pa.types.is_primitive(kind) or pa.types.is_dictionary(kind)
+
+
+def read(file: IO[bytes], wanted: Columns, path: str) -> Cells:
     def sample() -> list[list[Any]]:
-        """Only the columns of numbers, which are cheap."""
-        cheap = [field.name for field in schema if pa.types.is_primitive(field.type)]
+        """Only the columns of numbers and texts, since the others may hold images."""
+        cheap = [field.name for field in schema if _is_cheap(field.type)]
         with _parquet_errors(path):
             batch = next(table.iter_batches(columns.HEAD_ROWS, columns=cheap), None)
         return [[row.get(name) for name in names] for row in (batch.to_pylist() if batch else ())]
@@ -91,40 +92,3 @@ def read_parquet(file: IO[bytes], wanted: Columns, path: str) -> Cells:
     rows = enumerate(_parquet_rows(table, columns.in_row_order(chosen), path), 1)
     labels = chosen.get("label", ())
     return Cells(chosen, rows, _class_names(schema, labels[0]) if len(labels) == 1 else ())
-
-
-def _unescaped(cell: Any) -> Any:
-    """Excel stores a carriage return as `_x000D_`, and openpyxl leaves it so."""
-    return re.sub("_x000D_\n?", "\n", cell) if isinstance(cell, str) else cell
-
-
-def _sheet_rows(file: IO[bytes], path: str) -> NumberedRows:
-    """The rows of the first visible sheet that has any."""
-    import openpyxl  # slow to import, and rarely needed
-
-    try:
-        archive = zipfile.ZipFile(file)
-        if "[Content_Types].xml" not in archive.namelist():
-            raise UnreadableFileError(
-                f"{path} is a zip archive, and not an xlsx workbook. Unpack it, or if it is a "
-                "spreadsheet, save it as xlsx or CSV."
-            )
-        unpacked = sum(member.file_size for member in archive.infolist())
-        files.check_expansion(path, file.seek(0, os.SEEK_END), unpacked)
-        with warnings.catch_warnings(action="ignore"):  # about styles
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        for sheet in sheets:
-            sheet.reset_dimensions()  # some writers state them wrongly
-            if any(cell is not None for row in sheet.values for cell in row):
-                if len(sheets) > 1:
-                    log.info("%s has several sheets. Reading '%s'.", path, sheet.title)
-                for line, cells in enumerate(sheet.values, 1):
-                    yield line, [_unescaped(cell) for cell in cells]
-                return
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, OSError) as error:
-        raise UnreadableFileError(f"{path} is damaged or is not a workbook: {error}.") from error
-
-
-def read_workbook(file: IO[bytes], wanted: Columns, path: str) -> Cells:
-    return headers.below_header(_sheet_rows(file, path), wanted, path, delimited=False)
