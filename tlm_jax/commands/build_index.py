@@ -20,6 +20,7 @@ def add_flags(parser: cli.Parser) -> None:
     )
     parser.flag("text_column", "A name, or a number from 0. Found by name if not given.")
     parser.flag("encoding", "The files' encoding. Detected if not given.")
+    parser.flag("sheet", "The sheet of each workbook. The active one if not given.")
     parser.flag("shard_mb", "Text in a shard. It does not change what is selected.", type=float)
     parser.switch("append", "Add these files to a finished index.")
     parser.switch("skip_bad_files", "Leave out files that cannot be read.")

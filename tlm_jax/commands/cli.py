@@ -17,10 +17,25 @@ TASK_FLAGS = (
     "label_separator",
     "missing_labels",
     "encoding",
+    "sheet",
     "kind",
     "split_seed",
     "reader_version",
 )
+
+
+class _Once(argparse.Action):
+    """Stores a flag's value, where argparse would drop the first of two without a word."""
+
+    given: Any = None
+
+    def __call__(
+        self, parser: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None
+    ) -> None:
+        if self.given not in (None, value):
+            raise loading.given_twice(f"--{self.dest}", self.given, value)
+        self.given = value
+        setattr(namespace, self.dest, value)
 
 
 class Parser(argparse.ArgumentParser):
@@ -40,6 +55,9 @@ class Parser(argparse.ArgumentParser):
             text += " (required)"
         elif options.get("default") not in (None, ""):
             text += " (default: %(default)s)"
+        # A number or a choice names no input, and scripts override one by giving it again.
+        if "type" not in options and "choices" not in options:
+            options.setdefault("action", _Once)
         action = self.add_argument(f"--{name}", f"--{name.replace('_', '-')}", help=text, **options)
         action.option_strings = [f"--{name}"]  # the other spelling is still read, but is not shown
 
@@ -65,6 +83,9 @@ class Parser(argparse.ArgumentParser):
         flags, unknown = self.parse_known_args(arguments, argparse.Namespace(**extras))
         if unknown and not getattr(flags, "runner", ""):
             self.error(f"No flag takes {' '.join(unknown)}")
+        for name in ("task", "selection"):
+            if getattr(flags, name, None) and f"{name}.path" in extras.get("overrides", ()):
+                raise TlmError(f"--{name} and --config.{name}.path name one thing. Give only one.")
         if "--runner" in known:
             flags.beam_options = unknown
         return flags

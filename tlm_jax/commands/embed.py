@@ -18,7 +18,7 @@ def add_flags(parser: cli.Parser) -> None:
     parser.flag("out", "A .parquet or .npy file.", required=True)
     parser.flag("keep", "Columns of the input to copy into Parquet, with commas.", default="")
     parser.switch("overwrite", "Replace --out.")
-    cli.add_task_flags(parser, ("text_column", "pair_column", "encoding"))
+    cli.add_task_flags(parser, ("text_column", "pair_column", "encoding", "sheet"))
 
 
 def run(flags: Namespace) -> None:

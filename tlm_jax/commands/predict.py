@@ -19,7 +19,7 @@ def add_flags(parser: cli.Parser) -> None:
     parser.flag("top_k", "Give only so many classes' probabilities, the largest first.", type=int)
     parser.flag("min_confidence", "From 0 to 1. A less sure row gets no label.", type=float)
     parser.switch("overwrite", "Replace --out.")
-    cli.add_task_flags(parser, ("text_column", "pair_column", "encoding"))
+    cli.add_task_flags(parser, ("text_column", "pair_column", "encoding", "sheet"))
 
 
 def run(flags: Namespace) -> None:

@@ -101,6 +101,13 @@ def load_config(name: storage.PathLike, overrides: Mapping[str, Any] | None = No
     return tracking.as_config(request)
 
 
+def given_twice(flag: str, first: str, second: str) -> TlmError:
+    return TlmError(
+        f"{flag} takes one value, but is given twice: as '{first}' and as '{second}'. Give it "
+        "once, or run the command once for each."
+    )
+
+
 def split_overrides(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
     """Separates `--config.KEY=VALUE` and `--config.KEY VALUE` from the other arguments."""
     overrides: dict[str, Any] = {}
@@ -121,5 +128,8 @@ def split_overrides(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]
             value = "true"
         elif not equals:
             raise TlmError(f"{argument} needs a value, as in {argument}=VALUE.")
+        is_name = kind is str and not checking.KEYS[key].metadata.get("choices")
+        if is_name and overrides.get(key, value) != value:
+            raise given_twice(_PREFIX + key, overrides[key], value)
         overrides[key] = [*overrides.get(key, []), value] if kind == Paths else value
     return overrides, others
