@@ -62,7 +62,7 @@ def of(
     """
     _, group_N, copies = np.unique(groups, return_inverse=True, return_counts=True)
     draw_N = np.random.default_rng(0).permutation(len(copies))[group_N] % _MOST_DRAWS
-    size = len(groups) ** 2 / (copies @ copies)  # Kish's effective number of rows
+    size = len(groups) ** 2 / int(copies @ copies)  # Kish's effective number of rows
 
     def estimate(guess: np.ndarray) -> _Estimate:
         score = scheme.scores(truth, guess, classes)[metric]
