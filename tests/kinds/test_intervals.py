@@ -79,6 +79,12 @@ def test_intervals_cover_the_truth(population):
         assert min(covered, gap_covered) >= 0.9 and false_alarms <= 0.05, metric
 
 
+@pytest.mark.parametrize("metric", ["macro_f1", "matthews"])
+def test_a_rare_class_that_is_seldom_found_is_covered(metric):
+    [found] = simulation.measure(simulation.one_label(2, True, 0.5), metric, [300], trials=100)
+    assert found.covered >= 0.9
+
+
 @pytest.mark.parametrize("rows", [300, 3000])
 def test_with_many_rows_it_is_close_to_the_bootstrap(rows):
     rng = np.random.default_rng(0)
@@ -96,4 +102,4 @@ def test_with_many_rows_it_is_close_to_the_bootstrap(rows):
             found = intervals.of(scheme, truth, guess, other, classes, metric, np.arange(rows))
             usual = 2 * 1.96 * np.std([ours, ours - theirs], axis=1)
             of_score, of_gap = np.ptp(found, axis=1) / usual
-            assert 0.85 < of_score < 1.25 and 0.85 < of_gap < 1.5, metric
+            assert 0.85 < of_score < 1.3 and 0.85 < of_gap < 1.5, metric

@@ -117,18 +117,21 @@ def _scores_without_each(
     return getattr(metrics.ClassCounts(count(right), count(true), count(predicted)), metric)
 
 
-def _worth(counts: np.ndarray, rows: int, metric: str) -> float:
-    """Returns how much a row counts, from 0 to 1, given how many rows each class has.
+def _worth(counts: metrics.ClassCounts, rows: int, metric: str) -> float:
+    """Returns how much a row counts, from 0 to 1.
 
     A score that hangs on a rare class is known no better than the rows of that class allow.
     """
     if metric == "accuracy":
         return 1.0
+    if metric == "micro_f1" or not counts.true.any():
+        return min(1.0, counts.true.sum() / rows)
+    # One more right row moves a low F1 up to four times as far as a wrong one moves a high F1.
+    sizes = np.minimum(counts.true, (counts.true + counts.predicted) / (4 - counts.f1 / 50))
+    sizes = sizes[sizes > 0]
     if metric == "matthews":
-        return min(1.0, 2 * (1 - ((counts / rows) ** 2).sum()))
-    if metric == "macro_f1" and len(counts):
-        return min(1.0, len(counts) ** 2 / (1 / counts).sum() / rows)
-    return min(1.0, counts.sum() / rows)
+        return min(1.0, 2 * (1 - ((sizes / sizes.sum()) ** 2).sum()))
+    return min(1.0, len(sizes) ** 2 / (1 / sizes).sum() / rows)
 
 
 def _of_classes(
@@ -147,7 +150,9 @@ def _of_classes(
     span = 100 - worst
     true, predicted = _cells(truth, classes), _cells(guess, classes)
     changes_D = (_scores_without_each(true, predicted, classes, metric, draw_N) - score) / span
-    size *= _worth(np.unique(true % classes, return_counts=True)[1], len(truth), metric)
+    cells = (np.intersect1d(true, predicted, assume_unique=True), true, predicted)
+    counts = metrics.ClassCounts(*(np.bincount(c % classes, minlength=classes) for c in cells))
+    size *= _worth(counts, len(truth), metric)
     if not size:
         return _Estimate(score, worst, 100.0, changes_D, size)
 
