@@ -33,6 +33,7 @@ class CorpusOptions:
         100, "Longest passage, in words; 0 keeps rows whole.", low=0, free=True, remembered=True
     )
     encoding: str = key("", "The files' encoding; detected if empty.", free=True)
+    sheet: str = key("", "The sheet of a workbook; the active one if empty.", free=True)
     skip_bad_files: bool = key(False, "Leave out files that cannot be read.", free=True)
 
 
@@ -53,6 +54,7 @@ class TaskOptions:
         before="auto",
     )
     encoding: str = key("", "The files' encoding; detected if empty.", free=True)
+    sheet: str = key("", "The sheet of a workbook; the active one if empty.", free=True)
     kind: str = key(
         "auto",
         "What the labels are.",
