@@ -1,12 +1,14 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import base, exceptions, model_selection, pipeline, preprocessing
 
 from tests import support
 from tests.pretending import pretend
 from tlm_jax import TextClassifier, TextRegressor, TlmError
+from tlm_jax.fitting import samples
 
 ROWS = support.examples(90, 0)
 X = [row["text"] for row in ROWS]
@@ -44,6 +46,15 @@ def test_classes_keep_their_type_and_rows_with_nothing_are_left_out(caplog):
     assert model.classes_.tolist() == [-1, 2, 7, 10] and "Left out 2 rows" in caplog.text
     assert model.predict(iter(X)).tolist() == y and model.predict([]).shape == (0,)
     np.testing.assert_allclose(model.predict_proba([X[0], float("nan")]).sum(1), 1)
+
+
+def test_a_column_of_codes_is_half_a_pair_only_on_request():
+    rows = [(f"the text of row {i}", ("mail", "chat")[i % 2]) for i in range(12)]
+    for table in (pd.DataFrame(rows, columns=["text", "channel"]), np.array(rows)):
+        with pytest.raises(TlmError, match=r"column ('channel'|1) holds only.*text_pair"):
+            TextClassifier(minutes=LINEAR).fit(table, [0, 1, 2] * 4)
+    for pairs in (rows, pd.DataFrame(rows, columns=["text", "text_pair"])):
+        assert samples.training_texts_of(pairs) == rows
 
 
 def test_several_labels_numbers_and_pairs():

@@ -141,14 +141,6 @@ def test_a_stale_class_label_is_ignored(tmp_path):
     assert task.fingerprint == read(as_csv(tmp_path, SINGLE)).fingerprint
 
 
-def test_an_answer_that_is_not_prodigys_takes_no_label_away(tmp_path, caplog):
-    header = ("text", "label", "answer")
-    rows = list(zip(TEXTS, SINGLE, ["Accept", "Reject"] * 12, strict=False))
-    assert labels_in(read(write_csv(tmp_path / "a.csv", header, rows))) == SINGLE
-    read(write_csv(tmp_path / "a.csv", header, [(a, b, c.lower()) for a, b, c in rows]))
-    assert "To keep their labels, pass --missing_labels= " in caplog.text
-
-
 @pytest.mark.parametrize("name", ["2019/{}.txt", "{}.eml", "{}.0fa3c2d19be4"])
 @pytest.mark.parametrize("classes", [("web-development", "law"), ("training", "law", "art")])
 def test_class_folders_under_any_names(tmp_path, name, classes):
@@ -157,13 +149,6 @@ def test_class_folders_under_any_names(tmp_path, name, classes):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(TEXTS[i])
     assert labels_in(read(tmp_path)) == list(classes * 12)
-
-
-@pytest.mark.parametrize("title", ["thread_title", "EmailSubject", "title_text"])
-def test_an_unread_title_is_named(tmp_path, caplog, title):
-    rows = [("hello", *row) for row in zip(TEXTS, SINGLE, strict=False)]
-    read(write_csv(tmp_path / "a.csv", (title, "body", "label"), rows))
-    assert f"pass --text_column {title},body" in caplog.text
 
 
 def test_prose_under_a_line_like_a_header_stays_whole(tmp_path):

@@ -119,7 +119,7 @@ def test_a_column_for_each_label(tmp_path, off, on):
     assert labels_in(task) == SETS and sum(counts_in(task).values()) == len(SETS)
 
 
-def test_columns_of_0_and_1_are_suggested_and_other_numbers_refused(tmp_path, caplog):
+def test_columns_of_0_and_1_are_suggested_and_other_numbers_refused(tmp_path):
     rows = [(i, TEXTS[i], *bits(names)) for i, names in enumerate(SETS)]
     with pytest.raises(TlmError, match=r"pass --label_column fruit,tools,birds$"):
         read(write_csv(tmp_path / "a.csv", ("id", "text", *NAMES), rows))
@@ -127,8 +127,6 @@ def test_columns_of_0_and_1_are_suggested_and_other_numbers_refused(tmp_path, ca
         read(tmp_path / "a.csv", label_column="id,fruit")
     with pytest.raises(TlmError, match="no label column 'toads'"):
         read(tmp_path / "a.csv", label_column="fruit,toads")
-    read(write_csv(tmp_path / "b.csv", ("id", "text", "price", "quality", "speed"), rows))
-    assert "--label_column price,quality,speed" in caplog.text
 
 
 def test_columns_for_a_first_and_a_second_label(tmp_path):

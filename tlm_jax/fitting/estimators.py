@@ -88,7 +88,7 @@ class _TextEstimator(base.BaseEstimator):
 
     def _fit(self, X: Any, labels: Sequence[Label | None], kind: type[Scheme]) -> None:
         order = _order(**self.get_params())
-        task = samples.task_of(samples.texts_of(X), labels, kind)
+        task = samples.task_of(samples.training_texts_of(X), labels, kind)
         with tempfile.TemporaryDirectory() as run:
             order = dataclasses.replace(order, workdir=run)
             _, self.results_ = starting.fit_task(task, TaskOptions(kind=kind.kind), order)

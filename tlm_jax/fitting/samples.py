@@ -9,6 +9,7 @@ from tlm_jax.errors import TlmError
 from tlm_jax.io.progress import log
 from tlm_jax.kinds.label_names import Label
 from tlm_jax.kinds.scheme import Scheme
+from tlm_jax.readers import advice
 from tlm_jax.readers.tables import clean_text
 from tlm_jax.records.vocabulary import TextOrPair
 from tlm_jax.tasks import labels as label_reading
@@ -50,6 +51,25 @@ def texts_of(X: Any) -> list[TextOrPair]:
             (_text(first, row), _text(second, row)) for row, (first, second) in enumerate(table)
         ]
     raise TlmError(f"X must have one column of texts, or two for pairs, not {table.shape[1]}.")
+
+
+def training_texts_of(X: Any) -> list[TextOrPair]:
+    """Refuses a column such as `channel` beside the texts, unless `X` says that they are pairs."""
+    X = list(X) if isinstance(X, Iterator) else X
+    texts = texts_of(X)
+    names = list(getattr(X, "columns", (0, 1)))
+    are_tuples = isinstance(X, list | tuple) and all(isinstance(row, tuple) for row in X)
+    if not texts or isinstance(texts[0], str) or are_tuples or names[1] == "text_pair":
+        return texts
+    are_codes = [advice.are_codes(column) for column in zip(*texts, strict=True)]
+    if are_codes.count(True) == 1:
+        raise TlmError(
+            "The two columns of X would be read as pairs of texts, but the column "
+            f"{names[are_codes.index(True)]!r} holds only a few short values. Give the column of "
+            "texts alone. If they are pairs, give a list of tuples, or name the second column "
+            "text_pair."
+        )
+    return texts
 
 
 def classes_of(y: Any) -> tuple[np.ndarray, list[Label | None]]:

@@ -27,6 +27,7 @@ def build_index(
     max_words: int | None = None,
     text_column: str | None = None,
     encoding: str | None = None,
+    sheet: str | None = None,
     skip_bad_files: bool = False,
     append: bool = False,
     overwrite: bool = False,
@@ -51,6 +52,7 @@ def build_index(
             "corpus.max_words": max_words,
             "corpus.text_column": text_column,
             "corpus.encoding": encoding,
+            "corpus.sheet": sheet,
             "corpus.skip_bad_files": skip_bad_files,
         }
     )

@@ -33,6 +33,8 @@ def index(request: Request, path: storage.PathLike, *, append: bool = False) -> 
         return request
     keys = ("max_words",) if append else ("max_words", "text_column", "encoding")
     values = {f"corpus.{key}": _stored(folder, key) for key in keys}
+    if not append and "sheet" in folder.settings:
+        values["corpus.sheet"] = folder.settings["sheet"]
     return request.with_defaults(values, folder.path)
 
 

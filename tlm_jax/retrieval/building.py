@@ -158,12 +158,13 @@ def build(
     files = dict(zip(found, runners.map_threads(sources.identity, found, 8), strict=True))
     indexer = Indexer(
         storage.resolve(out),
-        Columns(corpus.text_column, encoding=corpus.encoding, section="corpus"),
+        Columns(corpus.text_column, encoding=corpus.encoding, sheet=corpus.sheet, section="corpus"),
         corpus.max_words,
         min(int(shard_mb * 2**20), resources.spare_bytes // _MEMORY_FOR_A_SHARD),
         corpus.skip_bad_files,
     )
     settings = {key: getattr(corpus, key) for key in ("max_words", "text_column", "encoding")}
+    settings |= {"sheet": corpus.sheet} if corpus.sheet else {}
     identities = {file.name: identity for file, identity in files.items()}
     stored = artifacts.peek(indexer.path, index.FORMAT)
     if append and stored and stored.finished:

@@ -9,7 +9,7 @@ from tlm_jax.errors import TlmError
 from tlm_jax.io.progress import excerpt, log
 from tlm_jax.kinds.label_names import Label, as_number, count_names
 from tlm_jax.readers import advice, label_studio
-from tlm_jax.readers.tables import LabelColumns, clean_text
+from tlm_jax.readers.tables import LabelColumns, clean_cell
 from tlm_jax.tasks import printed_lists
 
 MAX_LABELS = 10_000
@@ -29,7 +29,7 @@ class LabelError(TlmError):
 @functools.lru_cache(maxsize=1024, typed=True)
 def name_of(value: Any) -> str:
     """One spelling for `1`, `"1"` and `1.0`."""
-    text = " ".join(clean_text(value).split())
+    text = " ".join(clean_cell(value).split())
     if text.lower() in ("true", "false"):
         return text.lower()
     signed = text.replace("\u2212", "-")
@@ -119,7 +119,7 @@ def parse(value: Any, separator: str) -> Label | None:
             raise _refusal(value)
         return tuple(map(name_of, value))
     if separator and value is not None:
-        return tuple(map(name_of, clean_text(value).split(separator)))
+        return tuple(map(name_of, clean_cell(value).split(separator)))
     return name_of(value) or None
 
 

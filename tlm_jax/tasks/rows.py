@@ -87,6 +87,7 @@ def columns_of(
         label=options.label_column,
         labels=labels,
         encoding=options.encoding,
+        sheet=options.sheet,
         hints=hints or {},
         heed_answers=options.finds_missing_labels or options.missing_labels not in ("auto", ""),
     )
