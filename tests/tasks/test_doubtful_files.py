@@ -19,7 +19,6 @@ from tlm_jax import TlmError
 from tlm_jax.readers import tables
 from tlm_jax.readers.columns import Columns
 from tlm_jax.readers.files import File
-from tlm_jax.tasks import checks
 
 COLUMNS = ",".join(NAMES)
 SINGLE = list(NAMES) * 8
@@ -70,7 +69,7 @@ def test_more_spellings_of_vectors(tmp_path, write):
     [
         (["1 0", "0 1", "1 1"], [("0",), ("1",), ("0", "1")]),
         (["0", "1", "0 1"], ["0", "1", "0 1"]),
-        ([["yes"], ["no"]], [("yes",), ("no",)]),
+        ([["yes"], ["no"]], ["yes", "no"]),
         ([[0, 4], [2, 4], [0, 2]], [("0", "4"), ("2", "4"), ("0", "2")]),
         (["__label__y __label__x", "__label__y"], [("__label__x", "__label__y"), ("__label__y",)]),
     ],
@@ -106,28 +105,6 @@ def test_a_common_word_among_targets_is_refused_by_line(tmp_path, word):
 def test_codes_with_a_point_stay_classes(tmp_path):
     codes = [*TARGETS[:14], "V10.3", "V58.6", "E88.1"]
     assert counts_in(read(as_csv(tmp_path, codes * 4))) == dict.fromkeys(codes, 4)
-
-
-@pytest.mark.parametrize("usual", [TARGETS, [1, 2, 3, 4, 5] * 6])
-def test_a_common_code_is_far(tmp_path, caplog, usual):
-    checks.describe(read(as_csv(tmp_path, [*usual, *[-999] * 12])))
-    assert "line 32: the target -999 is far" in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("cells", "flag"),
-    [
-        ([*range(15), "2,11", "4,9"], "--label_separator ,"),
-        (["a;b", "b;c", "a;c"], "--label_separator ';'"),
-        (["a#b", "b#c", "a#c"], "--label_separator '#'"),
-        (["FOOD#PRICE", "FOOD#TASTE", "WINE#PRICE"], ""),
-        ([1, 2, 3, 4, 5, "1,5", "3,5"], ""),
-        ([f"{i / 10:.1f}".replace(".", ",") for i in range(100)], ""),
-    ],
-)
-def test_joined_labels_are_named_with_their_flag(tmp_path, caplog, cells, flag):
-    checks.describe(read(as_csv(tmp_path, cells * 6)))
-    assert flag in caplog.text and ("--label_separator" in caplog.text) == bool(flag)
 
 
 def test_named_columns_outrank_the_layout_of_fasttext(tmp_path):

@@ -147,6 +147,7 @@ def test_columns_for_a_first_and_a_second_label(tmp_path):
         (["High", "Low", "None"], ["-"]),
         (["None", "Some"], []),
         (["+", "-", "0"], []),
+        (["billing", "login", "other"], ["nan", "N/A", "?"]),
     ],
 )
 def test_no_label_is_told_from_a_class(tmp_path, caplog, classes, markers):
@@ -180,12 +181,33 @@ def test_a_regression_with_gaps_stays_one(tmp_path):
     assert labels_in(read(as_csv(tmp_path, [*targets, "-0.5", "-1"])))[-1] == "-1"
 
 
-def test_empty_lists_are_no_class_or_no_label_as_the_user_says(tmp_path, caplog):
+def test_lists_of_one_class_are_a_classification(tmp_path):
+    single = list(NAMES) * 8
+    lists = [[name] for name in single]
+    wanted = read(as_csv(tmp_path, single)).fingerprint
+    assert read(as_jsonl(tmp_path, lists)).fingerprint == wanted
+    rows = [
+        {"text": text, "options": [], "accept": names, "answer": "accept"}
+        for text, names in zip(TEXTS, [*lists, [], []], strict=False)
+    ]
+    path = write_jsonl(tmp_path / "prodigy.jsonl", rows)
+    assert read(path).fingerprint == wanted
+    assert counts_in(read(path, kind="multilabel"))[()] == 2
+
+
+@pytest.mark.parametrize("write", [bits, lambda names: dict(zip(NAMES, bits(names), strict=True))])
+def test_a_row_with_every_class_off_is_an_example_of_none(tmp_path, write):
+    sets = [(name,) for name in NAMES] * 8 + [(), ()]
+    assert counts_in(read(as_jsonl(tmp_path, map(write, sets))))[()] == 2
+
+
+def test_many_empty_lists_are_no_class_or_no_label_as_the_user_says(tmp_path):
     path = as_jsonl(tmp_path, [["a"], ["b"], []] * 9)
-    assert counts_in(read(path)) == {("a",): 9, ("b",): 9, (): 9}
-    assert "9 rows have an empty list" in caplog.text and "--kind classification" in caplog.text
-    assert counts_in(read(path, kind="classification")) == {"a": 9, "b": 9}
-    assert counts_in(read(path, missing_labels="[]")) == {("a",): 9, ("b",): 9}
+    with pytest.raises(TlmError, match=r"line 3: 9 of 27 .*--kind class.*--kind multilabel"):
+        read(path)
+    assert counts_in(read(path, kind="multilabel")) == {("a",): 9, ("b",): 9, (): 9}
+    for options in ({"kind": "classification"}, {"missing_labels": "[]"}):
+        assert counts_in(read(path, **options)) == {"a": 9, "b": 9}
 
 
 @pytest.mark.parametrize(
@@ -213,12 +235,10 @@ def test_a_file_with_a_word_a_line_is_refused(tmp_path):
 
 
 def test_odd_labels_get_a_warning_with_their_line(tmp_path, caplog):
-    cells = ["refund", "late parcel"] * 9 + ["Refund ", "refnud", "late_parcel", "refund;refnud"]
+    cells = ["refund", "late parcel"] * 9 + ["Refund ", "refnud"]
     checks.describe(read(as_csv(tmp_path, cells)))
     assert "'Refund' is merged into 'refund'" in caplog.text
     assert "line 21: 'refnud' (1 rows) and 'refund' (10) are probably one" in caplog.text
-    assert "line 22: 'late_parcel' (1 rows) and 'late parcel' (9)" in caplog.text
-    assert "--label_separator ';'" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -246,21 +266,6 @@ def test_a_slip_among_many_classes_is_found_without_comparing_all_pairs(monkeypa
     slip = names[5000][:4] + names[5000][5:]
     assert oddities.probably_one(dict.fromkeys(names, 9) | {slip: 1}) == [(names[5000], slip)]
     assert len(compared) < 10
-
-
-@pytest.mark.parametrize(
-    ("usual", "odd"),
-    [
-        ([i / 8 for i in range(40)], 97.5),
-        ([i / 8 for i in range(40)], -999),
-        ([1, 2, 3, 4] * 10, 100),
-    ],
-)
-def test_a_far_target_gets_a_warning_with_its_line(tmp_path, caplog, usual, odd):
-    checks.describe(read(as_csv(tmp_path, usual)))
-    assert "far from" not in caplog.text
-    checks.describe(read(as_csv(tmp_path, [*usual, odd])))
-    assert f"line 42: the target {odd} is far from all the others" in caplog.text
 
 
 def test_a_long_run_of_digits_is_no_trap():

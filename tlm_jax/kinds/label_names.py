@@ -3,11 +3,17 @@
 import collections
 import math
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Collection, Iterable
 
 Label = str | tuple[str, ...]
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
+_LETTER = r"[^\W\d_]"
+_BETWEEN_WORDS = re.compile(rf"(?<={_LETTER})(?:[ _-]+(?={_LETTER})|[ _]+(?=\d))")
+_WRAPPED = re.compile(r"""(\*\*|["'`\u201c\u2018\u00ab])(.+)(?:\1|[\u201d\u2019\u00bb])""")
+_NO_FRACTION = re.compile(r"(?<=\d)\.0+$")
+_ENDINGS = " .,;:!\u3002\u3001"
 
 
 def as_number(label: Label) -> float | None:
@@ -33,6 +39,36 @@ def count_names(labels: Iterable[Label | None]) -> collections.Counter[str]:
         for name in names_in(label):
             counts[name] += count
     return counts
+
+
+def folded(name: str) -> str:
+    """Returns what spellings of one name share. `C` and `C++`, or `A` and `A-`, still differ.
+
+    It has no case, no full-width or invisible letters, no quotes around it, no full stop or the
+    like at its end, and no marks between its words.
+    """
+    text = unicodedata.normalize("NFKC", name).casefold()
+    # Turkish has an i with a dot and one without, in both cases.
+    text = text.replace("i\u0307", "i").replace("\u0131", "i")
+    if not text.isascii():
+        text = "".join(c for c in text if unicodedata.category(c) != "Cf" and c != "\ufe0f")
+    text = text.rstrip(_ENDINGS)
+    if wrapped := _WRAPPED.fullmatch(text):
+        text = wrapped[2].rstrip(_ENDINGS)
+    return _NO_FRACTION.sub("", _BETWEEN_WORDS.sub("", text)) or name
+
+
+def matches(names: Iterable[str], classes: Collection[str]) -> dict[str, str]:
+    """Maps each name that is one of `classes`, or is a spelling of just one, to that class."""
+    alike = collections.defaultdict(list)
+    for name in classes:
+        alike[folded(name)].append(name)
+    found = {}
+    for name in names:
+        group = alike.get(folded(name), [])
+        if name in group or len(group) == 1:
+            found[name] = name if name in group else group[0]
+    return found
 
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:

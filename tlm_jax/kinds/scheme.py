@@ -93,8 +93,10 @@ class Scheme(abc.ABC):
         """With its classes in the order in which the file numbers them."""
         if not class_names or not self.labels:
             return self
-        position = {name.casefold(): i for i, name in enumerate(class_names)}
-        labels = sorted(self.labels, key=lambda name: position.get(name.casefold(), len(position)))
+        position = {name: i for i, name in enumerate(class_names)}
+        found = label_names.matches(self.labels, position)
+        number = {name: position[match] for name, match in found.items()}
+        labels = sorted(self.labels, key=lambda name: number.get(name, len(position)))
         return dataclasses.replace(self, labels=tuple(labels), class_names=tuple(class_names))
 
     @property
@@ -107,12 +109,12 @@ class Scheme(abc.ABC):
 
         Those are numbered after its own.
         """
-        number = {name.casefold(): i for i, name in enumerate(self.labels)}
         used = label_names.count_names(labels)
-        unseen = label_names.in_order(name for name in used if name.casefold() not in number)
-        number |= {name.casefold(): len(self.labels) + i for i, name in enumerate(unseen)}
+        found = label_names.matches(used, self.labels)
+        unseen = label_names.in_order(name for name in used if name not in found)
+        number = {name: i for i, name in enumerate(self.labels + unseen)}
         names = map(label_names.names_in, labels)
-        return [sorted({number[name.casefold()] for name in row}) for row in names], unseen
+        return [sorted({number[found.get(name, name)] for name in row}) for row in names], unseen
 
     # Training.
 

@@ -18,6 +18,7 @@ HEAD_ROWS = 50  # columns are looked for among these
 EACH_LINE = "each line"
 EACH_FILE = "each file"
 
+_ANNOTATORS = ("annotator", "annotatorid", "annotationid", "workerid", "rater", "raterid")
 # Each tier outranks the next. Two names of one tier in a table are ambiguous.
 _TEXT = (
     ("text",),
@@ -78,6 +79,7 @@ class Columns:
     hints: Mapping[str, str] = dataclasses.field(default_factory=dict)  # names to look for first
     heed_answers: bool = True  # whether a rejection in a column `answer` takes a row's label away
     keep: tuple[str, ...] = ()  # columns whose cells are wanted as they are, whatever their role
+    keeps_annotator: bool = False  # whether a column of who labelled each row is kept too
 
     @property
     def numbered(self) -> bool:
@@ -260,6 +262,10 @@ def choose(names: Sequence[str], wanted: Columns, where: str) -> Chosen:
         answers = [i for i in header.by_plain.get("answer", ()) if i not in taken]
         if len(answers) == 1:
             chosen["answer"] = tuple(answers)
+    if "label" in chosen and wanted.keeps_annotator:
+        annotators = [i for name in _ANNOTATORS for i in header.by_plain.get(name, ())]
+        if annotators and annotators[0] not in taken:
+            chosen["keep"] = (annotators[0],)
     for name in wanted.keep:
         found = header.given(name, "--keep", numbers=True)
         if not found:

@@ -55,7 +55,7 @@ def _votes(results: list[dict[str, Any]]) -> dict[str, list[Any]]:
     return votes
 
 
-def _commonest(answers: list[Any]) -> Any:
+def commonest(answers: list[Any]) -> Any:
     """None in a tie."""
     (best, count), *others = collections.Counter(map(repr, answers)).most_common(2)
     if others and others[0][1] == count:
@@ -82,7 +82,7 @@ def _annotated_rows(tasks: NumberedValues, wanted: Columns, path: str) -> Number
         has_spans |= any("start" in result["value"] for result in results)
         disputed += any(answer != each[0] for each in votes.values() for answer in each)
         questions |= dict.fromkeys(votes)
-        row = task | questions | {name: _commonest(each) for name, each in votes.items()}
+        row = task | questions | {name: commonest(each) for name, each in votes.items()}
         if not wanted.label:
             row[_COLUMN] = row.get(_meant_question(questions, wanted, f"{path}, line {line}"))
         yield line, row

@@ -1,16 +1,12 @@
 """What a user should see of a task before any compute is spent on it."""
 
-from collections.abc import Collection, Mapping
-
 from tlm_jax.config.schema import TaskOptions
 from tlm_jax.io.progress import excerpt, log
-from tlm_jax.kinds.label_names import count_names, names_in
-from tlm_jax.tasks import label_lists, oddities
+from tlm_jax.kinds.label_names import count_names
+from tlm_jax.tasks import oddities
 from tlm_jax.tasks.reading import Task, labels_of, read_tasks
-from tlm_jax.tasks.rows import Place
 
 _CLASSES_SHOWN = 30
-_ODDITIES_SHOWN = 10
 
 
 def _count_table(task: Task) -> list[str]:
@@ -26,62 +22,11 @@ def _count_table(task: Task) -> list[str]:
     return lines
 
 
-def _first_places(task: Task, names: Collection[str]) -> dict[str, str]:
-    """Where each label is first found, as the start of a message, if that is known."""
-    first: dict[str, Place] = {}
-    for split, places in task.places.items() if names else ():
-        for example, place in zip(task.splits[split], places, strict=True):
-            for name in names_in(example.label):
-                if name in names:
-                    first[name] = min(first.get(name, place), place)
-    return {name: f"{first[name]}: " if name in first else "" for name in names}
-
-
-def _warn_of_class_names(task: Task, counts: Mapping[str, int]) -> None:
-    pairs = oddities.probably_one(counts)
-    where = _first_places(task, {rare for _, rare in pairs[:_ODDITIES_SHOWN]})
-    for common, rare in pairs[:_ODDITIES_SHOWN]:
-        log.warning(
-            "%s'%s' (%d rows) and '%s' (%d) are probably one label. They are kept apart, so "
-            "correct the file if they are.",
-            where[rare],
-            excerpt(rare),
-            counts[rare],
-            excerpt(common),
-            counts[common],
-        )
-    if len(pairs) > _ODDITIES_SHOWN:
-        log.warning("So are %d more pairs of labels.", len(pairs) - _ODDITIES_SHOWN)
-    if character := label_lists.likely_separator(list(counts), ";|,#"):
-        log.warning(
-            "Some labels look like several, joined by '%s'. Each such list is now one class: "
-            "--label_separator '%s' (task.label_separator in a config) splits them.",
-            character,
-            character,
-        )
-
-
-def _warn_of_odd_labels(task: Task) -> None:
-    counts = count_names(example.label for part in task.splits.values() for example in part)
-    if task.scheme.labels:
-        _warn_of_class_names(task, counts)
-    if task.scheme.takes_lists:
-        return
-    for name, where in _first_places(task, oddities.far_targets(counts)).items():
-        log.warning(
-            "%sthe target %s is far from all the others. If it is a total or a code for no label, "
-            "remove the row or pass --missing_labels=%s",
-            where,
-            name,
-            name,
-        )
-
-
 def describe(task: Task) -> None:
     """Logs the columns and counts, and warns of what would make a score misleading."""
     chosen = ", ".join(f"{role} from '{name}'" for role, name in task.columns.items())
     log.info("\n".join([f"Task {task.name}: {task.scheme.kind}; {chosen}.", *_count_table(task)]))
-    _warn_of_odd_labels(task)
+    oddities.warn(task)
     for split, examples in list(task.splits.items())[1:]:
         present = count_names(example.label for example in examples)
         absent = [name for name in task.scheme.labels if name not in present]

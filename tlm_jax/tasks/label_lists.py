@@ -139,6 +139,7 @@ def _read_vectors(rows: FileRows, lists: Sequence[Names]) -> None:
     message = "%s: the labels are vectors of 0 and 1, with a place for each of %d classes."
     log.info(message, rows.path, width)
     rows.relabel(positions)
+    rows.marks_absence = True
 
 
 def _as_set(label: Label) -> Label:
@@ -180,41 +181,3 @@ def name_classes(rows: FileRows, class_names: Names) -> None:
         return names[0] if isinstance(label, str) else tuple(names)
 
     rows.relabel(named)
-
-
-def joining_character(names: Sequence[str], candidates: str) -> str:
-    """The one that most often stands between names which are labels alone too, as in `a;b`."""
-    alone = set(names)
-    for character in candidates:
-        parts = [
-            [part.strip() for part in name.split(character)]
-            for name in names
-            if character in name and as_number(name) is None
-        ]
-        if sum(alone.issuperset(each) for each in parts) > len(parts) / 2:
-            return character
-    return ""
-
-
-def likely_separator(names: Sequence[str], candidates: str) -> str:
-    """Also one whose parts seldom stand alone, but change places, as `FOOD#PRICE`'s never do."""
-    for character in candidates:
-        joined = [name for name in names if character in name and as_number(name) is None]
-        parts = [[part.strip() for part in name.split(character)] for name in joined]
-        places = {(part, place) for each in parts for place, part in enumerate(each) if part}
-        seen = collections.Counter(part for part, _ in places)
-        if sum(any(seen[part] > 1 for part in each) for each in parts) > len(parts) / 2:
-            return character
-    return joining_character(names, candidates)
-
-
-def joined_numbers(counts: Mapping[str, int]) -> str:
-    """A label such as `3,12`, if its comma seems to join classes and not to start decimals."""
-    alone = {name for name in counts if name.isdecimal()}
-    joined = [name.split(",") for name in counts if "," in name]
-    of_classes = [parts for parts in joined if alone.issuperset(parts)]
-    if len(of_classes) <= 0.75 * len(joined) or all(parts[1:] == ["5"] for parts in joined):
-        return ""
-    mostly_alone = sum(counts[name] for name in alone) > sum(counts.values()) / 2
-    longest = max(of_classes, key=len)
-    return ",".join(longest) if mostly_alone or len(longest) > 2 else ""

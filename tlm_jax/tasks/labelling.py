@@ -12,12 +12,25 @@ from tlm_jax.kinds.label_names import Label, as_number, count_names, names_in
 from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.readers import columns, tables
 from tlm_jax.readers.files import File
-from tlm_jax.tasks import label_forms, label_lists, labels, missing, rows
+from tlm_jax.tasks import (
+    annotators,
+    joined_labels,
+    label_forms,
+    label_lists,
+    labels,
+    missing,
+    number_labels,
+    rows,
+    spellings,
+)
 from tlm_jax.tasks.rows import FileRows
 
 BySplit = dict[str, list[FileRows]]
 
 _FLAG = "--missing_labels (task.missing_labels in a config)"
+_FEW_EMPTY_LISTS = 0.25
+_WORDS_SHOWN = 5
+_FAR_DEVIATIONS = 6
 
 
 class Labelled(NamedTuple):
@@ -96,6 +109,7 @@ def _read_files(
                 is_multilabel=is_multilabel or (split != "train" and not has_vectors),
                 version=options.reader_version,
             )
+            annotators.decide(part)
             by_split[split].append(part)
     return by_split
 
@@ -149,19 +163,6 @@ def _name_classes(parts: Sequence[FileRows], model: Scheme | None) -> tuple[str,
     return class_names
 
 
-def _split_doccano_labels(parts: Sequence[FileRows], classes: Sequence[str]) -> None:
-    """doccano's CSV has several labels as `a#b`."""
-    if any("#" in name for name in classes):
-        return
-    distinct = _distinct(parts)
-    names = [label for label in distinct if isinstance(label, str)]
-    if len(names) < len(distinct) or not label_lists.joining_character([*names, *classes], "#"):
-        return
-    log.info("Labels are split at '#'. If it is part of a name, pass --kind classification")
-    for part in parts:
-        part.relabel(lambda label: tuple(sorted(set(labels.parse(label, "#") or ()) - {""})))
-
-
 def _leave_out_empty_cells(parts: Sequence[FileRows]) -> None:
     for part in parts:
         advice = ""
@@ -189,21 +190,54 @@ def _leave_out(parts: Sequence[FileRows], gone: set[Label], advice: str, may_lac
 
 def _leave_out_missing(
     by_split: BySplit, options: TaskOptions, classes: Sequence[str], model: Scheme | None
-) -> None:
+) -> set[str]:
+    """Returns the names that stood for no label."""
     parts = _every(by_split)
     counts = count_names(itertools.chain.from_iterable(part.labels for part in parts))
     trained = set(classes if model else count_names(_distinct(by_split["train"])))
     if "-1" not in trained and _distinct(by_split.get("test", ())) == {"-1"}:
         _leave_out(by_split["test"], {"-1"}, "", may_lack=True)  # the hub's "withheld"
-    names = missing.find(counts, trained or counts.keys(), classes, options)
+    try:
+        names = missing.find(counts, trained or counts.keys(), classes, options)
+    except missing.DoubtError as doubt:
+        raise rows.error_at(parts, doubt.name, str(doubt)) from None
     if not names:
-        return
+        return names
     gone = {label for label in _distinct(parts) if label and names.issuperset(names_in(label))}
     advice = f"{', '.join(map(repr, sorted(names)))} is taken for no label: {_FLAG} changes that."
     for split, its_parts in by_split.items():
         _leave_out(its_parts, gone, advice, may_lack=split == "test")
     for part in parts:
         part.relabel(lambda x: x if isinstance(x, str) else tuple(n for n in x if n not in names))
+    return names
+
+
+def _check_strays(
+    parts: Sequence[FileRows],
+    kind: type[Scheme],
+    model: Scheme | None,
+    left_out: set[str],
+    options: TaskOptions,
+) -> None:
+    """One -999 or one total outweighs all other targets, and only the user knows if it is real."""
+    counts = count_names(_labels(parts))
+    words = set(map(str, kind.faults(list(counts))))
+    usable = {name: count for name, count in counts.items() if name not in words}
+    strays = number_labels.strays(usable, are_targets=kind is kinds.Regression)
+    if model and model.labels:
+        strays = [name for name in strays if name not in model.labels]
+    elif model:
+        reach = _FAR_DEVIATIONS * model.deviation
+        strays = [name for name in strays if abs((as_number(name) or 0) - model.mean) > reach]
+    if not strays:
+        return
+    count = sum(counts[name] for name in strays)
+    doubt = f"the label {' or '.join(strays)}, in {count:,} rows, lies apart from all the others"
+    if options.finds_missing_labels:
+        advice = missing.choice(strays, left_out | set(sorted(words)[:_WORDS_SHOWN]))
+        message = f"{doubt}, as a total or a code for no label would. {advice}"
+        raise rows.error_at(parts, strays[0], message)
+    log.warning("%s: %s. It is kept, as %s does not name it.", parts[0].path, doubt, _FLAG)
 
 
 def _settle_empty_lists(by_split: BySplit, kind: type[Scheme], options: TaskOptions) -> None:
@@ -213,13 +247,10 @@ def _settle_empty_lists(by_split: BySplit, kind: type[Scheme], options: TaskOpti
         if options.finds_missing_labels and _distinct(by_split.get("test", ())) == {()}:
             _leave_out(by_split["test"], {()}, "", may_lack=True)
         if count := sum(part.labels.count(()) for part in parts):
-            has_several = any(len(names_in(label)) > 1 for label in _distinct(parts))
-            flag = "--missing_labels='[]'" if has_several else "--kind classification"
             log.warning(
                 "%d rows have an empty list of labels, and are kept as examples of no class. If "
-                "they are unlabelled, %s leaves them out.",
+                "they are unlabelled, --missing_labels='[]' leaves them out.",
                 count,
-                flag,
             )
         return
     for split, its_parts in by_split.items():
@@ -242,22 +273,77 @@ def _check_first_row(part: FileRows) -> None:
         )
 
 
-def _infer_kind(by_split: BySplit, metric: str, version: int) -> type[Scheme]:
+def _are_single_choices(train: Sequence[FileRows], options: TaskOptions) -> bool:
+    """Of labels that are never several. doccano and Prodigy write even one choice as a list."""
+    trained = _labels(train)
+    empty = trained.count(())
+    if options.label_separator or len(count_names(trained)) < 2:
+        return False
+    if not empty or missing.EMPTY_LIST in missing.given(options):
+        return True
+    if any(part.marks_absence for part in train):
+        return False
+    if empty > _FEW_EMPTY_LISTS * len(trained):
+        raise next(part for part in train if () in part.labels).error(
+            (),
+            f"{empty:,} of {len(trained):,} rows have an empty list of labels, and none has "
+            "several. If they are unlabelled, pass --kind classification (task.kind in a config). "
+            "If they are examples of no class, pass --kind multilabel",
+        )
+    return True
+
+
+def _infer_kind(by_split: BySplit, metric: str, options: TaskOptions) -> type[Scheme]:
     """From train, but several labels on a row of any split show that rows may have several."""
-    several = [label for label in _distinct(_every(by_split)) if len(names_in(label)) > 1]
-    trained = _labels(by_split["train"])
+    parts = _every(by_split)
+    train = by_split["train"]
+    several = [label for label in _distinct(parts) if len(names_in(label)) > 1]
+    trained = _labels(train)
     kind = kinds.infer(trained + several, metric)
     if kind.takes_lists:
+        if several or not _are_single_choices(train, options):
+            return kind
+        trained = [name for label in trained for name in names_in(label)]
+        kind = kinds.infer(trained, metric)
+    if metric in kinds.Regression.metrics:
         return kind
     counts = count_names(trained)
-    if joined := label_lists.joined_numbers(counts):
-        log.warning(
-            "Labels such as '%s' look like numbers of classes, joined by commas. Each is now one "
-            "label: --label_separator , (task.label_separator in a config) splits them.",
-            excerpt(joined),
-        )
     # A word among targets is then refused by its line, and does not make a class of each number.
-    return kinds.Regression if version > 1 and missing.are_targets(counts) else kind
+    if options.reader_version > 1 and missing.are_targets(counts):
+        kind = kinds.Regression
+    if kind is kinds.Regression and (code := number_labels.dotted_code(counts)):
+        raise rows.error_at(
+            train,
+            code,
+            f"the labels could be numbers, but '{code}' is written like the code of a class. Pass "
+            "--kind classification or --kind regression (task.kind in a config).",
+        )
+    return kind
+
+
+def _respell(by_split: BySplit, kind: type[Scheme], model: Scheme | None, as_written: bool) -> None:
+    """Leaves each class one spelling."""
+    parts = _every(by_split)
+    known = model.labels if model else ()
+    if number_labels.dotted_code(count_names(_labels(parts))):
+        for part in parts:
+            part.replace(part.written)  # among codes, `2.0` is not the number 2
+    main = spellings.merged(by_split.get("train", parts), parts, known, as_written)
+    for part in parts:
+        part.relabel(lambda label: kind.respelt(label, main))
+
+
+def _check_classes_are_shared(by_split: BySplit) -> None:
+    """With `pos` and `neg` in train, a test of 0 and 1 would score 0 whatever the model."""
+    trained = count_names(_distinct(by_split["train"]))
+    for part in _every(by_split):
+        names = count_names(part.distinct_labels())
+        if len(names) > 1 and len(trained) > 1 and names.keys().isdisjoint(trained):
+            own, others = (excerpt(", ".join(sorted(each)), 60) for each in (names, trained))
+            raise TlmError(
+                f"{part.path} has the labels {own}, and train only {others}. Name the classes "
+                "alike in all files, or choose another column with --label_column."
+            )
 
 
 def read(
@@ -286,7 +372,7 @@ def read(
     classes = model.labels if model else class_names
     kind = type(model) if model else kinds.KINDS.get(options.kind)
     if options.reader_version > 1 and (kind is None or kind.takes_lists):
-        _split_doccano_labels(parts, classes)
+        joined_labels.split(parts, classes, is_multilabel=kind is not None)
     for split, its_parts in by_split.items():
         # Rows that only get predictions are all kept, so that those line up with the file.
         if split != "test" or _distinct(its_parts):
@@ -294,15 +380,20 @@ def read(
     if rows.columns_of(options, "required").numbered:
         for part in parts:
             _check_first_row(part)
-    _leave_out_missing(by_split, options, classes, model)
-    kind = kind or _infer_kind(by_split, metric, options.reader_version)
+    left_out = _leave_out_missing(by_split, options, classes, model)
+    if not (kind or class_names or metric in kinds.Regression.metrics):
+        joined_labels.check(parts)
+    kind = kind or _infer_kind(by_split, metric, options)
     _settle_empty_lists(by_split, kind, options)
+    if not (class_names or kind.takes_lists):
+        _check_strays(parts, kind, model, left_out, options)
     for part in parts:
         distinct = part.distinct_labels()
         if faults := kind.faults(distinct):
             first = next(label for label in distinct if label in faults)
             raise part.error(first, faults[first])
-    spellings = labels.merged_spellings(_labels(parts))
-    for part in parts:
-        part.relabel(lambda label: kind.respelt(label, spellings))
+    if kind is not kinds.Regression:
+        _respell(by_split, kind, model, as_written=options.kind in kinds.KINDS)
+        if not model:
+            _check_classes_are_shared(by_split)
     return Labelled(kind, by_split, parts[0].columns, class_names)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tlm_jax.errors import TlmError
-from tlm_jax.io.progress import excerpt, log
-from tlm_jax.kinds.label_names import Label, as_number, count_names
+from tlm_jax.io.progress import excerpt
+from tlm_jax.kinds.label_names import Label, as_number
 from tlm_jax.readers import advice, label_studio
 from tlm_jax.readers.tables import LabelColumns, clean_cell
 from tlm_jax.tasks import printed_lists
@@ -19,7 +19,11 @@ NESTED = (list, tuple, set, dict)
 ON = {"1", "true", "yes", "y", "x", "✓", "✔"}
 _OFF = {"0", "false", "no", "n", "-", ""}
 UNKNOWN = {"-1", "na", "n/a", "nan", "?"}
-_MERGES_SHOWN = 10
+# Text that is pasted from a web page brings these. The joiners have a meaning inside a word.
+_INVISIBLE = re.compile(
+    r"[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]"
+    r"|^[\u200c\u200d]|[\u200c\u200d]$"
+)
 
 
 class LabelError(TlmError):
@@ -29,7 +33,7 @@ class LabelError(TlmError):
 @functools.lru_cache(maxsize=1024, typed=True)
 def name_of(value: Any) -> str:
     """One spelling for `1`, `"1"` and `1.0`."""
-    text = " ".join(clean_cell(value).split())
+    text = " ".join(_INVISIBLE.sub("", clean_cell(value)).split())
     if text.lower() in ("true", "false"):
         return text.lower()
     signed = text.replace("\u2212", "-")
@@ -119,19 +123,5 @@ def parse(value: Any, separator: str) -> Label | None:
             raise _refusal(value)
         return tuple(map(name_of, value))
     if separator and value is not None:
-        return tuple(map(name_of, clean_cell(value).split(separator)))
+        return tuple(map(name_of, clean_cell(value).split(None if separator == " " else separator)))
     return name_of(value) or None
-
-
-def merged_spellings(labels: Iterable[Label | None]) -> dict[str, str]:
-    """Maps each name to the commonest spelling of those that differ from it only in case."""
-    counts = count_names(labels)
-    main: dict[str, str] = {}
-    merges = []
-    for name in sorted(counts, key=lambda name: (-counts[name], name)):
-        if main.setdefault(name.casefold(), name) != name:
-            merges.append(f"'{name}' is merged into '{main[name.casefold()]}'")
-    if merges:
-        more = ", and more" if len(merges) > _MERGES_SHOWN else ""
-        log.warning("Labels differ only in case: %s%s.", ", ".join(merges[:_MERGES_SHOWN]), more)
-    return {name: main[name.casefold()] for name in counts}

@@ -2,16 +2,16 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
-from tlm_jax.kinds.label_names import as_number
+from tlm_jax.io.progress import excerpt, log
+from tlm_jax.kinds.label_names import as_number, count_names, folded, names_in
+from tlm_jax.tasks.reading import Task
+from tlm_jax.tasks.rows import Place
 
+_ODDITIES_SHOWN = 10
 _SHORTEST_MISSPELT = 5  # `cat` and `car` are two words
 _LONGEST_MISSPELT = 60
-_MOST_FAR_VALUES = 5
-_MANY_VALUES = 10
-_CODE = re.compile(r"-?9{2,}")
-_FAR = 3  # times the range of the other targets
 
 
 def _words(name: str) -> list[str]:
@@ -67,28 +67,33 @@ def probably_one(counts: Mapping[str, int]) -> list[tuple[str, str]]:
     return pairs
 
 
-def _far_above(values: list[tuple[float, str]], counts: Mapping[str, int]) -> list[str]:
-    """`values` are in rising order."""
-    floor = values[min(_MOST_FAR_VALUES, len(values) // 10)][0]  # above any that are far below
-    rows = sum(counts.values())
-    far: list[str] = []
-    for size in range(1, min(_MOST_FAR_VALUES, len(values) - 2) + 1):
-        names = [name for _, name in values[-size:]]
-        ceiling = values[-size - 1][0]
-        is_apart = values[-size][0] - ceiling > _FAR * (ceiling - floor) > 0
-        # Among a few numbers, a common one is a class, unless it is a code such as -999.
-        may_be_common = len(values) > _MANY_VALUES or all(map(_CODE.fullmatch, names))
-        most_rows = rows if may_be_common else max(1, rows // 10)
-        if is_apart and sum(counts[name] for name in names) <= most_rows:
-            far = names
-    return far
+def _first_places(task: Task, names: Collection[str]) -> dict[str, str]:
+    """Where each label is first found, as the start of a message, if that is known."""
+    first: dict[str, Place] = {}
+    for split, places in task.places.items() if names else ():
+        for example, place in zip(task.splits[split], places, strict=True):
+            for name in names_in(example.label):
+                if name in names:
+                    first[name] = min(first.get(name, place), place)
+    return {name: f"{first[name]}: " if name in first else "" for name in names}
 
 
-def far_targets(counts: Mapping[str, int]) -> list[str]:
-    """Of labels that are all numbers, the few that lie far from the rest, as a total does."""
-    values = [(number, name) for name in counts if (number := as_number(name)) is not None]
-    if len(values) < max(3, len(counts)):
-        return []
-    values.sort()
-    mirrored = [(-number, name) for number, name in reversed(values)]
-    return _far_above(values, counts) + _far_above(mirrored, counts)
+def warn(task: Task) -> None:
+    """Names the classes that are probably misspellings of others."""
+    counts = count_names(example.label for part in task.splits.values() for example in part)
+    pairs = probably_one(counts) if task.scheme.labels else []
+    # Reading has already weighed whether those that fold alike are one.
+    pairs = [(common, rare) for common, rare in pairs if folded(common) != folded(rare)]
+    where = _first_places(task, {rare for _, rare in pairs[:_ODDITIES_SHOWN]})
+    for common, rare in pairs[:_ODDITIES_SHOWN]:
+        log.warning(
+            "%s'%s' (%d rows) and '%s' (%d) are probably one label. They are kept apart, so "
+            "correct the file if they are.",
+            where[rare],
+            excerpt(rare),
+            counts[rare],
+            excerpt(common),
+            counts[common],
+        )
+    if len(pairs) > _ODDITIES_SHOWN:
+        log.warning("So are %d more pairs of labels.", len(pairs) - _ODDITIES_SHOWN)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tlm_jax.config.schema import TaskOptions
 from tlm_jax.errors import TlmError
 from tlm_jax.io.progress import log
-from tlm_jax.kinds.label_names import Label
+from tlm_jax.kinds.label_names import Label, names_in
 from tlm_jax.readers import tables
 from tlm_jax.readers.columns import EACH_FILE, Columns
 from tlm_jax.readers.files import File
@@ -38,7 +38,13 @@ def listed(places: Sequence[Place]) -> str:
 
 @dataclasses.dataclass
 class FileRows:
-    """The four lists are parallel. Labels repeat, so work on them is done once for each."""
+    """The four lists are parallel. Labels repeat, so work on them is done once for each.
+
+    Attributes:
+        annotators: who labelled each row, if the file says so, until rows are left out.
+        written: the file's spelling of each whole number that it gives a point, as in `2.0`.
+        marks_absence: whether the file says of each class that a row lacks it, as a vector does.
+    """
 
     path: str
     columns: dict[str, str]
@@ -47,6 +53,9 @@ class FileRows:
     pairs: list[str | None] = dataclasses.field(default_factory=list)
     labels: list[Label | None] = dataclasses.field(default_factory=list)
     places: list[Place] = dataclasses.field(default_factory=list)
+    annotators: list[str] = dataclasses.field(default_factory=list)
+    written: dict[Label, Label] = dataclasses.field(default_factory=dict)
+    marks_absence: bool = False
 
     def distinct_labels(self) -> list[Label]:
         return [label for label in dict.fromkeys(self.labels) if label is not None]
@@ -72,10 +81,21 @@ class FileRows:
         where = str(gone[0].file if len(gone) == 1 else self.path)
         message = "%s: left out %d rows with no %s: %s.%s"
         log.warning(message, where, len(gone), lacking, listed(gone), advice and f" {advice}")
+        self.select(kept)
+
+    def select(self, kept: Sequence[bool]) -> None:
+        self.annotators = []
         self.texts = list(itertools.compress(self.texts, kept))
         self.pairs = list(itertools.compress(self.pairs, kept))
         self.labels = list(itertools.compress(self.labels, kept))
         self.places = list(itertools.compress(self.places, kept))
+
+
+def error_at(parts: Sequence[FileRows], name: str, message: str) -> TlmError:
+    """At the first row that has that name among its labels."""
+    found = ((p, label) for p in parts for label in p.distinct_labels() if name in names_in(label))
+    part, label = next(found)
+    return part.error(label, message)
 
 
 def columns_of(
@@ -89,6 +109,7 @@ def columns_of(
         encoding=options.encoding,
         sheet=options.sheet,
         hints=hints or {},
+        keeps_annotator=True,
         heed_answers=options.finds_missing_labels or options.missing_labels not in ("auto", ""),
     )
 
@@ -108,6 +129,8 @@ def of_table(file: File, wanted: Columns, options: TaskOptions) -> FileRows:
             rows.texts.append(text)
             rows.pairs.append(pair)
             rows.places.append(Place(file.path, line))
+            if table.kept:
+                rows.annotators.append(str(next(table.kept)[0]))
     if options.reader_version > 1:
         cells = list(label_forms.of_switches(cells, missing.given(options), file.path))
     parsed = []
@@ -117,6 +140,11 @@ def of_table(file: File, wanted: Columns, options: TaskOptions) -> FileRows:
         except labels.LabelError as error:
             raise TlmError(f"{rows.places[numbers.index(number)]}: {error}") from None
     rows.labels = [parsed[number] for number in numbers]
+    for cell, label in zip(cells, parsed, strict=True):
+        if isinstance(cell, str) and isinstance(label, str) and cell.startswith(f"{label}."):
+            rows.written.setdefault(label, cell.strip())
+        # Keys that are all off, as an object or printed, are no empty list.
+        rows.marks_absence |= label == () and ":" in str(cell)
     if rows.texts and wanted.labels == "required" and "label" not in rows.columns:
         raise TlmError(f"{file.path} has no labels if it is read as '{wanted.text}'.")
     return rows

@@ -6,6 +6,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from tlm_jax.io.progress import log
+from tlm_jax.kinds import label_names
 from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.model import embedding
 from tlm_jax.model.network import Weights, head_name
@@ -28,9 +29,11 @@ def head_in_units(head: Weights, old: Scheme, new: Scheme) -> Weights:
 
 def shared_classes(old: Scheme, new: Scheme) -> dict[int, int]:
     """The number that each class of `new` has in `old`, if it is there."""
-    numbers = {name.casefold(): number for number, name in enumerate(old.labels)}
-    names = (name.casefold() for name in new.labels)
-    return {number: numbers[name] for number, name in enumerate(names) if name in numbers}
+    numbers = {name: number for number, name in enumerate(old.labels)}
+    # Of `MS` and `ms`, only the one that `old` has takes over its weights.
+    left = numbers.keys() - set(new.labels)
+    found = label_names.matches(new.labels, left) | {n: n for n in new.labels if n in numbers}
+    return {i: numbers[found[name]] for i, name in enumerate(new.labels) if name in found}
 
 
 def head_for_classes(head: Weights, old: Scheme, new: Scheme) -> Weights:
