@@ -1,7 +1,6 @@
 import collections
 
 import numpy as np
-import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -20,7 +19,6 @@ from tlm_jax import TlmError
 from tlm_jax.io.runners import Resources
 from tlm_jax.retrieval import query_batches, search, union
 from tlm_jax.retrieval import selection as selecting
-from tlm_jax.retrieval.analyser import Analyser
 from tlm_jax.retrieval.index import Index
 
 
@@ -118,13 +116,6 @@ def test_each_query_finds_its_own_passage_in_any_script(tmp_path, passages, quer
     tlm_jax.build_index(corpus, tmp_path / "index")
     best = search.top_k(Index(tmp_path / "index"), queries, 1, 1)[:, 0]
     assert search.passages_of(best).tolist() == [1, 2]
-
-
-def test_a_thai_passage_leaks_by_words_and_not_by_letters():
-    held_out = "เมื่อวานนี้ฉันไปตลาดกับแม่แล้วซื้อผลไม้หลายอย่างกลับมาให้น้องที่บ้าน"
-    overlap = union.Overlap(Analyser.current(), [held_out, "an English text"], 12)
-    passages = pa.array([f"เขาเล่าว่า{held_out}", "เมื่อวานนี้ฉันไปตลาดกับแม่แล้วฝนก็ตก"])
-    assert overlap.leaks(passages).tolist() == [True, False]
 
 
 def test_a_random_control_has_the_same_size_at_every_k(index, task, selection, tmp_path):

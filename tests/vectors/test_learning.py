@@ -125,7 +125,7 @@ def test_another_task_reuses_them_and_adds_its_characters(index, task, tmp_path,
 
 def test_a_large_corpus_is_sampled_evenly(index):
     opened = Index(index)
-    sample = opened.sample(opened.counts["text_bytes"] // 3 + 1)
+    sample = opened.texts_at(opened.sample(opened.counts["text_bytes"] // 3 + 1))
     assert [text for array in sample for text in array.to_pylist()] == list(opened.texts())[::3]
 
 

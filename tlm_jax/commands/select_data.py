@@ -29,7 +29,7 @@ def add_flags(parser: cli.Parser) -> None:
     parser.flag("queries", "Whole texts, or their top 20 RAKE phrases.", choices=("text", "rake"))
     parser.flag(
         "overlap_words",
-        "Leave out passages that share so long a run with dev or test; "
+        "Leave out passages that hold a dev or test text, or so long a run of one; "
         f"{SelectionOptions.overlap_words} if not given, and 0 keeps them.",
     )
     parser.flag("seed", "Seeds a random selection.")

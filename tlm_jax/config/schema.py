@@ -117,7 +117,7 @@ class SelectionOptions:
     )
     overlap_words: int = key(
         12,
-        "Leave out passages that share so long a run with dev or test; 0 keeps them.",
+        "Leave out passages that hold a dev or test text, or so long a run of one; 0 keeps them.",
         low=0,
         free=True,
         remembered=True,

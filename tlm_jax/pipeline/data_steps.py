@@ -11,7 +11,7 @@ from tlm_jax.config.request import Request
 from tlm_jax.errors import TlmError
 from tlm_jax.io import artifacts, storage
 from tlm_jax.io.runners import DEFAULT_MEMORY_GB, Resources
-from tlm_jax.pipeline import remembering, sizing, vector_source, vocabulary_source
+from tlm_jax.pipeline import remembering, selection_source, sizing, vector_source, vocabulary_source
 from tlm_jax.readers import selected
 from tlm_jax.records import store, writing
 from tlm_jax.tasks import checks, reading
@@ -169,12 +169,14 @@ def write_records(
     text = None
     if chosen.selection.path:
         text = selected.open_selected(chosen.selection.path, chosen.selection.top_k)
+        text = selection_source.guarded(text, tasks, settings.selection.overlap_words)
     return writing.write(
         tasks,
         text,
         tokens,
         out,
         resources,
+        overlap_words=settings.selection.overlap_words,
         vectors=vector_source.choose(settings, settings.index, tasks, text, tokens),
         recipe=request.recipe,
         overwrite=overwrite,

@@ -11,7 +11,7 @@ from tlm_jax.errors import MismatchError, TlmError
 from tlm_jax.io import artifacts, storage
 from tlm_jax.io.progress import log
 from tlm_jax.io.runners import Resources
-from tlm_jax.pipeline import remembering, sizing, vector_source, vocabulary_source
+from tlm_jax.pipeline import remembering, selection_source, sizing, vector_source, vocabulary_source
 from tlm_jax.readers import demo, selected
 from tlm_jax.records import writing
 from tlm_jax.tasks import checks, reading
@@ -122,6 +122,7 @@ def _prepare(
     if settings.uses_external:
         paths = settings.selection.path or [_select(settings, index, queries, outputs)]
         text = selected.open_selected(paths, settings.selection.top_k)
+        text = selection_source.guarded(text, tasks, settings.selection.overlap_words)
     write = functools.partial(
         writing.write,
         tasks,
@@ -129,6 +130,7 @@ def _prepare(
         tokens,
         outputs.records,
         Resources(memory_gb=settings.memory_gb),
+        overlap_words=settings.selection.overlap_words,
         vectors=vector_source.choose(settings, index, tasks, text, tokens),
         recipe=outputs.recipe,
     )

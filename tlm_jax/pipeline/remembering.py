@@ -66,6 +66,8 @@ def records(request: Request, path: storage.PathLike) -> Request:
     request = _with_its_reader(request, folder)
     size, _, origin = str(_stored(folder, "vocabulary")).partition(" ")
     values = {"vocabulary.size": int(size)} if origin == "trained pieces" else {}
+    if "overlap_words" in folder.counts:
+        values["selection.overlap_words"] = folder.counts["overlap_words"]
     return request.remembering(values | _vector_size(folder), folder.recipe, folder.path)
 
 

@@ -20,18 +20,19 @@ def choose(
     selected: Selected | None,
     tokens: Vocabulary | int,
 ) -> VectorSource | None:
-    """The whole corpus of `index`. With no index, the training texts and the selected text."""
+    """The corpus of `index`, less its leaks. With none, the training and the selected texts."""
     if not settings.uses_vectors:
         return None
-    from tlm_jax.retrieval.index import Index  # Numba is slow to import
+    from tlm_jax.retrieval import overlap  # Numba is slow to import
+    from tlm_jax.retrieval.index import Index
     from tlm_jax.vectors import learning
 
     def own_texts() -> Iterator[str]:
         return itertools.chain(training_texts(tasks), selected.texts() if selected else ())
 
     if index:
-        opened = Index(index)
-        corpus = learning.Corpus(opened.fingerprint, opened.sample)
+        words = settings.selection.overlap_words
+        corpus = learning.corpus_in(Index(index), overlap.held_out_texts(tasks, words), words)
     else:
         if selected:
             log.warning("The word vectors are better if you give the whole corpus, as `index`.")
@@ -39,7 +40,10 @@ def choose(
             list(training_texts(tasks)),
             selected and [selected.fingerprint, selected.top_k],
         ]
-        corpus = learning.corpus_of(own_texts, identity)
+        leaks = (
+            [selected.leaks.get(f) for f in selected.files] if selected and selected.leaks else []
+        )
+        corpus = learning.corpus_of(own_texts, identity, leaks)
     size = settings.vectors.size
     learn = functools.partial(learning.for_corpus, corpus, tokens, size, Resources().cores)
     return VectorSource(size, corpus.fingerprint, learn)

@@ -38,7 +38,10 @@ _SUMMARY = ("method", "top_k", "passages", "corpus_passages", "sources", "exampl
 
 @dataclasses.dataclass(frozen=True)
 class Selected:
-    """Files of passages, of which those ranked below `top_k` count (all, if it is None)."""
+    """Files of passages, of which those ranked below `top_k` count (all, if it is None).
+
+    `leaks` numbers those of a file's passages that would count, but hold a dev or test text.
+    """
 
     files: tuple[File, ...]
     fingerprint: str
@@ -46,6 +49,7 @@ class Selected:
     passages: int | None  # if it is known without reading them
     summaries: tuple[dict[str, Any], ...] = ()  # of those paths that are SELECTION folders
     folders: dict[File, artifacts.Folder] = dataclasses.field(default_factory=dict)  # likewise
+    leaks: dict[File, list[int]] = dataclasses.field(default_factory=dict)
 
     def _rows(self, file: File) -> Iterator[tuple[str, int | None]]:
         if file in self.folders:
@@ -58,11 +62,19 @@ class Selected:
                 except (TypeError, ValueError, OverflowError):
                     raise TlmError(f"{file.path}, line {line}: the rank is not a number.") from None
 
+    def _counting(self, file: File) -> Iterator[str]:
+        for text, rank in self._rows(file):
+            if text and (self.top_k is None or rank is None or rank < self.top_k):
+                yield text
+
     def texts(self, files: Sequence[File] | None = None) -> Iterator[str]:
         for file in self.files if files is None else files:
-            for text, rank in self._rows(file):
-                if text and (self.top_k is None or rank is None or rank < self.top_k):
-                    yield text
+            leaks = set(self.leaks.get(file, ()))
+            yield from (text for n, text in enumerate(self._counting(file)) if n not in leaks)
+
+    def guarded_against(self, file: File) -> str | None:
+        """Returns the hash of the dev and test texts that a file is known not to hold, if any."""
+        return self.folders[file].counts.get("guarded_against") if file in self.folders else None
 
 
 def files_of(folder: artifacts.Folder) -> list[File]:

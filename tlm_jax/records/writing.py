@@ -231,11 +231,15 @@ def write(
     out: storage.PathLike,
     resources: runners.Resources,
     *,
+    overlap_words: int,
     vectors: VectorSource | None = None,
     recipe: str = "",
     overwrite: bool = False,
 ) -> artifacts.Folder:
-    """Writes the records with a vocabulary, or with one of that size trained on their text."""
+    """Writes the records with a vocabulary, or with one of that size trained on their text.
+
+    `overlap_words` is that of the guard which `selected` and the vectors' corpus have passed.
+    """
     settings: dict[str, Any] = {
         "vocabulary": f"{tokens} trained pieces" if isinstance(tokens, int) else tokens.hash,
         "top_k": selected.top_k if selected else None,
@@ -254,9 +258,14 @@ def write(
         out, store.FORMAT, settings, inputs, recipe=recipe, overwrite=overwrite
     ) as folder:
         if folder.finished:
+            if (stored := folder.counts.get("overlap_words", overlap_words)) != overlap_words:
+                change = f"selection.overlap_words was {stored}, and is now {overlap_words}"
+                raise artifacts.mismatch(folder, [change])
             log.info("The records %s are already finished.", folder.path)
             return folder
-        return folder.finish(_fill(folder.path, tasks, selected, tokens, resources, vectors))
+        counts = _fill(folder.path, tasks, selected, tokens, resources, vectors)
+        leaks = sum(map(len, selected.leaks.values())) if selected else 0
+        return folder.finish(counts | {"overlap_words": overlap_words, "leaks": leaks})
 
 
 def _fill(

@@ -54,9 +54,9 @@ class Analyser:
     def from_bytes(cls, stored: bytes) -> "Analyser":
         return cls(np.frombuffer(zlib.decompress(stored), np.uint64).cumsum().tobytes())
 
-    def hashes(self, texts: Texts, *, bigrams: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    def hashes(self, texts: Texts) -> tuple[np.ndarray, np.ndarray]:
         """The 64-bit hashes of all the texts' terms, and where those of each text start."""
-        return text_kernels.term_hashes(*buffers(texts), self.table, bigrams)
+        return text_kernels.term_hashes(*buffers(texts), self.table)
 
     def is_clustered(self, text: str) -> bool:
         """Whether most of its letters are of a script like Thai, whose words have several terms."""

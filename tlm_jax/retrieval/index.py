@@ -13,7 +13,7 @@ from tlm_jax.io import artifacts, storage
 from tlm_jax.retrieval import shards
 from tlm_jax.retrieval.analyser import Analyser
 
-_SAMPLED_AT_ONCE = 16_384
+_READ_AT_ONCE = 16_384
 ANALYSER_FILE = "analyser.bin"
 _SIZES = ("passages", "terms", "text_bytes")
 FORMAT = artifacts.Format(
@@ -75,11 +75,15 @@ class Index:
         for shard, (first, end) in enumerate(itertools.pairwise(self.firsts)):
             yield from self.read(shard, np.arange(first, end))["text"].to_pylist()
 
-    def sample(self, text_bytes: int) -> Iterator[pa.Array]:
-        """Every n-th passage, for about so many bytes or for all there are, a few MB at a time."""
-        stride = -(-self.counts["text_bytes"] // text_bytes)
-        for shard, (first, end) in enumerate(itertools.pairwise(self.firsts)):
-            numbers = np.arange(first + -first % stride, end, stride)
-            for start in range(0, len(numbers), _SAMPLED_AT_ONCE):
-                rows = self.read(shard, numbers[start : start + _SAMPLED_AT_ONCE])
+    def texts_at(self, numbers: np.ndarray) -> Iterator[pa.Array]:
+        """Yields the passages that have the sorted `numbers`, a few MB at a time."""
+        for shard, its_numbers in enumerate(
+            np.split(numbers, numbers.searchsorted(self.firsts[1:-1]))
+        ):
+            for start in range(0, len(its_numbers), _READ_AT_ONCE):
+                rows = self.read(shard, its_numbers[start : start + _READ_AT_ONCE])
                 yield rows["text"].combine_chunks()
+
+    def sample(self, text_bytes: int) -> np.ndarray:
+        """Returns the number of every n-th passage, for about so many bytes or all there are."""
+        return np.arange(0, self.passages, -(-self.counts["text_bytes"] // text_bytes))

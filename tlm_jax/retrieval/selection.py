@@ -18,7 +18,7 @@ from tlm_jax.io import artifacts, progress, runners, storage
 from tlm_jax.io.progress import log
 from tlm_jax.readers import selected
 from tlm_jax.readers.files import File
-from tlm_jax.retrieval import query_batches, rake, search, union
+from tlm_jax.retrieval import overlap, query_batches, rake, search, union
 from tlm_jax.retrieval.index import Index
 from tlm_jax.retrieval.reference import Reference
 from tlm_jax.retrieval.union import HitUnion, KeptPassages
@@ -154,14 +154,7 @@ def select(
     k = options.top_k
     is_random = options.method == "random"
     texts = list(training_texts(tasks))
-    held_out = [
-        text
-        for task in tasks
-        for split in ("dev", "test")
-        for example in (task.splits.get(split, ()) if options.overlap_words else ())
-        for text in (example.text, example.pair)
-        if text
-    ]
+    held_out = overlap.held_out_texts(tasks, options.overlap_words)
     settings = {
         "method": options.method,
         "top_k": k,
@@ -192,11 +185,12 @@ def select(
             )
             with tempfile.TemporaryDirectory() as scratch:
                 files = [_local(f"{batch.path}.hits.npy", scratch) for batch in searched]
-                overlap = union.Overlap(index.analyser, held_out, options.overlap_words)
-                hits = HitUnion(index, files, overlap)
+                guard = overlap.for_index(index, held_out, options.overlap_words)
+                hits = HitUnion(index, files, guard)
                 if is_random:
                     hits = _random_control(hits, seed, scratch, resources)
                 counts = _write_parts(folder.path, _kept(hits, resources), len(index.shards))
+            counts["guarded_against"] = overlap.identity(held_out, options.overlap_words)
             corpus = {f"corpus_{key}": index.counts[key] for key in ("passages", "text_bytes")}
             report = _query_report(index, searched, 0 if is_random else _EXAMPLES)
             folder = folder.finish(counts | corpus | report)

@@ -1,4 +1,4 @@
-"""Compiled loops over UTF-8 text: cutting passages, finding terms, and inverting them.
+"""Compiled loops over UTF-8 text: cutting passages, finding terms and phrases, and inverting.
 
 Texts come as Arrow lays them out: `data` (uint8), and `offsets` (int64) with one more entry than
 there are texts. Indices are unsigned in the hot loops, which spares Numba's checks for negative
@@ -20,11 +20,14 @@ LEADS = np.uint64(1 << 61)  # also joins the character after it
 FOLLOWS = np.uint64(1 << 60)  # also joins the character before it
 IGNORED = FOLLOWS  # alone, it adds nothing to the term that it stands in
 CHARACTER_BITS = 21
+OPENING = np.uint64(12)  # the first letters of a phrase, which rule out nearly every place
 MAX_COUNT = 0xFFFF  # a posting is `passage << 16 | count`
 
 _ONE = np.uint64(1)
 _SEED = np.uint64(0x243F6A8885A308D3)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
+_POWERS_KEPT = 256
+_POWERS = np.array([pow(int(_ODD), n, 1 << 64) for n in range(_POWERS_KEPT + 1)], np.uint64)
 
 
 @_inlined
@@ -78,7 +81,7 @@ def _cluster(
 
 
 @compiled
-def _scan(data: np.ndarray, table: np.ndarray, bigrams: bool, out: np.ndarray) -> int:
+def _scan(data: np.ndarray, table: np.ndarray, out: np.ndarray) -> int:
     """Writes the hashes of one text's terms to `out`, which has room for `len(data) + 1`."""
     at = uint64(0)
     end = uint64(len(data))
@@ -109,7 +112,7 @@ def _scan(data: np.ndarray, table: np.ndarray, bigrams: bool, out: np.ndarray) -
             character = entry & ~UNSPACED
             if entry & CLUSTERED:
                 character, at = _cluster(data, at, table, entry)
-            if character and previous and bigrams:
+            if character and previous:
                 out[count] = _absorb(_absorb(_SEED, previous), character)
                 count += _ONE
             if character:
@@ -131,14 +134,14 @@ def _scan(data: np.ndarray, table: np.ndarray, bigrams: bool, out: np.ndarray) -
 
 @compiled
 def term_hashes(
-    data: np.ndarray, offsets: np.ndarray, table: np.ndarray, bigrams: bool
+    data: np.ndarray, offsets: np.ndarray, table: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The terms of all texts in order, and where those of each text start."""
     hashes = np.empty(offsets[-1] - offsets[0] + 1, np.uint64)
     starts = np.zeros(len(offsets), np.int64)
     for i in range(len(offsets) - 1):
         text = data[offsets[i] : offsets[i + 1]]
-        starts[i + 1] = starts[i] + _scan(text, table, bigrams, hashes[starts[i] :])
+        starts[i + 1] = starts[i] + _scan(text, table, hashes[starts[i] :])
     return hashes[: starts[-1]].copy(), starts
 
 
@@ -180,7 +183,7 @@ def count_terms(
     distinct = uint64(0)
     pairs = uint64(0)
     for passage in range(len(lengths)):
-        length = _scan(data[offsets[passage] : offsets[passage + 1]], table, True, found)
+        length = _scan(data[offsets[passage] : offsets[passage + 1]], table, found)
         lengths[passage] = length
         first_pair = pairs
         for term in found[:length]:
@@ -326,22 +329,129 @@ def cut_passages(
 
 
 @compiled
-def run_hashes(terms: np.ndarray, starts: np.ndarray, words: int) -> tuple[np.ndarray, np.ndarray]:
-    """A hash of every run of `words` terms within a text, and the number of that text."""
-    runs = np.empty(len(terms), np.uint64)
-    owners = np.empty(len(terms), np.int32)
-    count = 0
-    leaving = _ONE
-    for _ in range(words):
-        leaving *= _ODD
-    for text in range(len(starts) - 1):
-        state = uint64(0)
-        for i in range(starts[text], starts[text + 1]):
-            state = state * _ODD + terms[i]
-            if i - starts[text] >= words:
-                state -= terms[i - words] * leaving
-            if i - starts[text] >= words - 1:
-                runs[count] = state
-                owners[count] = text
-                count += 1
-    return runs[:count], owners[:count]
+def letters(
+    data: np.ndarray, offsets: np.ndarray, table: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Reads the texts as one row of folded letters, with nothing between the terms.
+
+    Returns:
+        A rolling hash of the first n letters for each n, the letter at which each term starts,
+        and the term at which each text starts. Each has one more entry, for the end.
+    """
+    size = offsets[-1] - offsets[0]
+    sums = np.empty(2 * size + 1, np.uint64)  # a character of two bytes may fold to three
+    places = np.empty(size + 1, np.uint64)
+    starts = np.zeros(len(offsets), np.int64)
+    state = uint64(0)
+    count = uint64(0)
+    terms = uint64(0)
+    for row in range(len(offsets) - 1):
+        text = data[offsets[row] : offsets[row + 1]]
+        at = uint64(0)
+        inside = uint64(0)
+        while at < uint64(len(text)):
+            sums[count] = state
+            places[terms] = count
+            if text[at] < 0x80:  # with no branch, as in `_scan`
+                entry = table[text[at]]
+                at += _ONE
+                letter = uint64(entry != 0)
+                terms += letter & (inside ^ _ONE)
+                state = ((state * _ODD + entry) & -letter) | (state & (letter - _ONE))
+                count += letter
+                inside = letter
+                continue
+            entry, at = _entry(text, at, table)
+            if entry & UNSPACED:
+                if entry & CLUSTERED:
+                    entry, at = _cluster(text, at, table, entry)
+                state = state * _ODD + entry
+                count += _ONE
+                terms += _ONE
+                inside = uint64(0)
+            elif entry != IGNORED:
+                letter = uint64(entry != 0)
+                terms += letter & (inside ^ _ONE)
+                inside = letter
+                while entry:
+                    sums[count] = state
+                    state = state * _ODD + (entry & uint64((1 << CHARACTER_BITS) - 1))
+                    count += _ONE
+                    entry >>= uint64(CHARACTER_BITS)
+        starts[row + 1] = terms
+    sums[count] = state
+    places[terms] = count
+    return sums[: count + _ONE], places[: terms + _ONE], starts
+
+
+@_inlined
+def _letters_hash(sums: np.ndarray, start: np.uint64, end: np.uint64) -> np.uint64:
+    """A hash of the letters from `start` to `end`, wherever they stand."""
+    size = end - start
+    power = _POWERS[size & uint64(_POWERS_KEPT - 1)]
+    for _ in range(size // uint64(_POWERS_KEPT)):
+        power *= _POWERS[_POWERS_KEPT]
+    return _finish(sums[end] - sums[start] * power)
+
+
+@compiled
+def letters_hashes(sums: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """A hash of the letters from each of `starts` to its end."""
+    hashes = np.empty(len(starts), np.uint64)
+    for i in range(len(starts)):
+        hashes[i] = _letters_hash(sums, starts[i], ends[i])
+    return hashes
+
+
+@_inlined
+def _sieve_slot(sieve: np.ndarray, value: np.uint64) -> tuple[np.uint64, np.uint64]:
+    """The entry of the sieve that stands for a hash, and the two bits within it."""
+    bits = _ONE << (value >> uint64(58)) | _ONE << (value >> uint64(52) & uint64(63))
+    return value >> _ONE & uint64(len(sieve) - 1), bits
+
+
+@_inlined
+def _may_hold(sieve: np.ndarray, value: np.uint64) -> bool:
+    slot, bits = _sieve_slot(sieve, value)
+    return sieve[slot] & bits == bits
+
+
+@compiled
+def sieve_of(hashes: np.ndarray) -> np.ndarray:
+    """A Bloom filter, which rules out nearly every other hash in one look-up."""
+    size = 1024
+    while 2 * size < len(hashes):
+        size *= 2
+    sieve = np.zeros(size, np.uint64)
+    for value in hashes:
+        slot, bits = _sieve_slot(sieve, value)
+        sieve[slot] |= bits
+    return sieve
+
+
+@compiled
+def find_phrases(
+    sums: np.ndarray, places: np.ndarray, hashes: np.ndarray, sieve: np.ndarray, reach: int
+) -> np.ndarray:
+    """Finds the runs of up to `reach` terms whose letters have one of the sorted `hashes`.
+
+    `sieve` holds those hashes and their openings.
+
+    Returns:
+        int64 [runs, 3]: the number of the hash, and the run's first and last term.
+    """
+    found = [(0, 0, 0)]  # which gives the list its type
+    for first in range(len(places) - 1):
+        start = places[first]
+        for last in range(first, min(first + reach, len(places) - 1)):
+            end = places[last + 1]
+            if places[last] < start + OPENING <= end and not _may_hold(
+                sieve, _letters_hash(sums, start, start + OPENING)
+            ):
+                break
+            value = _letters_hash(sums, start, end)
+            if _may_hold(sieve, value):
+                number = np.searchsorted(hashes, value)
+                if number < len(hashes) and hashes[number] == value:
+                    found.append((number, first, last))
+    return np.array(found)[1:]

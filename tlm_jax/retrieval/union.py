@@ -1,6 +1,5 @@
 """The union of all queries' hits, less duplicates and leaks, worked out a shard at a time."""
 
-import collections
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
@@ -10,54 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from tlm_jax.readers import selected
-from tlm_jax.retrieval import search, text_kernels
-from tlm_jax.retrieval.analyser import Analyser
+from tlm_jax.retrieval import search
 from tlm_jax.retrieval.index import Index
+from tlm_jax.retrieval.overlap import Overlap
 
 _BYTES_A_DUPLICATE_CHECK = 64
-_SIEVE_BITS = 24
-_PASSAGES_AT_ONCE = 4096
-_CLUSTERS_A_WORD = 2  # roughly, in Thai
-
-
-class _Runs:
-    """The runs of so many terms in some texts."""
-
-    def __init__(self, analyser: Analyser, texts: Sequence[str], terms: int) -> None:
-        self._analyser = analyser
-        self._terms = terms
-        self._runs = np.unique(self._runs_of(texts)[0])
-        self._sieve = np.zeros(1 << _SIEVE_BITS, bool)  # rules out nearly every run in one look-up
-        self._sieve[self._runs >> np.uint64(64 - _SIEVE_BITS)] = True
-
-    def _runs_of(self, texts: Sequence[str] | pa.Array) -> tuple[np.ndarray, np.ndarray]:
-        return text_kernels.run_hashes(*self._analyser.hashes(texts, bigrams=False), self._terms)
-
-    def found_in(self, texts: pa.Array) -> np.ndarray:
-        """The numbers of the texts that have one."""
-        runs, owners = self._runs_of(texts)
-        maybe = np.flatnonzero(self._sieve[runs >> np.uint64(64 - _SIEVE_BITS)])
-        nearest = self._runs.take(np.searchsorted(self._runs, runs[maybe]), mode="clip")
-        return owners[maybe[nearest == runs[maybe]]]
-
-
-class Overlap:
-    """Finds passages that share a run of words with a held-out text."""
-
-    def __init__(self, analyser: Analyser, held_out: Sequence[str], words: int) -> None:
-        by_terms = collections.defaultdict(list)
-        for text in held_out if words else ():
-            by_terms[words * _CLUSTERS_A_WORD if analyser.is_clustered(text) else words].append(
-                text
-            )
-        self._held_out = [_Runs(analyser, texts, terms) for terms, texts in by_terms.items()]
-
-    def leaks(self, texts: pa.Array) -> np.ndarray:
-        leaking = np.zeros(len(texts), bool)
-        for runs in self._held_out:
-            for start in range(0, len(texts), _PASSAGES_AT_ONCE):
-                leaking[start + runs.found_in(texts[start : start + _PASSAGES_AT_ONCE])] = True
-        return leaking
 
 
 class KeptPassages(NamedTuple):
@@ -122,7 +78,7 @@ class HitUnion:
         if not len(numbers):
             return KeptPassages(selected.SCHEMA.empty_table(), len(is_first), 0)
         table = self.index.read(shard, numbers)
-        leaks = self.overlap.leaks(table["text"].combine_chunks())
+        leaks = self.overlap.leaks_in(self.index, numbers)
         table = table.append_column("rank", pa.array((best >> np.uint64(32)).astype(np.int32)))
         table = table.append_column("score", pa.array(search.scores_of(~best << np.uint64(32))))
         table = table.filter(~leaks).cast(selected.SCHEMA).combine_chunks()

@@ -1,4 +1,4 @@
-"""A vocabulary and its vectors, from a corpus alone, so that every task and seed can share them."""
+"""A vocabulary and its vectors, from a corpus alone, so that tasks and seeds can share them."""
 
 import dataclasses
 import functools
@@ -16,6 +16,8 @@ from tlm_jax.records import stored_vocabulary, vocabulary, word_vectors
 from tlm_jax.records.vocabulary import Vocabulary
 from tlm_jax.records.word_cache import WordCache
 from tlm_jax.records.word_vectors import WordVectors
+from tlm_jax.retrieval import overlap
+from tlm_jax.retrieval.index import Index
 from tlm_jax.vectors import counting, factoring, spelling
 
 _CACHED = artifacts.Format("vectors", 4, (vocabulary.FILE, word_vectors.FILE))
@@ -24,6 +26,7 @@ _CHARACTERS_A_PIECE = 128  # with more pieces, most parts of words would never b
 _FEW_PIECES = 4096  # any text may have so many
 _COUNTED_BYTES = 320 << 20  # a larger corpus is sampled evenly
 _TEXTS_AT_ONCE = 16_384
+_GUARDED_AT_ONCE = 65_536
 _PIECES_AT_ONCE = 16_384  # 0.3 GB of counts
 _CACHE_BYTES = 300 << 20
 _VIEWS = (counting.TOPICAL, counting.POSITIONAL)
@@ -31,21 +34,34 @@ _GAP = max(max(view.offsets) for view in _VIEWS)  # so that no window spans two 
 
 
 @dataclasses.dataclass(frozen=True)
+class Sample:
+    """Some of a corpus's text.
+
+    Attributes:
+        read: gives the text, in arrays of a few MB.
+        left_out: numbers the passages that `read` skips, as they hold a dev or test text.
+    """
+
+    read: Callable[[], Iterator[pa.Array]]
+    left_out: Sequence[object] = ()
+
+
+@dataclasses.dataclass(frozen=True)
 class Corpus:
-    """`sample` gives about so many bytes of its text, or all of it, in arrays of a few MB."""
+    """`sample` gives about so many bytes of its text, or all of it."""
 
     fingerprint: str
-    sample: Callable[[int], Iterator[pa.Array]]
+    sample: Callable[[int], Sample]
 
 
-def _train_vocabulary(corpus: Corpus, size: int) -> Vocabulary:
-    texts = [text for array in corpus.sample(_VOCABULARY_BYTES) for text in array.to_pylist()]
+def _train_vocabulary(sample: Sample, size: int) -> Vocabulary:
+    texts = [text for array in sample.read() for text in array.to_pylist()]
     size = min(size, max(_FEW_PIECES, sum(map(len, texts)) // _CHARACTERS_A_PIECE))
     log.info("Training a vocabulary of %d pieces.", size)
     return vocabulary.train(texts, size)
 
 
-def _tokenize(corpus: Corpus, tokens: Vocabulary, threads: int) -> list[np.ndarray]:
+def _tokenize(sample: Sample, tokens: Vocabulary, threads: int) -> list[np.ndarray]:
     """Runs of texts, with `_GAP` [SEP]s on either side of each."""
     cache = WordCache(tokens, _CACHE_BYTES)
 
@@ -58,7 +74,7 @@ def _tokenize(corpus: Corpus, tokens: Vocabulary, threads: int) -> list[np.ndarr
         run[np.arange(len(ids)) + _GAP * gaps_before] = ids
         return run
 
-    return list(runners.map_threads(spaced, corpus.sample(_COUNTED_BYTES), min(threads, 2)))
+    return list(runners.map_threads(spaced, sample.read(), min(threads, 2)))
 
 
 def _counted(
@@ -74,8 +90,8 @@ def _counted(
     return factoring.unit_rows(np.hstack(parts))
 
 
-def _learn(corpus: Corpus, tokens: Vocabulary, size: int, threads: int) -> WordVectors:
-    chunks = _tokenize(corpus, tokens, threads)
+def _learn(sample: Sample, tokens: Vocabulary, size: int, threads: int) -> WordVectors:
+    chunks = _tokenize(sample, tokens, threads)
     pa.default_memory_pool().release_unused()  # the counts need the room
     frequencies = np.sum([np.bincount(chunk, minlength=tokens.size) for chunk in chunks], axis=0)
     frequencies[list(tokens.special)] = 0
@@ -113,7 +129,11 @@ def for_corpus(
 ) -> tuple[Vocabulary, WordVectors]:
     """With a vocabulary, or with one of that many pieces. They are kept in the cache."""
     settings = {"vocabulary": tokens if isinstance(tokens, int) else tokens.hash, "size": size}
+    counted = corpus.sample(_COUNTED_BYTES)
+    spelt = corpus.sample(_VOCABULARY_BYTES) if isinstance(tokens, int) else counted
     inputs = {"corpus": corpus.fingerprint}
+    if counted.left_out or spelt.left_out:  # tasks that leave out the same share an entry
+        inputs["left out"] = storage.digest([counted.left_out, spelt.left_out])
     path = str(storage.cache_dir("vectors") / storage.digest([_CACHED.version, settings, inputs]))
     with filelock.FileLock(f"{path}.lock"):  # a second job waits, and then reuses them
         if found := _cached(path):
@@ -121,10 +141,12 @@ def for_corpus(
             return found
         storage.remove(path)
         folder = artifacts.start(path, _CACHED, settings, inputs)
+        if counted.left_out:
+            log.info("The word vectors leave out the passages that overlap dev or test.")
         if isinstance(tokens, int):
-            tokens = _train_vocabulary(corpus, tokens)
+            tokens = _train_vocabulary(spelt, tokens)
         tokens.save(path)
-        checksum = _learn(corpus, tokens, size, threads).save(path)
+        checksum = _learn(counted, tokens, size, threads).save(path)
         return _read(folder.finish({"vocabulary": tokens.hash, "vectors": checksum}))
 
 
@@ -135,6 +157,31 @@ def _even_sample(read: Callable[[], Iterator[str]], most_bytes: int) -> Iterator
         yield pa.array(batch, pa.large_string())
 
 
-def corpus_of(read: Callable[[], Iterator[str]], identity: Sequence[object]) -> Corpus:
+def corpus_of(
+    read: Callable[[], Iterator[str]], identity: Sequence[object], left_out: Sequence[object] = ()
+) -> Corpus:
     """Of texts that can be read more than once, where there is no index."""
-    return Corpus(storage.digest(identity), functools.partial(_even_sample, read))
+
+    def sample(most_bytes: int) -> Sample:
+        return Sample(functools.partial(_even_sample, read, most_bytes), left_out)
+
+    return Corpus(storage.digest(identity), sample)
+
+
+def corpus_in(index: Index, held_out: Sequence[str], overlap_words: int) -> Corpus:
+    """Returns the corpus of an index, less the passages that hold one of the `held_out` texts."""
+    guard = functools.cache(lambda: overlap.for_index(index, held_out, overlap_words))
+
+    def sample(most_bytes: int) -> Sample:
+        numbers = index.sample(most_bytes)
+        parts = np.split(numbers, range(_GUARDED_AT_ONCE, len(numbers), _GUARDED_AT_ONCE))
+        find = functools.partial(guard().leaks_in, index)
+        leaks = np.concatenate(list(runners.map_threads(find, parts, 2)))
+        if leaks.all():
+            raise TlmError(
+                f"Every passage of {index.path} overlaps a dev or test text, which leaves none for "
+                "the word vectors. Give another corpus, or none."
+            )
+        return Sample(functools.partial(index.texts_at, numbers[~leaks]), numbers[leaks].tolist())
+
+    return Corpus(index.fingerprint, sample)
