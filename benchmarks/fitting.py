@@ -18,9 +18,9 @@ import numpy as np
 import orjson
 
 from benchmarks import peers, timing
-from tlm_jax.blending import split
 from tlm_jax.config import schema
 from tlm_jax.io import storage
+from tlm_jax.scoring import split
 from tlm_jax.tasks import reading
 
 Result = dict[str, Any]
@@ -62,7 +62,7 @@ def _ours(source: str, metric: str, flags: argparse.Namespace, workdir: Path) ->
 
 
 def _peer(name: str, source: str, metric: str, flags: argparse.Namespace) -> Result:
-    splits = split.splits_of(reading.read_task(source, schema.TaskOptions(), metric))
+    splits = split.of_task(reading.read_task(source, schema.TaskOptions(), metric))
     guess = peers.PEERS[name](splits, metric, flags)
     return {"test": None if guess is None else splits["test"].scores(guess)[metric]}
 

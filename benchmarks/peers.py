@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from sklearn import linear_model, multiclass, preprocessing
 
-from tlm_jax.blending import mixing
-from tlm_jax.blending.split import Split
 from tlm_jax.io.runners import Resources
 from tlm_jax.kinds.multilabel import Multilabel
 from tlm_jax.kinds.regression import Regression
 from tlm_jax.records.vocabulary import TextOrPair
+from tlm_jax.scoring import mixing
+from tlm_jax.scoring.split import Split
 
 Splits = dict[str, Split]
 Embed = Callable[[list[str]], np.ndarray]

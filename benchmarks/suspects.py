@@ -9,10 +9,10 @@ import numpy as np
 import sklearn.feature_extraction.text
 import sklearn.svm  # noqa: F401  so that no time counts the imports
 
-from tlm_jax.blending import split
 from tlm_jax.config import schema
 from tlm_jax.linear import suspects
 from tlm_jax.records import originals
+from tlm_jax.scoring import split
 from tlm_jax.tasks import reading
 
 
@@ -20,7 +20,7 @@ def measure(task: reading.Task, share: float, seed: int) -> str:
     rng = np.random.default_rng(seed)
     table = originals.of(task, "train")
     assert table is not None
-    true = split.splits_of(task)["train"].truth
+    true = split.of_task(task)["train"].truth
     flipped = rng.choice(len(true), round(share * len(true)), replace=False)
     noisy = true.copy()
     classes = task.scheme.outputs

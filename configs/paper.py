@@ -38,6 +38,7 @@ def get_config(setting: str = "") -> ConfigDict:
 
     config = tlm_jax.default_config()
     config.task.metric = "micro_f1" if task in ("chemprot", "rct-20k") else "macro_f1"
+    config.task.update(balance_labels=False, score_trained_on=True)
     config.selection.update(
         top_k=2 * top_k if large else top_k,
         queries="rake" if task == "amazon" else "text",
@@ -59,6 +60,7 @@ def get_config(setting: str = "") -> ConfigDict:
         task_length=512 if task == "imdb" else 128,
         external_length=512 if task == "imdb" and scale != "small" else 128,
         packed=False,
+        windows=False,
     )
     adamw = {"optimizer": "adamw", "epsilon": 1e-6, "clip_norm": 0.0}
     config.joint.update(

@@ -1,6 +1,7 @@
 """Made-up data that a tiny model can learn in seconds, and ways to run the product on it."""
 
 import contextlib
+import csv
 import json
 import os
 import random
@@ -62,6 +63,11 @@ def write_jsonl(path, rows):
 
 def read_jsonl(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def read_csv(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
 
 
 def write_task(folder, change=lambda row: row):

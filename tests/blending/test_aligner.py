@@ -4,10 +4,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from tlm_jax.blending.aligner import Aligner
-from tlm_jax.blending.split import Split
 from tlm_jax.kinds.classification import Classification
 from tlm_jax.records import vocabulary
 from tlm_jax.records.word_vectors import WordVectors
+from tlm_jax.scoring.split import Split
 
 
 def test_words_that_it_never_met_are_matched_by_their_spelling_alone():
@@ -21,7 +21,7 @@ def test_words_that_it_never_met_are_matched_by_their_spelling_alone():
         others = [stems[n if n % 2 else n - 2] for n in range(len(stems))]
         texts = [(a + "a", b + "o") for a, b in zip(stems, others, strict=True)]
         labels = [[n % 2] for n in range(len(stems))]
-        return Split(Classification(("other", "same"), paired=True), texts, labels, 2)
+        return Split(Classification(("other", "same"), paired=True), texts, labels)
 
     model = Aligner.fit(pairs(stems[:200]), tokens, meaningless, length=2, steps=120)
     new = pairs(stems[200:])

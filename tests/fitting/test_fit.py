@@ -8,8 +8,8 @@ from tests import support
 from tests.pretending import pretend
 from tests.support import read_jsonl
 from tlm_jax import TlmError
-from tlm_jax.blending import mixing
 from tlm_jax.commands import fit as command
+from tlm_jax.scoring import mixing
 
 
 def column(path, key):

@@ -8,12 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import support
-from tlm_jax.blending.split import Split
 from tlm_jax.config import checking
 from tlm_jax.fitting import corpora, linear_fitting, plan, sizes
 from tlm_jax.fitting.machine import Machine
 from tlm_jax.kinds.classification import Classification
-from tlm_jax.kinds.multilabel import Multilabel
+from tlm_jax.scoring.split import Split
 from tlm_jax.tasks.reading import Example, Task
 
 SCHEME = Classification(("a", "b"))
@@ -21,7 +20,7 @@ SCHEME = Classification(("a", "b"))
 
 def splits_of(rows, text="one two three"):
     def split(count):
-        return Split(SCHEME, [text] * count, [[n % 2] for n in range(count)], 2)
+        return Split(SCHEME, [text] * count, [[n % 2] for n in range(count)])
 
     return {"train": split(rows), "dev": split(1 + rows // 8)}
 
@@ -60,13 +59,6 @@ def test_a_task_too_large_to_learn_in_the_time_gets_most_tokens_and_no_adversary
     small, large = values(200), values(20_000)
     assert "finetune.adversarial" not in small and small["joint.rho1"] > 4
     assert large["finetune.adversarial"] == 0 and large["joint.rho1"] == 1
-
-
-@pytest.mark.parametrize(("labels", "wanted"), [(2, 0.3), (28, 0.05)])
-def test_many_labels_shrink_the_recipes_weight_of_the_mlm_loss(labels, wanted):
-    scheme = Multilabel(tuple(map(str, range(labels))))
-    assert sizes.of_loss(scheme, "micro_f1", 0.3) == {"joint.rho2": pytest.approx(wanted)}
-    assert sizes.of_loss(SCHEME, "macro_f1", 0.3) == {}
 
 
 @pytest.mark.parametrize(

@@ -35,11 +35,11 @@ def trained_on(path, **options):
 
     return task, types.SimpleNamespace(
         scheme=task.scheme,
-        origin=Origin(task.fingerprint, task.columns),
+        origin=Origin(task.fingerprint, task.columns, "", task.reading),
         config={"task.path": [str(path)]},
         intake=Intake(Origin(task.fingerprint, task.columns), task.scheme.paired),
         readings=readings,
-        trained_on=lambda keys: None,
+        earlier={},
     )
 
 
@@ -69,11 +69,12 @@ def test_a_run_is_scored_on_the_rows_that_its_own_version_held_out(tmp_path, ver
     assert scored(model, path, "dev") == ("dev", task.splits["dev"])
 
 
-def test_a_file_that_reads_otherwise_than_in_training_gets_a_warning(tmp_path, caplog):
+def test_a_run_with_no_record_of_its_texts_warns_of_its_changed_file(tmp_path, caplog):
     _, model = trained_on(as_csv(tmp_path, NAMES * 8))
     path = as_csv(tmp_path, NAMES * 9)
-    assert scored(model, path)[0] == "all" and "is now read as other rows" in caplog.text
-    assert scored(model, path, "test") and "is cut anew" in caplog.text
+    report = evaluating.evaluate(model, str(path), None, TaskOptions())
+    assert (report["split"], report["trained_on"]) == ("all", None)
+    assert "no record of its training texts" in caplog.text
 
 
 def test_the_models_own_classes_are_never_taken_for_no_label(tmp_path):
@@ -116,4 +117,5 @@ def test_a_class_that_the_rows_lack_is_named_beside_the_score(tmp_path, cells):
 def test_the_table_of_a_run_names_a_class_that_a_split_lacks():
     results = {"task": "a", "metric": "macro_f1", "dev": 50.0, "test": 100.0, "seconds": 1}
     results |= {"tokens": 1, "flops": 1.0, "absent_classes": {"test": ["rare"]}}
-    assert "100.00  (test has no example of rare)" in train.results_table(results)
+    results["examples"] = {"train": 8, "dev": 1, "test": 1}
+    assert "100.00\n  The test split has no example of rare." in train.results_table(results)

@@ -43,8 +43,10 @@ def test_texts_that_were_trained_on_are_counted_in_any_file_and_any_case(trained
     file = support.write_jsonl(tmp_path / "new.jsonl", [*rows, {"said": "Unheard", "label": "sea"}])
     report = evaluating.evaluate(model, str(file), None, TaskOptions())
     assert report["trained_on"] == trained_on
-    said = evaluation_text.as_text(report)
-    assert f"{trained_on} of these texts were trained on. Without" in said
+    assert report["scored"] == report["examples"] - trained_on
+    assert report["scores"] == report["scores_without_trained_on"] != report["scores_as_published"]
+    said = " ".join(evaluation_text.as_text(report).split())
+    assert f"{trained_on} of these texts were trained on" in said and "leave them out" in said
 
 
 def test_the_runs_own_folder_is_read_with_its_own_encoding_and_columns(trained, tmp_path):
@@ -55,6 +57,7 @@ def test_the_runs_own_folder_is_read_with_its_own_encoding_and_columns(trained, 
     task = reading.read_task(str(tmp_path), options)
     model = copy.copy(trained[0])
     model.scheme = task.scheme
+    model.earlier = {}
     model.origin = Origin(task.fingerprint, task.columns, "accuracy", task.reading)
     _, examples = evaluating._examples(model, str(tmp_path), None, TaskOptions())
     assert [example.text for example in examples] == [f"это test номер {n}" for n in range(9)]

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tlm_jax.blending.split import Split
 from tlm_jax.fitting import linear_fitting
 from tlm_jax.kinds import Classification, Multilabel, Regression
 from tlm_jax.linear import sampling
+from tlm_jax.scoring.split import Split
 
 NAMES = tuple("abcdefgh")
 

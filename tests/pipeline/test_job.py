@@ -70,17 +70,14 @@ def test_raw_text_gives_the_run_that_the_tools_do_and_a_second_call_changes_noth
 
 
 def test_test_is_scored_once_at_the_best_checkpoint(records, tmp_path, monkeypatch):
-    dev_scores, seen = iter([1.0, 9.0, 9.0, 2.0, 9.0]), []
-    scores, outputs = evaluation.Answers.scores, evaluation.Evaluator.outputs
-
-    def scripted(self, outputs, *rows):
-        return {"macro_f1": next(dev_scores)} if len(outputs) == 7 else scores(self, outputs, *rows)
+    dev_scores, seen = iter([1.0, 9.0, 9.0, 2.0]), []
+    outputs = evaluation.Evaluator.outputs
 
     def recorded(self, weights, examples, *rest):
         seen.append((len(examples.lengths), float(weights["encoder"]["norm"]["scale"].sum())))
         return outputs(self, weights, examples, *rest)
 
-    monkeypatch.setattr(evaluation.Answers, "scores", scripted)
+    monkeypatch.setattr("tlm_jax.training.trainer.Trainer._judge", lambda *_: next(dev_scores))
     monkeypatch.setattr(evaluation.Evaluator, "outputs", recorded)
     assert train(tmp_path, {"records": records})["best_step"] == 20
     assert [mark for count, mark in seen if count == 30] == [seen[1][1]] != [seen[3][1]]

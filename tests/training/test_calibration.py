@@ -8,9 +8,16 @@ from tests import support
 from tlm_jax.kinds.classification import Classification
 from tlm_jax.kinds.multilabel import Multilabel
 from tlm_jax.kinds.regression import Regression
+from tlm_jax.scoring.split import Split
 from tlm_jax.training import calibration
 
 NAMES = ("a", "b", "c", "d")
+
+
+def temperature(scheme, logits, labels):
+    dev = Split(scheme, [""] * len(labels), labels, ("e",) if scheme.labels else ())
+    mix = calibration.fit(logits, dev, scheme.metrics[0])
+    return calibration.as_results(mix).get("temperature", 1)
 
 
 @pytest.mark.parametrize("true", [0.5, 1, 3])
@@ -22,19 +29,19 @@ def test_the_temperature_that_the_labels_were_drawn_with_is_found(true):
         np.flatnonzero(row).tolist() for row in rng.random(logits.shape) < special.expit(logits)
     ]
     for kind, labels in ((Classification, classes), (Multilabel, sets)):
-        found = calibration.temperature(kind(NAMES), true * logits, labels)
+        found = temperature(kind(NAMES), true * logits, labels)
         assert found == pytest.approx(true, rel=0.06)
 
 
 def test_a_tiny_or_faultless_dev_moves_it_little():
     def found(rows, label):
         logits = np.tile([4.0, 0, 0, 0], (rows, 1))
-        return calibration.temperature(Classification(NAMES), logits, [[label]] * rows)
+        return temperature(Classification(NAMES), logits, [[label]] * rows)
 
     assert 0.8 < found(3, 0) < 1 < found(1, 1) < 2
     assert 0.25 <= found(100_000, 0) < found(100, 0)
     assert found(5, 4) == 1  # a class that only dev has
-    assert calibration.temperature(Regression(), np.zeros((2, 1)), [[-1.0], [0.5]]) == 1
+    assert temperature(Regression(), np.zeros((2, 1)), [[-1.0], [0.5]]) == 1
 
 
 def test_a_run_differs_from_an_uncalibrated_one_by_its_temperature(run, records, tmp_path):

@@ -15,9 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from tlm_jax.blending.split import Split
 from tlm_jax.records.vocabulary import TextOrPair, Vocabulary
 from tlm_jax.records.word_vectors import WordVectors
+from tlm_jax.scoring.split import Split
 from tlm_jax.training import losses
 
 Weights = dict[str, Any]

@@ -7,15 +7,15 @@ from collections.abc import Mapping
 import numpy as np
 
 from tlm_jax import kinds
-from tlm_jax.blending.mixing import Mix
 from tlm_jax.errors import TlmError
 from tlm_jax.io import artifacts, storage
 from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.readers import model_files
 from tlm_jax.runs import run_folder
+from tlm_jax.scoring.mixing import Mix
 from tlm_jax.training.trained import Origin
 
-_VERSION = 1
+_VERSION = 2  # `bias` may have a number for each label
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,6 @@ from argparse import Namespace
 from typing import Any
 
 from tlm_jax.commands import cli, console
-from tlm_jax.io.progress import excerpt
 from tlm_jax.runtime import allocator
 
 _NAMES = {"linear": "linear model"}
@@ -31,26 +30,13 @@ def _verdict(results: dict[str, Any]) -> str:
 
 
 def summary(results: dict[str, Any]) -> str:
+    from tlm_jax.scoring.results import headline, remarks
+
     lines = [f"{results['task']}: {results['metric']} on {results['examples']['dev']:,} dev rows"]
     for name, score in results["candidates"].items():
         kept = "  kept" if name == results["choice"] else ""
         lines.append(f"  {_NAMES.get(name, name):<13}{score:6.1f}{kept}")
-    for split, names in results.get("absent_classes", {}).items():
-        lines.append(f"The {split} split has no example of {excerpt(', '.join(names))}.")
-    if "test_without_train_texts" in results:
-        lines.append(
-            f"Without the {results['test_texts_in_train']} test texts that are in train, test is "
-            f"{results['test_without_train_texts']:.1f}."
-        )
-    split = results["intervals"]["split"]
-    if split == "dev":
-        lines.append("There are no test labels. Dev chose the model, so its score flatters it.")
-    low, high = results["intervals"]["score"]
-    lines.append(
-        f"On {results['examples'][split]:,} {split} rows, {results['metric']} is "
-        f"{results[split]:.1f} (95% interval {low:.1f} to {high:.1f})."
-    )
-    return "\n".join([*lines, _verdict(results)])
+    return "\n".join([*lines, *remarks(results), *headline(results), _verdict(results)])
 
 
 def add_flags(parser: cli.Parser) -> None:

@@ -12,7 +12,6 @@ from typing import Any
 
 from tlm_jax.commands import cli, console
 from tlm_jax.config import loading, tracking
-from tlm_jax.io.progress import excerpt
 from tlm_jax.runtime import allocator
 
 
@@ -21,25 +20,20 @@ def _score(value: float | None) -> str:
 
 
 def results_table(results: dict[str, Any]) -> str:
+    from tlm_jax.scoring.results import headline, remarks
+
     tasks = list(results.get("tasks", {"": results}).values())
     width = max(4, *(len(task["task"]) for task in tasks))
     lines = [f"{'task':<{width}}  {'metric':<9}{'dev':>8}{'test':>8}"]
     for task in tasks:
         scores = "".join(f"{_score(task[split]):>8}" for split in ("dev", "test"))
-        line = f"{task['task']:<{width}}  {task['metric']:<9}{scores}"
-        if "test_without_train_texts" in task:
-            line += (
-                f"  ({task['test_without_train_texts']:.2f} without the "
-                f"{task['test_texts_in_train']} test texts that are in train)"
-            )
-        for split, names in task.get("absent_classes", {}).items():
-            line += f"  ({split} has no example of {excerpt(', '.join(names))})"
-        lines.append(line)
+        lines.append(f"{task['task']:<{width}}  {task['metric']:<9}{scores}")
         if baseline := task.get("baseline"):
             scores = "".join(f"{_score(baseline[split]):>8}" for split in ("dev", "test"))
             lead = task["dev"] - baseline["dev"]
             outcome = f"the network leads on dev by {lead:.2f}" if lead > 0 else "not beaten on dev"
             lines.append(f"{'  linear model':<{width + 11}}{scores}  ({outcome})")
+        lines += [f"  {line}" for line in (*remarks(task), *headline(task))]
     cost = "{tokens:,} tokens, {flops:.2e} FLOPs, {seconds:,.0f} s of training".format_map(results)
     return "\n".join([*lines, cost])
 

@@ -66,9 +66,9 @@ class TaskOptions:
         0, "Seeds the cutting of missing splits.", low=0, free=True, remembered=True
     )
     reader_version: int = key(
-        2,
-        "1 reads labels and cuts splits by the first release's rules, for the folders it made.",
-        choices=(1, 2),
+        3,
+        "The rules that read labels and cut splits. A folder keeps those that it was made with.",
+        choices=(1, 2, 3),
         free=True,
         remembered=True,
         before=1,
@@ -81,6 +81,14 @@ class TaskOptions:
     class_weights: bool = key(False, "Weigh each class by the inverse of its frequency.")
     class_weight_power: float = key(
         1.0, "Those weights are raised to this power; 0.5 is milder.", low=0, high=1, before=1.0
+    )
+    balance_labels: bool = key(
+        True,
+        "With several labels, shrink ρ2 with their number, and for macro-F1 weigh the rare ones.",
+        before=False,
+    )
+    score_trained_on: bool = key(
+        False, "Score dev and test as they stand, with the texts that were trained on.", free=True
     )
 
     @property
@@ -165,11 +173,11 @@ class ModelOptions:
 
 @dataclasses.dataclass(frozen=True)
 class RowOptions:
-    task_length: int = key(128, "Tokens in a row of the task; longer texts are cut.", low=8)
+    task_length: int = key(128, "Tokens in a row of the task.", low=8)
     external_length: int = key(64, "Tokens in a row of selected text.", low=8)
     packed: bool = key(True, "Fill rows with several texts, which do not attend to each other.")
     windows: bool = key(
-        False, "Read all of a longer text, in windows whose outputs are averaged.", before=False
+        True, "Read all of a longer text, in windows whose outputs are averaged.", before=False
     )
 
 
@@ -258,7 +266,9 @@ class FinetuneOptions(StageOptions):
         0.13, "How far each text is moved to raise its loss, in embedding lengths.", low=0
     )
     eval_every: float = key(0.1, "Share of the steps between scores on dev.", above=0, high=1)
-    calibrate: bool = key(True, "Fit a temperature for the probabilities on dev.", before=False)
+    calibrate: bool = key(
+        True, "Fit the probabilities, and the thresholds of several labels, on dev.", before=False
+    )
     seed: int | None = key(None, "Seeds this stage alone; `seed` if unset.", low=0, below=2**31)
 
 

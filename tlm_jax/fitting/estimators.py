@@ -21,6 +21,7 @@ from tlm_jax.kinds.regression import Regression
 from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.pipeline.data_steps import PathOrPaths
 from tlm_jax.runs.run_folder import Results
+from tlm_jax.tasks import known
 from tlm_jax.training import stages
 
 
@@ -39,6 +40,7 @@ def _files_to_predict(run: Path, results: Results) -> dict[str, bytes]:
             and is_wanted
             and "optimizer" not in parts
             and corpora.SAMPLE_FILE not in path.name
+            and path.name != known.SKETCHES_FILE
         ):
             kept["/".join(parts)] = path.read_bytes()
     return kept

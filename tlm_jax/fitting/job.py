@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tlm_jax.blending import aligner, mixing
+from tlm_jax.blending import aligner
 from tlm_jax.blending.aligner import Aligner
 from tlm_jax.config import checking
 from tlm_jax.config.request import Request
@@ -31,10 +31,10 @@ from tlm_jax.model.network import Weights
 from tlm_jax.pipeline import job, preparation
 from tlm_jax.records import originals
 from tlm_jax.records.store import Records
-from tlm_jax.runs import run_folder
+from tlm_jax.runs import memory, run_folder
 from tlm_jax.runs.run_folder import Results
 from tlm_jax.runtime import devices
-from tlm_jax.tasks import text_hashes
+from tlm_jax.scoring import mixing
 from tlm_jax.tasks.reading import Task
 from tlm_jax.training.loop import StageLoop
 from tlm_jax.training.stages import Stage
@@ -56,7 +56,7 @@ class Job:
     overwrite: bool
 
     def __post_init__(self) -> None:
-        self._contest = Contest(self.task, self.plan.asked["metric"])
+        self._contest = Contest(self.task, self.plan.asked["metric"], self.options.score_trained_on)
         self._splits = self._contest.splits
 
     @functools.cached_property
@@ -68,6 +68,8 @@ class Job:
         settings = dataclasses.replace(self.plan.settings(paths), task=self.options)
         # What the plan chose for training has keys of `task` too, and they go over the user's.
         chosen = {"task.metric": asked["metric"], "seed": asked["seed"]}
+        if not self.plan.settings({}).task.balance_labels:  # the plan itself balances them
+            chosen["task.balance_labels"] = False
         return checking.with_values(settings, chosen | (self.plan.training or {}))
 
     def _fitted_once(self, name: str, fit: Callable[[], LinearModel | Aligner]) -> dict[str, Any]:
@@ -137,8 +139,7 @@ class Job:
         inputs = {"task": self.task.fingerprint}
         folder = artifacts.start(self.workdir, run_folder.FORMAT, {}, inputs, recipe=plans.RECIPE)
         run_folder.write_config(self.workdir, {"task": dataclasses.asdict(self.options)})
-        keys = (example.key for example in self.task.splits["train"])
-        folder.put(text_hashes.FILE, text_hashes.to_bytes(keys))
+        memory.save_trained_on(folder, self.task.known("train"))
         scores = self._contest.conclude(self.workdir)
         return run_folder.finish(self.workdir, scores | {"network": None, "stages": {}})
 
@@ -168,9 +169,6 @@ class Job:
         plan.training, plan.finetune_share = sizes.of_training(
             task, has_selection, self._machine, seconds
         )
-        if not self.options.class_weights:
-            rho2 = plan.settings({}).joint.rho2
-            plan.training |= sizes.of_loss(task.scheme, plan.asked["metric"], rho2)
         plan.save(self.workdir)
 
     def _fit_aligner(self, records: Records) -> None:
@@ -215,7 +213,6 @@ class _Guide:
     def pace(self, stage: Stage, loop: StageLoop, first_weights: Callable[[], Weights]) -> None:
         self.pacer(stage, loop, first_weights)
 
-    def conclude(self, scores: Results, outputs: dict[str, np.ndarray]) -> Results:
-        self.contest.enter_network(outputs, scores.get("temperature", 1.0))
-        network = {split: scores[split] for split in ("dev", "test")}
+    def conclude(self, scores: Results, outputs: dict[str, np.ndarray], mix: mixing.Mix) -> Results:
+        network = self.contest.enter_network(outputs, mix)
         return scores | self.contest.conclude(self.pacer.workdir) | {"network": network}

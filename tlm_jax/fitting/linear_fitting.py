@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from tlm_jax.blending import mixing
-from tlm_jax.blending.split import Split
 from tlm_jax.linear import features, sampling
 from tlm_jax.linear.model import COSTS, LinearModel
+from tlm_jax.scoring import mixing
+from tlm_jax.scoring.split import Split
 
 _PILOT_ROWS = 600
 _PILOT_CHARACTERS = 100_000

@@ -1,10 +1,12 @@
 """The `X` and `y` of scikit-learn, as texts, labels and a task."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tlm_jax.config.schema import TaskOptions
 from tlm_jax.errors import TlmError
 from tlm_jax.io.progress import log
 from tlm_jax.kinds.label_names import Label
@@ -13,7 +15,7 @@ from tlm_jax.readers import advice
 from tlm_jax.readers.tables import clean_text
 from tlm_jax.records.vocabulary import TextOrPair
 from tlm_jax.tasks import labels as label_reading
-from tlm_jax.tasks import splits
+from tlm_jax.tasks import reading
 from tlm_jax.tasks.reading import Example, Task, labels_of
 
 
@@ -130,15 +132,10 @@ def task_of(
         log.warning("Left out %d rows with no text or no label.", len(rows) - len(examples))
     if len({example.label for example in examples}) < 2:
         raise TlmError("y must have at least two different values, in rows whose X has a text.")
-    keys = [example.key for example in examples]
-    places = splits.cut(keys, kind.strata(labels_of(examples)), ["dev"], 0)
-    parts = {
-        name: [example for example, place in zip(examples, places, strict=True) if place == name]
-        for name in ("train", "dev")
-    }
-    if not parts["dev"] or len({example.label for example in parts["train"]}) < 2:
-        raise TlmError(
-            f"X has {len(set(keys))} different texts, which are too few to fit and judge."
-        )
-    scheme = kind.of(labels_of(parts["train"]), paired=examples[0].pair is not None)
-    return Task("samples", scheme, parts, {"text": "text", "label": "label"})
+    scheme = kind.of(labels_of(examples), paired=examples[0].pair is not None)
+    whole = Task("samples", scheme, {"train": examples}, {"text": "text", "label": "label"})
+    task = reading.with_splits(whole, ["dev"], TaskOptions(), "X", {})
+    scheme = kind.of(labels_of(task.splits["train"]), scheme.paired)
+    if scheme.is_trivial:
+        raise TlmError(f"X has {len(examples)} rows, which are too few to fit and judge.")
+    return dataclasses.replace(task, scheme=scheme)

@@ -4,14 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tlm_jax.blending import aligner, mixing
-from tlm_jax.blending.split import Split
+from tlm_jax.blending import aligner
 from tlm_jax.fitting import costs
 from tlm_jax.fitting.machine import Machine
-from tlm_jax.kinds.multilabel import Multilabel
-from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.linear.features import characters_in
 from tlm_jax.records.store import TaskRecords
+from tlm_jax.scoring import mixing
+from tlm_jax.scoring.split import Split
 
 Values = dict[str, Any]  # by config key
 
@@ -33,7 +32,6 @@ _FEW_PASSES = 4  # with fewer in a stage, the task is underfitted
 _ADVERSARY = 10 / 6  # what it multiplies the cost of a step by
 _FEWEST_TASK_STEPS = 30
 _MOST_SCORINGS = 5
-_RHO2_BY_CLASSES = 1.4
 
 
 class _Shape(NamedTuple):
@@ -142,16 +140,6 @@ def of_aligner(task: TaskRecords, machine: Machine, seconds: float) -> tuple[int
     return steps, steps * a_step + machine.slowness * costs.ALIGNER_START
 
 
-def of_loss(scheme: Scheme, metric: str, rho2: float) -> Values:
-    """With several labels the loss is a mean over classes that are mostly absent, and so tiny."""
-    if not isinstance(scheme, Multilabel):
-        return {}
-    values: Values = {"joint.rho2": min(rho2, _RHO2_BY_CLASSES / scheme.outputs)}
-    if metric == "macro_f1":  # a rare class counts as much as any, and a short run would miss it
-        values |= {"task.class_weights": True, "task.class_weight_power": 0.5}
-    return values
-
-
 class Training(NamedTuple):
     """`finetune_share` is of the time for steps. The steps in `values` are only estimates."""
 
@@ -165,8 +153,7 @@ def of_training(
     """Now that the texts' lengths are known, and what the data steps have really left."""
     lengths = task.splits["train"].lengths.astype(np.int64)
     length = int(np.clip(32 * np.ceil(np.percentile(lengths, 98) / 32), 96, 256))
-    windows = not task.scheme.paired and lengths.max() > length
-    task_tokens = int((lengths if windows else np.minimum(lengths, length)).sum())
+    task_tokens = int((np.minimum(lengths, length) if task.scheme.paired else lengths).sum())
 
     seconds -= machine.slowness * (costs.COMPILE_FINETUNE + costs.END)
     has_joint = _has_joint_stage(machine, seconds - machine.slowness * _FEWEST_SECONDS)
@@ -201,7 +188,6 @@ def of_training(
         "model.mlp_width": shape.mlp_width,
         "rows.task_length": length,
         "rows.external_length": _EXTERNAL_LENGTH,
-        "rows.windows": bool(windows),
         "joint.steps": max(1, joint_steps) if has_joint else 0,
         "joint.batch_size": shape.batch_size,
         "joint.learning_rate": shape.learning_rate,

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from tlm_jax.errors import TlmError
-from tlm_jax.inference import intake, model_loading
+from tlm_jax.inference import model_loading
 from tlm_jax.inference.intake import Intake, Texts
 from tlm_jax.inference.network_runner import NetworkRunner
 from tlm_jax.io import storage
+from tlm_jax.runs import predictions
 from tlm_jax.runtime import devices
 
 
@@ -27,7 +28,7 @@ class Embedder:
                     "The model gives NaN or infinite vectors, so its weights are damaged. "
                     "Restore it from a copy, or train it again."
                 )
-            vectors_ND[~intake.has_text(chunk)] = 0
+            vectors_ND[~predictions.has_text(chunk)] = 0
             yield vectors_ND
 
 

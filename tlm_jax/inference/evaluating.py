@@ -2,10 +2,9 @@
 
 import contextlib
 import dataclasses
-import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,16 @@ from tlm_jax.inference.predictor import Predictor
 from tlm_jax.io.progress import excerpt, log
 from tlm_jax.readers import files, sources
 from tlm_jax.readers.files import File
+from tlm_jax.runs import memory
+from tlm_jax.scoring import results
+from tlm_jax.scoring import split as scoring
+from tlm_jax.scoring.split import Split
 from tlm_jax.tasks import labelling, reading
+from tlm_jax.tasks.known import Known
 from tlm_jax.tasks.reading import Example, Task
 
 _QUOTED_CHARS = 200
+_WAYS = {"as_published": "scores_as_published", "without_train_texts": "scores_without_trained_on"}
 
 
 def _with_stored(
@@ -44,39 +49,19 @@ def _as_trained(model: Predictor, options: schema.TaskOptions) -> schema.TaskOpt
     return dataclasses.replace(options, kind=model.scheme.kind)
 
 
-@contextlib.contextmanager
-def _without_notices() -> Iterator[None]:
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        log.setLevel(level)
-
-
 def _own_task(model: Predictor, source: str, options: schema.TaskOptions) -> Task | None:
     """The task as training read and cut it, if the source is the one that the run trained on."""
     if not model.origin.fingerprint or files.is_pipe(source):
         return None
     options = _with_stored(model, options, model.origin.reading)
-    for version in range(options.reader_version, 0, -1):
-        with _without_notices(), contextlib.suppress(TlmError):  # it may be too small to split
-            as_then = dataclasses.replace(options, reader_version=version)
-            task = reading.read_task(source, as_then, hints=model.origin.columns)
+    if not model.origin.reading:
+        options = dataclasses.replace(options, reader_version=1)
+    for earlier in (model.earlier, {}):  # a run with no record of its splits has them cut again
+        with memory.without_notices(), contextlib.suppress(TlmError):  # it may be too small to cut
+            task = reading.read_task(source, options, hints=model.origin.columns, earlier=earlier)
             if task.fingerprint == model.origin.fingerprint:
                 return task
     return None
-
-
-def _warn_if_changed(model: Predictor, source: str) -> None:
-    """For a source that does not give the rows that the run was trained and scored on."""
-    trained_on = {os.path.basename(path.rstrip("/")) for path in model.config.get("task.path", ())}
-    if os.path.basename(source.rstrip("/")) in trained_on:
-        log.warning(
-            "%s has the name of the run's own task, but is now read as other rows. The score may "
-            "count texts that the model was trained on.",
-            source,
-        )
 
 
 def _read(
@@ -99,14 +84,9 @@ def _split(
         is_given = split in groups and (split != "train" or "dev" in groups)
         if is_given and {"dev", "test"} & set(groups):
             return _read(model, groups[split], split, options)
-        task = reading.read_task(source, options, hints=model.origin.columns, model=model.scheme)
-        if split in task.splits and model.origin.fingerprint:
-            log.warning(
-                "%s is not the run's own task as it was read then, so its %s split is cut anew. "
-                "It may have texts that the model was trained on.",
-                source,
-                split,
-            )
+        task = reading.read_task(
+            source, options, hints=model.origin.columns, model=model.scheme, earlier=model.earlier
+        )
     if split not in task.splits:
         raise TlmError(f"{source} has no {split} split.")
     return task.splits[split]
@@ -123,7 +103,6 @@ def _examples(
     if is_one_pool and split is None:
         if task := _own_task(model, source, options):
             return "test", task.splits["test"]
-        _warn_if_changed(model, source)
         return "all", _read(model, groups["train"], "train", options)
     if len(found) == 1 and split in ("dev", "test") and re.match(rf"{split}\b", found[0].name):
         return split, _read(model, found, "dev", options)
@@ -140,17 +119,16 @@ def _examples(
     return "dev", _split(model, source, groups, "dev", options)
 
 
-def _overlap(
-    model: Predictor, examples: list[Example], truth: np.ndarray, guess: np.ndarray, classes: int
-) -> dict[str, Any]:
-    """How many of the texts were trained on, if the model knows, and the scores without them."""
-    seen = model.trained_on(example.key for example in examples)
-    found: dict[str, Any] = {"trained_on": None if seen is None else int(seen.sum())}
-    if seen is not None and seen.any() and not seen.all():
-        found["scores_without_trained_on"] = model.scheme.scores(
-            truth[~seen], guess[~seen], classes
+def _trained_on(model: Predictor, source: str) -> Known | None:
+    """Returns None if the model cannot tell, which a run with its own task's name must."""
+    if "train" in model.earlier:
+        return model.earlier["train"]
+    own = {os.path.basename(path.rstrip("/")) for path in model.config.get("task.path", ())}
+    if os.path.basename(source.rstrip("/")) in own:
+        log.warning(
+            "The run has no record of its training texts, so the score may count some of them."
         )
-    return found
+    return None
 
 
 def evaluate(
@@ -166,23 +144,36 @@ def evaluate(
             known = excerpt(", ".join(scheme.labels), 200)
             raise TlmError(f"{source} has the labels {listed}, and the model only {known}.")
         log.warning("The model lacks some labels, whose rows count as mistakes: %s.", listed)
-    truth = scheme.truth(encoded, len(names))
-    texts = (text if pair is None else (text, pair) for text, pair, _ in examples)
+    texts = [example.texts for example in examples]
+    trained = _trained_on(model, source)
+    scored = scoring.marked(
+        {split: Split(scheme, texts, encoded, unseen)},
+        {split: Known.of(texts)},
+        trained or Known.of([]),
+        model.config.get("task.score_trained_on", False),
+    )[split]
     readings = np.concatenate([chunk for chunk, _ in model.readings(texts)])
     guess = scheme.guess(readings)
+    rows = scored.counted
+    truth = scored.truth[rows]
     if (guess == guess[0]).all() and not (truth == truth[0]).all():
         log.warning("The model predicts one class only: %s.", scheme.spell(guess[0], names))
 
     def quote(row: int) -> dict[str, Any]:
-        return {"text": excerpt(examples[row].whole_text, _QUOTED_CHARS)}
+        return {"text": excerpt(examples[rows[row]].whole_text, _QUOTED_CHARS)}
 
+    metric = model.origin.metric or scheme.metrics[0]
+    both_ways = results.both_ways(scored, guess)
     return {
-        **_overlap(model, examples, truth, guess, len(names)),
         "split": split,
         "examples": len(examples),
-        "metric": model.origin.metric or scheme.metrics[0],
-        "scores": scheme.scores(truth, guess, len(names)),
+        "trained_on": int(scored.trained_on.sum()) if trained else None,
+        "scored": len(rows),
+        "metric": metric,
+        "scores": scored.scores(guess),
+        **{_WAYS[way]: scores for way, scores in both_ways.items()},
+        "interval": results.intervals_of(scored, guess, None, metric)["score"],
         "absent_classes": scheme.absent(truth),
-        **weaknesses.of(scheme, truth, readings, names, quote),
-        **scheme.breakdown(truth, guess, names),
+        **weaknesses.of(scheme, truth, readings[rows], names, quote),
+        **scheme.breakdown(truth, guess[rows], names),
     }

@@ -65,15 +65,32 @@ def _matrix(matrix: list[list[int]]) -> Iterator[str]:
         yield "".join(f"{count:>{cell}}" for count in (name, *row))
 
 
+def _trained_on(report: dict[str, Any]) -> str:
+    metric = report["metric"]
+    said = f"{report['trained_on']:,} of these texts were trained on"
+    if report["scored"] < report["examples"]:
+        return (
+            f"{said}, or near-copies were. The scores leave them out. With them, {metric} is "
+            f"{report['scores_as_published'][metric]:.2f}."
+        )
+    if clean := report.get("scores_without_trained_on"):
+        return f"{said}. Without them, {metric} is {clean[metric]:.2f}."
+    return (
+        f"{said}, so the scores say nothing of new texts." if report["trained_on"] else f"{said}."
+    )
+
+
 def as_text(report: dict[str, Any]) -> str:
     lines = [f"{report['examples']:,} examples ({report['split']})"]
     for name, score in report["scores"].items():
-        note = "  (the model's metric)" if name == report["metric"] else ""
+        note = ""
+        if name == report["metric"]:
+            note = "  (the model's metric; 95% interval {:.1f} to {:.1f})".format(
+                *report["interval"]
+            )
         lines.append(f"{name:<10}{score:7.2f}{note}")
     if report["trained_on"] is not None:
-        lines.append(f"{report['trained_on']:,} of these texts were trained on.")
-    if fair := report.get("scores_without_trained_on"):
-        lines[-1] += f" Without them, {report['metric']} is {fair[report['metric']]:.2f}."
+        lines += textwrap.wrap(_trained_on(report), _WIDTH)
     if absent := report["absent_classes"]:
         lines.append(f"These rows have no example of {excerpt(', '.join(absent), 200)}.")
     lines += [*_weaknesses(report), *_every_class(report)]

@@ -98,7 +98,7 @@ def export_onnx(
     if task:
         scorer = onnx_scoring.from_task(model, source, vocabulary, str(task), options)
     else:
-        scorer = onnx_scoring.from_records(model, source)
+        scorer = onnx_scoring.from_records(model)
     data = folder.model_bytes(model, scheme, int8=int8)
     facts: dict[str, Any] = {"bytes": len(data)}
     if scorer:

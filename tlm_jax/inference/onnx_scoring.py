@@ -10,14 +10,12 @@ from tlm_jax.config.schema import TaskOptions
 from tlm_jax.errors import TlmError
 from tlm_jax.inference import evaluating
 from tlm_jax.inference.predictor import Predictor
-from tlm_jax.io import artifacts
 from tlm_jax.io.progress import log
 from tlm_jax.onnx_export import running
-from tlm_jax.readers import model_files
-from tlm_jax.records import store
 from tlm_jax.records.packing import Layout
-from tlm_jax.records.store import Examples, InMemory, Record, Records, TaskRecords
-from tlm_jax.runs.answers import Answers
+from tlm_jax.records.store import Examples, InMemory, Record
+from tlm_jax.runs import memory
+from tlm_jax.scoring import split
 from tlm_jax.training.trained import Trained
 
 
@@ -38,36 +36,22 @@ def _readings(data: bytes, model: Trained, examples: Examples, paired: bool) -> 
     return running.readings(data, examples, layout)
 
 
-def _own_task(model: Trained, source: str) -> TaskRecords | None:
-    """What the run was trained on, if its records are still in it or where its config says."""
-    assert model.vocabulary
-    if not model.config:
-        return None
-    run = model_files.locate(source).folder
-    of_all_tasks = run.rpartition("/tasks/")[0] or run
-    for path in (f"{run}/records", f"{of_all_tasks}/records", model.config.get("records")):
-        if path and artifacts.kind_of(path) == store.FORMAT.kind:
-            records = Records(path)
-            own = [task for task in records.tasks if task.fingerprint == model.origin.fingerprint]
-            if own and records.vocabulary.hash == model.vocabulary.hash:
-                return own[0]
-    return None
-
-
-def from_records(model: Trained, source: str) -> Scorer | None:
+def from_records(model: Trained) -> Scorer | None:
     try:
-        task = _own_task(model, source)
+        records = memory.own_records(model.run) if model.run else None
+        if records is None:
+            return None
+        task = next(task for task in records.tasks if task.fingerprint == model.origin.fingerprint)
+        dev = split.of_run(model.run, records, task)["dev"]
     except TlmError as error:  # a run alone is enough to export
         log.warning("The export is not scored, as the run's records cannot be read. %s", error)
-        return None
-    if task is None:
         return None
     metric = model.origin.metric
 
     def score(data: bytes) -> Score:
         readings = _readings(data, model, task.splits["dev"], task.scheme.paired)
-        scores = Answers(task, "dev").scores(task.scheme.guess(readings))
-        return Score(metric, len(readings), scores[metric])
+        guess = task.scheme.with_thresholds(model.thresholds).guess(readings)
+        return Score(metric, len(dev.counted), dev.scores(guess)[metric])
 
     return score
 
@@ -77,7 +61,7 @@ class _Exported(Predictor):
 
     def __init__(self, source: str, vocabulary: str, model: Trained, data: bytes) -> None:
         super().__init__(source, vocabulary)
-        self.scheme = model.schemes[0]  # with none of a blend's thresholds
+        self.scheme = model.schemes[0].with_thresholds(model.thresholds)  # and not a blend's
         self._exported = model
         self._data = data
 
@@ -97,6 +81,6 @@ def from_task(
     def score(data: bytes) -> Score:
         exported = _Exported(source, vocabulary, model, data)
         report = evaluating.evaluate(exported, task, "dev", options)
-        return Score(report["metric"], report["examples"], report["scores"][report["metric"]])
+        return Score(report["metric"], report["scored"], report["scores"][report["metric"]])
 
     return score

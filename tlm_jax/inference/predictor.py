@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from tlm_jax.blending import mixing, stored
+from tlm_jax.blending import stored
 from tlm_jax.blending.aligner import Aligner
 from tlm_jax.errors import TlmError
 from tlm_jax.inference import embedding, intake, model_loading
@@ -15,12 +15,12 @@ from tlm_jax.inference.network_runner import NetworkRunner
 from tlm_jax.io import runners, storage
 from tlm_jax.linear.model import LinearModel
 from tlm_jax.model.embedding import FIXED
-from tlm_jax.readers import model_files
 from tlm_jax.records.vocabulary import TextOrPair
-from tlm_jax.runs import run_folder
+from tlm_jax.runs import memory, predictions, run_folder
 from tlm_jax.runs.predictions import Prediction
 from tlm_jax.runtime import devices
-from tlm_jax.tasks import text_hashes
+from tlm_jax.scoring import mixing
+from tlm_jax.tasks.cutting import Earlier
 
 
 class Predictor:
@@ -35,7 +35,7 @@ class Predictor:
         self._others: dict[str, LinearModel | Aligner] = {}
         if blend is None or set(blend.mix.weights) != {mixing.LINEAR}:
             model = model_loading.open_with_vocabulary(source, vocabulary)
-            self.scheme = model_loading.only_scheme(model, source)
+            self.scheme = model_loading.only_scheme(model, source).with_thresholds(model.thresholds)
             self.origin = model.origin
             self.config = model.config
             self._network = NetworkRunner(model)
@@ -54,12 +54,10 @@ class Predictor:
             return embedding.open_embedder(self._source, self._vocabulary)
         return embedding.Embedder(self._network, self.intake)
 
-    def trained_on(self, keys: Iterable[str]) -> np.ndarray | None:
-        """Whether each `Example.key` is that of a training text. None if the model cannot tell."""
-        if not self.origin.fingerprint:
-            return None
-        known = run_folder.training_hashes(model_files.locate(str(self._source)).folder)
-        return None if known is None else np.isin(text_hashes.of(keys), known)
+    @functools.cached_property
+    def earlier(self) -> Earlier:
+        """The rows that the model's run was trained on and held out, as far as it can tell."""
+        return memory.splits_of(str(self._source))
 
     def _member(self, name: str, arrays: dict[str, np.ndarray]) -> LinearModel | Aligner:
         if name == mixing.LINEAR:
@@ -92,7 +90,7 @@ class Predictor:
         chunks = self.intake.chunks(texts)
         for chunk, tokens in runners.map_threads(self._tokenized, chunks, 1, ahead=1):
             readings = self.scheme.readings(self._outputs(chunk, tokens))
-            yield readings.astype(np.float64), intake.has_text(chunk)
+            yield readings.astype(np.float64), predictions.has_text(chunk)
 
     def stream(self, texts: intake.Texts, how: Answering = IN_FULL) -> Iterator[Prediction]:
         """A request that does not suit the model is refused at once, and not at the first row."""

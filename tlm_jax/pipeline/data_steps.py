@@ -11,7 +11,14 @@ from tlm_jax.config.request import Request
 from tlm_jax.errors import TlmError
 from tlm_jax.io import artifacts, storage
 from tlm_jax.io.runners import DEFAULT_MEMORY_GB, Resources
-from tlm_jax.pipeline import remembering, selection_source, sizing, vector_source, vocabulary_source
+from tlm_jax.pipeline import (
+    preparation,
+    remembering,
+    selection_source,
+    sizing,
+    vector_source,
+    vocabulary_source,
+)
 from tlm_jax.readers import selected
 from tlm_jax.records import store, writing
 from tlm_jax.tasks import checks, reading
@@ -164,7 +171,7 @@ def write_records(
     chosen = Request().giving({"selection.path": selection, "selection.top_k": top_k}).settings
     resources = Resources(0, settings.memory_gb, runner, beam_options)
     options = dataclasses.replace(settings.task, path=checking.as_paths(task))
-    tasks = checks.read_and_describe(options)
+    tasks = preparation.read_tasks(dataclasses.replace(settings, task=options))
     tokens = vocabulary_source.choose(settings) or settings.vocabulary.size
     text = None
     if chosen.selection.path:

@@ -14,6 +14,7 @@ from tlm_jax.io.runners import Resources
 from tlm_jax.pipeline import remembering, selection_source, sizing, vector_source, vocabulary_source
 from tlm_jax.readers import demo, selected
 from tlm_jax.records import writing
+from tlm_jax.runs import memory
 from tlm_jax.tasks import checks, reading
 from tlm_jax.tasks.reading import Task
 
@@ -58,6 +59,13 @@ def _with_published_data(settings: Settings) -> Settings:
             raise TlmError(f"selection.method={method} needs corpus.path or index.")
         values["selection.path"] = [published]
     return checking.with_values(settings, values)
+
+
+def read_tasks(settings: Settings) -> list[Task]:
+    """Rows that the model of `init_from` was trained on, or held out, keep their splits."""
+    is_cut_by_content = settings.task.reader_version > 2
+    earlier = memory.splits_of(settings.init_from) if is_cut_by_content else {}
+    return checks.read_and_describe(settings.task, earlier)
 
 
 def _must_select(settings: Settings) -> bool:
@@ -109,7 +117,7 @@ def _prepare(
     if settings.records:
         return storage.resolve(settings.records)
     settings = _with_published_data(settings)
-    tasks = tasks or checks.read_and_describe(settings.task)
+    tasks = tasks or read_tasks(settings)
     if _must_select(settings) and not (settings.index or settings.corpus.path):
         raise TlmError(NO_CORPUS)
     tokens = vocabulary_source.choose(settings) or settings.vocabulary.size

@@ -25,7 +25,7 @@ def as_queries(task: Task, most: int) -> Task:
     if not 0 < most < len(train):
         return task
     sample = [train[number * len(train) // most] for number in range(most)]
-    return dataclasses.replace(task, splits=task.splits | {"train": sample})
+    return dataclasses.replace(task, splits=task.splits | {"train": sample}, sketched={})
 
 
 def with_top_k(settings: Settings, queries: Iterable[str]) -> Settings:

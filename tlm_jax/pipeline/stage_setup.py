@@ -18,6 +18,7 @@ from tlm_jax.training.stages import Setup, TokenIds
 from tlm_jax.training.trained import Trained
 
 _MANY_CUT = 0.25
+_POWER_FOR_RARE_LABELS = 0.5
 
 
 def execution_for(settings: Settings, spec: Spec, mesh: Mesh) -> tuple[Execution, str]:
@@ -72,11 +73,16 @@ def _check_inputs(settings: Settings, records: Records, start: Trained | None) -
         log.warning("finetune.steps=0 scores a head that so few joint.steps never train.")
 
 
-def _class_weights(task: TaskRecords, options: TaskOptions) -> tuple[float, ...]:
-    if not options.class_weights:
+def _class_weights(task: TaskRecords, options: TaskOptions, metric: str) -> tuple[float, ...]:
+    """Macro-F1 counts a rare label as much as any, and unweighed a short run would miss it."""
+    if options.class_weights:
+        power = options.class_weight_power
+    elif options.balance_labels and task.scheme.takes_lists and metric == "macro_f1":
+        power = _POWER_FOR_RARE_LABELS
+    else:
         return ()
     weights = task.scheme.class_weights(task.counts, len(task.splits["train"].lengths))
-    return tuple(weight**options.class_weight_power for weight in weights)
+    return tuple(weight**power for weight in weights)
 
 
 def for_records(
@@ -94,7 +100,10 @@ def for_records(
         execution=execution,
         tokens=TokenIds(tokens.size, tokens.pad or 0, tokens.sep, tokens.mask, tokens.special),
         schemes=tuple(task.scheme for task in tasks),
-        class_weights=tuple(_class_weights(task, settings.task) for task in tasks),
+        class_weights=tuple(
+            _class_weights(task, settings.task, metric)
+            for task, metric in zip(tasks, resolving.metrics_of(settings.task, tasks), strict=True)
+        ),
         keeps_heads=adds_classes or _keeps_heads(settings, start, tasks),
         adds_classes=adds_classes,
     )

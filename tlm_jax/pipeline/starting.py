@@ -46,6 +46,7 @@ def _remembered(init_from: str, workdir: str, failure: str) -> Trained:
         schemes=description.schemes,
         length=description.length,
         config=config,
+        run=workdir,
     )
 
 

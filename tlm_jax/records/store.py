@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -24,11 +24,11 @@ from tlm_jax.records import (
 )
 from tlm_jax.records.mapped_files import MappedFiles
 from tlm_jax.records.ragged import Ragged
-from tlm_jax.tasks import text_hashes
+from tlm_jax.records.vocabulary import TextOrPair
 
 FORMAT = artifacts.Format(
     "records",
-    version=2,  # Every file has a checksum. Version 1 is read as it is.
+    version=3,  # 2 added checksums, and 3 splits that are cut by content. All are read alike.
     owns=("external", "tasks", vocabulary.FILE, word_vectors.FILE),
     counted=(
         *("vocabulary", "vocabulary_size", "external.records", "external.tokens", "selections"),
@@ -47,11 +47,10 @@ def index_of(path: str) -> str:
 
 
 class Record(NamedTuple):
-    """`label` holds a class, a regression's value or several classes. `in_train` marks a leak."""
+    """`label` holds a class, a regression's value or several classes."""
 
     tokens: list[int]
     label: Sequence[float] | None = None
-    in_train: bool = False
 
 
 class Examples(Protocol):
@@ -75,6 +74,19 @@ def _read_singly(
     labels = [record.label for record in records if record.label is not None]
     assert len(labels) == len(records)
     return tokens, Ragged.of(labels, np.float64)
+
+
+def _in_runs(examples: Examples) -> list[np.ndarray]:
+    count = len(examples.lengths)
+    return np.split(np.arange(count), range(_RECORDS_AT_ONCE, count, _RECORDS_AT_ONCE))
+
+
+def _columns(examples: Examples, labelled: bool) -> Iterator[list[Any]]:
+    """Yields the label of each record if `labelled`, and otherwise its tokens."""
+    for run in _in_runs(examples):
+        tokens, labels = examples.read(run, labelled=labelled)
+        column = tokens if labels is None else labels
+        yield from (each.tolist() for each in np.split(column.values, column.starts[1:]))
 
 
 class InMemory:
@@ -102,9 +114,7 @@ class Preloaded:
     @functools.cached_property
     def _columns(self) -> list[tuple[Ragged, np.ndarray]]:
         """The tokens and the labels, each with its starts."""
-        count = len(self.lengths)
-        runs = np.split(np.arange(count), range(_RECORDS_AT_ONCE, count, _RECORDS_AT_ONCE))
-        decoded = [self._examples.read(run, labelled=True) for run in runs]
+        decoded = [self._examples.read(run, labelled=True) for run in _in_runs(self._examples)]
         columns = [Ragged.joined(column) for column in zip(*decoded, strict=True)]
         return [(column, column.starts) for column in columns]
 
@@ -154,7 +164,7 @@ class RecordFiles:
         except tfrecord.DamagedRecordError as error:
             place = number - self._firsts[file]
             raise TlmError(f"{self._paths[file]}: record {place} {error}. {_REMEDY}") from error
-        return Record(features["input_ids"], features.get("label"), "in_train" in features)
+        return Record(features["input_ids"], features.get("label"))
 
     def read(self, numbers: np.ndarray, *, labelled: bool) -> tuple[Ragged, Ragged | None]:
         entries = self._index.take(numbers)
@@ -182,6 +192,14 @@ class TaskRecords:
     counts: tuple[int, ...]
     splits: dict[str, Examples]
     reading: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def labels(self, split: str) -> list[list[float]]:
+        """Returns that of each record, or nothing if the split has no labels."""
+        examples = self.splits[split]
+        if examples[0].label is None:
+            return []
+        labels = _columns(examples, labelled=True)
+        return [list(map(int, each)) for each in labels] if self.scheme.labels else list(labels)
 
 
 class Records:
@@ -250,10 +268,17 @@ class Records:
             checksum = self.counts["vectors"]["checksum"]
         return word_vectors.WordVectors.load(self._folder, checksum)
 
-    def training_hashes(self, task: int) -> bytes:
-        """Of the texts. The first release stored none."""
-        name = f"tasks/{self.tasks[task].name}/{text_hashes.FILE}"
-        return self._folder.read(name) if name in self._folder.checksums else b""
+    def texts(self, task: TaskRecords, split: str) -> list[TextOrPair]:
+        """Returns them as the user gave them, or as they are decoded if only tokens were kept."""
+        if (table := self.originals(task, split)) is not None:
+            return originals.texts(table)
+        decode = self.vocabulary.tokenizer.decode
+        texts: list[TextOrPair] = []
+        for tokens in _columns(task.splits[split], labelled=False):
+            middle = tokens.index(self.vocabulary.sep)
+            first = decode(tokens[:middle])
+            texts.append((first, decode(tokens[middle:])) if task.scheme.paired else first)
+        return texts
 
     def originals(self, task: TaskRecords, split: str) -> pa.Table | None:
         """The rows as the user gave them. The first release stored none."""

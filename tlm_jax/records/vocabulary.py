@@ -19,6 +19,7 @@ from tlm_jax.errors import TlmError
 from tlm_jax.io import storage
 from tlm_jax.readers import model_files
 from tlm_jax.records import scripts
+from tlm_jax.tasks.known import TextOrPair as TextOrPair
 
 FILE = "tokenizer.json"
 _OPTIONS_FILE = "tokenizer_config.json"  # says whether a vocab.txt is cased
@@ -30,8 +31,6 @@ _RAREST_CHARACTER = 2e-6  # of the text; a rarer one is not worth two entries
 # Of the pieces of a script with no spaces.
 _MOST_CHARACTERS = 10
 _FEWEST_USES = 5
-
-TextOrPair = str | tuple[str, str]
 
 
 class Vocabulary:

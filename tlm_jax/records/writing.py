@@ -19,7 +19,7 @@ from tlm_jax.records import originals, store, stored_vocabulary, tfrecord, vocab
 from tlm_jax.records.vocabulary import TextOrPair, Vocabulary
 from tlm_jax.records.word_cache import WordCache
 from tlm_jax.records.word_vectors import WordVectors
-from tlm_jax.tasks import text_hashes
+from tlm_jax.tasks import known
 from tlm_jax.tasks.reading import Task, reader_settings, training_texts
 
 FILE_CHARS = 32 << 20  # of text in one TFRecord file
@@ -147,8 +147,8 @@ def _write_task(out: str, task: Task, tokens: Vocabulary) -> dict[str, Any]:
             items.append(_Item(text if pair is None else (text, pair), features))
         _write_files(f"{out}/tasks/{task.name}/{split}", items, tokens)
     originals.write(out, task)
-    hashes = text_hashes.to_bytes(example.key for example in task.splits["train"])
-    notes.write_bytes(f"{out}/tasks/{task.name}/{text_hashes.FILE}", hashes)
+    hashes = np.unique(known.hashes_of(example.texts for example in task.splits["train"]))
+    notes.write_bytes(f"{out}/tasks/{task.name}/{known.HASHES_FILE}", hashes.tobytes())
     counts = count_names(example.label for example in task.splits["train"])
     sample = tokens.encode(_thinned((e.whole_text for e in task.splits["dev"]), _DEV_CHARS))
     return {

@@ -14,9 +14,10 @@ from tlm_jax.linear import baselines
 from tlm_jax.records.store import Records, TaskRecords
 from tlm_jax.report import attention_heads
 from tlm_jax.runs import predictions, run_folder
-from tlm_jax.runs.answers import Answers
 from tlm_jax.runs.run_folder import Results
 from tlm_jax.runtime import hosts
+from tlm_jax.scoring import split as scoring
+from tlm_jax.scoring.split import Split, Splits
 from tlm_jax.tasks.rows import Place
 from tlm_jax.training import trained
 
@@ -28,50 +29,57 @@ _MISTAKE_CHARS = 400
 _ATTENTION_TOKENS = 20
 
 
-def _dev_quotes(task: TaskRecords, records: Records, decoded: list[str]) -> Quote:
-    """Older RECORDS have only the text as the model read it."""
+def _dev_quotes(task: TaskRecords, records: Records, dev: Split) -> Quote:
+    """Quotes the rows that count. Older RECORDS do not have their places."""
     table = records.originals(task, "dev")
 
     def quote(number: int) -> dict[str, Any]:
-        if table is None:
-            return {"text": progress.excerpt(decoded[number], _MISTAKE_CHARS)}
-        (row,) = table.slice(number, 1).to_pylist()
-        texts = [row[key] for key in ("text", "text_pair") if key in row]
-        text = " ‖ ".join(progress.excerpt(text, _MISTAKE_CHARS // len(texts)) for text in texts)
-        return {"text": text, "place": str(Place(row["file"], row["line"]))}
+        number = dev.counted[number]
+        text = dev.texts[number]
+        sides = [text] if isinstance(text, str) else text
+        found = {
+            "text": " ‖ ".join(progress.excerpt(s, _MISTAKE_CHARS // len(sides)) for s in sides)
+        }
+        if table is not None:
+            found["place"] = str(
+                Place(table["file"][number].as_py(), table["line"][number].as_py())
+            )
+        return found
 
     return quote
 
 
-def _on_dev(task: TaskRecords, readings: np.ndarray, quote: Quote) -> Findings:
+def _on_dev(dev: Split, readings: np.ndarray, quote: Quote) -> Findings:
     """`mistakes` are those that the model was surest of. In a regression, the largest errors."""
-    scheme = task.scheme
-    answers = Answers(task, "dev")
+    scheme = dev.scheme
+    truth = dev.truth[dev.counted]
+    readings = readings[dev.counted]
     guess = scheme.guess(readings)
-    sizes = scheme.mistake_sizes(answers.truth, readings)
+    sizes = scheme.mistake_sizes(truth, readings)
     mistakes = [
         {
             **quote(row),
-            "label": scheme.spell(answers.truth[row], answers.names),
-            "predicted": scheme.spell(guess[row], answers.names),
+            "label": scheme.spell(truth[row], dev.names),
+            "predicted": scheme.spell(guess[row], dev.names),
             "weight": float(sizes[row]),
         }
         for row in np.argsort(-sizes, kind="stable")[:_MISTAKES].tolist()
         if sizes[row]
     ]
-    found = weaknesses.of(scheme, answers.truth, readings, answers.names, quote)
-    return found | {"mistakes": mistakes}
+    return weaknesses.of(scheme, truth, readings, dev.names, quote) | {"mistakes": mistakes}
 
 
 def _baselines(
-    task: TaskRecords, records: Records, results: Results
+    task: TaskRecords, records: Records, splits: Splits, results: Results
 ) -> dict[str, baselines.Scores]:
     metric = results["metric"]
     if "baseline" in results:
         linear = results["baseline"]
     else:  # the first release left it to the report
-        linear = baselines.linear(task, records.vocabulary, metric)
-    return {"majority": baselines.majority(task, metric)} | ({"tfidf": linear} if linear else {})
+        train = scoring.of_records(records, task, "train")
+        linear = baselines.linear({"train": train, **splits}, metric, task.fingerprint)
+    found = {"majority": baselines.majority(task, splits, metric)}
+    return found | ({"tfidf": linear} if linear else {})
 
 
 def _gather(run: str, model: trained.Trained, weights: Any, records: Records) -> Findings:
@@ -85,20 +93,21 @@ def _gather(run: str, model: trained.Trained, weights: Any, records: Records) ->
     )
     scheme = task.scheme
     split = "dev" if results["test"] is None else "test"
-    texts = baselines.texts_of(task.splits["dev"], records.vocabulary)
+    splits = scoring.of_run(run, records, task)
+    scored = splits[split]
     guess = scheme.guess(predictions.stored_readings(run, split, scheme))
-    answers = Answers(task, split)
+    shown = records.vocabulary.tokenizer.decode(task.splits["dev"][0].tokens)
     dev_readings = predictions.stored_readings(run, "dev", scheme)
-    tokens, maps = attention_heads.Inspector(model, weights).maps(texts[0], _ATTENTION_TOKENS)
+    tokens, maps = attention_heads.Inspector(model, weights).maps(shown, _ATTENTION_TOKENS)
     return {
         "format_version": _VERSION,
         "kind": scheme.kind,
-        "baselines": _baselines(task, records, results),
+        "baselines": _baselines(task, records, splits, results),
         "split": split,
-        **scheme.breakdown(answers.truth, guess, answers.names),
-        **_on_dev(task, dev_readings, _dev_quotes(task, records, texts)),
+        **scheme.breakdown(scored.truth[scored.counted], guess[scored.counted], scored.names),
+        **_on_dev(splits["dev"], dev_readings, _dev_quotes(task, records, splits["dev"])),
         "cut_short": 0.0
-        if model.config.get("rows.windows")
+        if model.config.get("rows.windows") and not scheme.paired
         else float(np.mean(task.splits["train"].lengths > model.length)),
         "external": records.counts["external"],
         "selections": records.counts["selections"],

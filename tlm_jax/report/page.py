@@ -18,6 +18,7 @@ from tlm_jax.report.findings import Findings
 from tlm_jax.runs import run_folder
 from tlm_jax.runs.run_folder import Results
 from tlm_jax.runtime import hosts
+from tlm_jax.scoring.results import headline, remarks
 from tlm_jax.training import trained
 
 _MANY_PASSES = 8
@@ -72,6 +73,7 @@ def _section(run: str, results: Results, shared_logs: list[Any]) -> dict[str, An
     return {
         "results": results,
         "found": found,
+        "remarks": [*headline(results), *remarks(results)],
         "scores": ours | dict(reversed(scores.items())),
         "lead": tfidf and results["dev"] - tfidf["dev"],
         "has_suspects": storage.exists(f"{run}/{run_folder.SUSPECTS_FILE}"),

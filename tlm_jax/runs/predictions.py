@@ -1,6 +1,6 @@
 """Predictions as users get them, and as a RUN stores them for dev and test."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,13 @@ import pyarrow as pa
 from tlm_jax.io import csv_rows, storage
 from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.runs import run_folder
+from tlm_jax.tasks.known import TextOrPair
 
 Prediction = dict[str, Any]
+
+
+def has_text(texts: Sequence[TextOrPair]) -> np.ndarray:
+    return np.array([bool(text) if isinstance(text, str) else all(text) for text in texts])
 
 
 def rows(scheme: Scheme, readings_NC: np.ndarray, has_text: np.ndarray) -> Iterator[Prediction]:

@@ -3,15 +3,13 @@
 import dataclasses
 from typing import Any
 
-import numpy as np
-
 from tlm_jax.config import checking, history
 from tlm_jax.io import artifacts, notes, storage
 from tlm_jax.io.checksums import DamageError
 from tlm_jax.io.progress import log
 from tlm_jax.records import vocabulary
 from tlm_jax.runs import logs
-from tlm_jax.tasks import text_hashes
+from tlm_jax.tasks import known
 
 CONFIG_FILE = "config.json"
 MODEL_FILE = "model.json"
@@ -40,7 +38,7 @@ def member_file(name: str) -> str:
 
 FORMAT = artifacts.Format(
     "run",
-    version=3,  # 2 added word vectors, and 3 checksums and blends. 1 and 2 are read as they are.
+    version=4,  # 2 added word vectors, 3 checksums and blends, and 4 sketches and offsets.
     owns=(
         "checkpoints",
         "tasks",
@@ -52,7 +50,8 @@ FORMAT = artifacts.Format(
         RESULTS_FILE,
         FINDINGS_FILE,
         REPORT_FILE,
-        text_hashes.FILE,
+        known.HASHES_FILE,
+        known.SKETCHES_FILE,
         BLEND_FILE,
         member_file("linear"),
         member_file("aligner"),
@@ -140,14 +139,6 @@ def remembered_values(folder: artifacts.Folder) -> dict[str, Any]:
     return {k: v for k, v in values.items() if k in checking.KEYS and checking.is_remembered(k)}
 
 
-def training_hashes(run: str) -> np.ndarray | None:
-    """Those of the training texts, unless the run or its records are of the first release."""
-    folder = _open(run)
-    if text_hashes.FILE in folder.checksums or storage.exists(f"{run}/{text_hashes.FILE}"):
-        return np.frombuffer(folder.read(text_hashes.FILE), text_hashes.DTYPE)
-    return None
-
-
 def set_steps(run: str, stage: str, steps: int) -> None:
     """For a stage that has not begun. The run is then as if it had been asked for so many."""
     folder = _open(run)
@@ -161,6 +152,8 @@ def finish(run: str, results: Results) -> Results:
     """Marks the run finished, and returns the results as JSON gives them back."""
     folder = _open(run)
     # The manifest is about to vouch for these, which may have been written days ago.
-    folder.verify([CONFIG_FILE, MODEL_FILE, vocabulary.FILE, text_hashes.FILE])
+    folder.verify(
+        [CONFIG_FILE, MODEL_FILE, vocabulary.FILE, known.HASHES_FILE, known.SKETCHES_FILE]
+    )
     read_logs(run)
     return folder.put(RESULTS_FILE, storage.json_bytes(results)).finish(results).counts

@@ -4,6 +4,7 @@ from tlm_jax.config.schema import TaskOptions
 from tlm_jax.io.progress import excerpt, log
 from tlm_jax.kinds.label_names import count_names
 from tlm_jax.tasks import oddities
+from tlm_jax.tasks.cutting import Earlier
 from tlm_jax.tasks.reading import Task, labels_of, read_tasks
 
 _CLASSES_SHOWN = 30
@@ -50,8 +51,8 @@ def describe(task: Task) -> None:
         log.info("There is no test split, so only dev is scored.")
 
 
-def read_and_describe(options: TaskOptions) -> list[Task]:
-    tasks = read_tasks(options)
+def read_and_describe(options: TaskOptions, earlier: Earlier | None = None) -> list[Task]:
+    tasks = read_tasks(options, earlier)
     for task in tasks:
         describe(task)
     return tasks

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import orjson
 
 from tlm_jax.config import schema
@@ -18,11 +19,21 @@ from tlm_jax.kinds.label_names import Label, in_order, names_in
 from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.readers import files, sources
 from tlm_jax.readers.files import File
-from tlm_jax.tasks import class_folders, labelling, labels, splits
+from tlm_jax.tasks import class_folders, cutting, known, labelling, labels, old_cut, splits
+from tlm_jax.tasks.cutting import Earlier
+from tlm_jax.tasks.known import Known, TextOrPair
 from tlm_jax.tasks.rows import FileRows, Place
 
 # The kind is in the scheme, and the other keys change nothing that is read.
-_NOT_OF_READING = ("path", "kind", "metric", "class_weights", "class_weight_power")
+_NOT_OF_READING = (
+    "path",
+    "kind",
+    "metric",
+    "class_weights",
+    "class_weight_power",
+    "balance_labels",
+    "score_trained_on",
+)
 
 
 class Example(NamedTuple):
@@ -39,10 +50,13 @@ class Example(NamedTuple):
         return f"{self.text}\n{self.pair}" if self.pair else self.text
 
     @property
+    def texts(self) -> TextOrPair:
+        return self.text if self.pair is None else (self.text, self.pair)
+
+    @property
     def key(self) -> str:
         """Equal for examples that are duplicates."""
-        text = " ".join(self.text.casefold().split())
-        return f"{text}\n{' '.join(self.pair.casefold().split())}" if self.pair else f"{text}\n"
+        return known.key_of(self.texts)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +64,8 @@ class Task:
     """`splits` has train and dev, and test if there is one. Only test may lack labels.
 
     `places` is parallel to `splits`, or empty if the examples came from no file. `reading` has the
-    keys of a config's `task` that decided its rows, labels and splits.
+    keys of a config's `task` that decided its rows, labels and splits. `sketched` keeps what
+    `known` has worked out.
     """
 
     name: str
@@ -59,6 +74,7 @@ class Task:
     columns: dict[str, str]
     places: dict[str, list[Place]] = dataclasses.field(default_factory=dict, compare=False)
     reading: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+    sketched: dict[str, Known] = dataclasses.field(default_factory=dict, compare=False)
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -70,6 +86,11 @@ class Task:
             for example in examples:
                 digest.update(orjson.dumps([name, *example]))
         return digest.hexdigest()[:16]
+
+    def known(self, split: str) -> Known:
+        if split not in self.sketched:
+            self.sketched[split] = Known.of([example.texts for example in self.splits[split]])
+        return self.sketched[split]
 
     def in_train(self, split: str) -> list[bool]:
         """For each example of a split, whether its text is also in train."""
@@ -106,37 +127,56 @@ def group_files(
     return groups or splits.group_files(found, source, need_train=need_train)
 
 
-def _cut_missing(task: Task, options: schema.TaskOptions, source: str) -> Task:
-    if "dev" in task.splits:
-        return task
-    missing = ["dev"] if "test" in task.splits else ["dev", "test"]
+def _splits_of_rows(
+    task: Task, missing: Sequence[str], options: schema.TaskOptions, earlier: Earlier
+) -> list[str]:
     examples = task.splits["train"]
     train_labels = labels_of(examples)
-    has_classes = bool(task.scheme.labels) and options.reader_version > 1
-    split_of_row = splits.cut(
-        [example.key for example in examples],
-        task.scheme.strata(train_labels),
-        missing,
-        options.split_seed,
-        classes=list(map(names_in, train_labels)) if has_classes else (),
-    )
+    classes = [names_in(label) if task.scheme.labels else () for label in train_labels]
+    if options.reader_version < 3 and not earlier:
+        keys = [example.key for example in examples]
+        strata = task.scheme.strata(train_labels)
+        classes = classes if options.reader_version == 2 else []
+        return old_cut.cut(keys, strata, missing, options.split_seed, classes)
+    lengths = [len(example.whole_text) for example in examples]
+    return cutting.cut(task.known("train"), lengths, classes, missing, options.split_seed, earlier)
+
+
+def with_splits(
+    task: Task, missing: Sequence[str], options: schema.TaskOptions, source: str, earlier: Earlier
+) -> Task:
+    """Returns the task with the `missing` splits cut from its train."""
+    examples = task.splits["train"]
+    split_of_row = np.array(_splits_of_rows(task, missing, options, earlier))
     by_split = dict(task.splits)
     places = dict(task.places)
-    for name in ("train", *missing):
-        belongs = [split == name for split in split_of_row]
+    sketched = dict(task.sketched)
+    for name in (*missing, "train"):
+        belongs = split_of_row == name
         by_split[name] = list(itertools.compress(examples, belongs))
-        places[name] = list(itertools.compress(task.places["train"], belongs))
-        if not by_split[name]:
+        if places:
+            places[name] = list(itertools.compress(task.places["train"], belongs))
+        if sketched:
+            sketched[name] = task.known("train").take(belongs)
+        if by_split[name]:
+            continue
+        seen, groups = known.overlaps(earlier.get("train", Known.of([])), [task.known("train")])[0]
+        if seen.any():
             raise TlmError(
-                f"{source}: {len({e.key for e in examples})} different texts with "
-                f"{len({e.label for e in examples})} labels are too few to cut a {name} split "
-                "from. Add rows, or check the text and label columns."
+                f"{source}: the model was trained on so many of these texts that none is left for "
+                f"a {name} split. Add rows that it has not seen, such as its own dev and test."
             )
+        raise TlmError(
+            f"{source}: {len(set(groups))} different texts with "
+            f"{len({e.label for e in examples})} labels are too few to cut a {name} split "
+            "from. Near-copies count as one. Add rows, or check the text and label columns."
+        )
     order = [name for name in splits.SPLITS if name in by_split]
     return dataclasses.replace(
         task,
         splits={name: by_split[name] for name in order},
-        places={name: places[name] for name in order},
+        places={name: places[name] for name in order if places},
+        sketched=sketched,
     )
 
 
@@ -173,10 +213,12 @@ def read_task(
     metric: str = "",
     hints: Mapping[str, str] | None = None,
     model: Scheme | None = None,
+    earlier: Earlier | None = None,
 ) -> Task:
     """Reads one task. Asking for a correlation as its metric makes it a regression.
 
     `hints` and `model` are the columns and the scheme of a model that is to be scored on it.
+    Where splits must be cut, the rows that a run has `earlier` keep theirs.
     """
     found = sources.find(source)
     read = labelling.read(group_files(found, source, options), options, metric, hints, model)
@@ -188,9 +230,10 @@ def read_task(
     scheme = _scheme(by_split["train"], read, source)  # its errors say more than a cut's
     how = {key: value for key, value in vars(options).items() if key not in _NOT_OF_READING}
     whole = Task(_name_of(source, found), scheme, by_split, read.columns, places, how)
-    task = _cut_missing(whole, options, source)
-    if task is whole:
-        return task
+    if "dev" in by_split:
+        return whole
+    missing = ["dev"] if "test" in by_split else ["dev", "test"]
+    task = with_splits(whole, missing, options, source, earlier or {})
     return dataclasses.replace(task, scheme=_scheme(task.splits["train"], read, source))
 
 
@@ -213,13 +256,13 @@ def resolve_metric(metric: str, scheme: Scheme) -> str:
     )
 
 
-def read_tasks(options: schema.TaskOptions) -> list[Task]:
+def read_tasks(options: schema.TaskOptions, earlier: Earlier | None = None) -> list[Task]:
     """Reads every task of `task.path`, under names that differ."""
     if not options.path:
         raise TlmError("No task is given. Set task.path to a labelled file, or a folder of splits.")
     tasks: dict[str, Task] = {}
     for source, metric in zip(options.path, metrics_for(options, len(options.path)), strict=True):
-        task = read_task(source, options, metric)
+        task = read_task(source, options, metric, earlier=earlier)
         resolve_metric(metric, task.scheme)
         numbered = (f"{task.name}_{number}" for number in itertools.count(len(tasks) + 1))
         name = next(name for name in itertools.chain([task.name], numbered) if name not in tasks)

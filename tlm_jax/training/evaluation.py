@@ -12,8 +12,6 @@ from tlm_jax.model.network import Network, Weights, head_name
 from tlm_jax.records.packing import Layout, Rows
 from tlm_jax.records.store import Examples, TaskRecords
 from tlm_jax.records.windows import Windows
-from tlm_jax.runs.answers import Answers
-from tlm_jax.runtime import hosts
 from tlm_jax.runtime import mesh as meshes
 
 _BATCHES_IN_FLIGHT = 4
@@ -69,23 +67,15 @@ class Evaluator:
 
 
 class TaskScorer:
-    """An evaluator for the splits of one task. `latest` keeps its last outputs for each."""
+    """An evaluator for the splits of one task."""
 
     def __init__(
         self, task: TaskRecords, network: Network, mesh: Mesh, layout: Layout, size: int
     ) -> None:
-        self.task = task
-        self.latest: dict[str, np.ndarray] = {}
+        self._task = task
         self._evaluator = Evaluator(network, mesh)
         self._layout = layout
         self._size = size
-        self._dev = hosts.on_all(lambda: Answers(task, "dev"))
 
     def outputs(self, weights: Weights, split: str) -> np.ndarray:
-        examples = self.task.splits[split]
-        self.latest[split] = self._evaluator.outputs(weights, examples, self._layout, self._size)
-        return self.latest[split]
-
-    def dev(self, weights: Weights) -> dict[str, float]:
-        scheme = self.task.scheme
-        return self._dev.scores(scheme.guess(scheme.readings(self.outputs(weights, "dev"))))
+        return self._evaluator.outputs(weights, self._task.splits[split], self._layout, self._size)

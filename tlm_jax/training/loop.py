@@ -32,6 +32,8 @@ from tlm_jax.training.optimizer import Schedule
 from tlm_jax.training.stages import Stage
 from tlm_jax.training.step import State, Stepper
 
+Judge = Callable[[np.ndarray], float]  # scores the outputs for dev
+
 _UNTIMED_STEPS = 2  # one compiles, and the next still finds its memory cold
 _STEPS_IN_FLIGHT = 4
 
@@ -110,7 +112,7 @@ class StageLoop:
         every = self._stage.score_every
         return every is not None and (step % every == 0 or step == self._stage.options.steps)
 
-    def _pause(self, state: State, monitor: Monitor, saves: Checkpoints, metric: str) -> None:
+    def _pause(self, state: State, monitor: Monitor, saves: Checkpoints, judge: Judge) -> None:
         """Scores and saves, whichever is due."""
         monitor.drain()
         name = self._stage.name
@@ -118,7 +120,8 @@ class StageLoop:
         self._session.watchdog.expect(f"scoring and saving at {name} step {step}", slow=True)
         if not _all_finite(state):
             raise monitor.diverged("the weights or the optimiser's averages are")
-        monitor.write(self.scorer.dev(state.weights)[metric] if self._is_scored(step) else None)
+        is_scored = self._is_scored(step)
+        monitor.write(judge(self.scorer.outputs(state.weights, "dev")) if is_scored else None)
         is_last = step == self._stage.options.steps
         is_best = step == monitor.progress.best_step
         if is_last or is_best or monitor.stopping or step % self._session.checkpoint.every == 0:
@@ -132,7 +135,12 @@ class StageLoop:
             )
 
     def _take_steps(
-        self, feeds: Iterator[Feed], state: State, monitor: Monitor, saves: Checkpoints, metric: str
+        self,
+        feeds: Iterator[Feed],
+        state: State,
+        monitor: Monitor,
+        saves: Checkpoints,
+        judge: Judge,
     ) -> None:
         session = self._session
         compiled: set[Objective] = set()
@@ -159,16 +167,16 @@ class StageLoop:
             saving = monitor.stopping or done % session.checkpoint.every == 0
             paused = done < self._stage.options.steps and (saving or self._is_scored(done))
             if paused:
-                self._pause(state, monitor, saves, metric)
-        self._pause(state, monitor, saves, metric)
+                self._pause(state, monitor, saves, judge)
+        self._pause(state, monitor, saves, judge)
 
     def _open_logs(self, step: int) -> Logs | None:
         return Logs(self._run, self._stage.name, step) if hosts.is_leader() else None
 
     def train(
-        self, first_weights: Callable[[], Weights], metric: str, peak_flops: float
+        self, first_weights: Callable[[], Weights], judge: Judge, peak_flops: float
     ) -> StageProgress:
-        """Runs what is left of the stage. `metric` picks the best step, if dev is scored."""
+        """Runs what is left of the stage. `judge` picks the best step, if dev is scored."""
         stage = self._stage
         session = self._session
         steps = stage.options.steps
@@ -193,7 +201,7 @@ class StageLoop:
             with progress.bar(stage.name, steps, "step", start.step) as bar:
                 monitor = Monitor(stage, start, logs, bar, peak_flops)
                 try:
-                    self._take_steps(feeds, state, monitor, saves, metric)
+                    self._take_steps(feeds, state, monitor, saves, judge)
                 finally:
                     session.watchdog.expect(f"the end of the {stage.name} stage", slow=True)
             return monitor.progress

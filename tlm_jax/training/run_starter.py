@@ -1,6 +1,7 @@
 """Starts a RUN, or finds that these inputs have started it already."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,9 +9,9 @@ from tlm_jax.io import artifacts
 from tlm_jax.model.spec import Spec
 from tlm_jax.records import stored_vocabulary
 from tlm_jax.records.store import Records
-from tlm_jax.runs import run_folder
+from tlm_jax.runs import memory, run_folder
 from tlm_jax.runs.run_folder import Results
-from tlm_jax.tasks import text_hashes
+from tlm_jax.tasks.known import Known
 from tlm_jax.training.trained import Description, Origin, Trained
 
 
@@ -33,6 +34,14 @@ class RunStarter:
     spec: Spec
     length: int
     metrics: Sequence[str]
+
+    @functools.cached_property
+    def _trained_on(self) -> Known:
+        """All tasks train one encoder, so each task's model has met the texts of all."""
+        parts = [Known.of(self.records.texts(task, "train")) for task in self.records.tasks]
+        if self.init_from and self.init_from.run:
+            parts.append(memory.trained_on(self.init_from.run))
+        return Known.joined(parts)
 
     def _description(self, numbers: Sequence[int]) -> Description:
         tasks = self.records.tasks
@@ -64,6 +73,5 @@ class RunStarter:
             run_folder.write_config(path, self.config)
             stored_vocabulary.save(self.records.vocabulary, path)
             self._description(numbers).save(path)
-            if hashes := b"".join(map(self.records.training_hashes, numbers)):
-                folder.put(text_hashes.FILE, hashes)
+            memory.save_trained_on(folder, self._trained_on)
         return folder.counts

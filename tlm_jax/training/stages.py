@@ -22,6 +22,8 @@ from tlm_jax.training.objective import (
     TaskObjective,
 )
 
+_LABELS_OF_A_USUAL_LOSS = 4.7  # a mean over so many is about as large as the loss of one class
+
 
 @dataclasses.dataclass(frozen=True)
 class TokenIds:
@@ -134,6 +136,13 @@ class Stage:
         return flops.training_flops(self.network.parameters, tokens) * passes
 
 
+def _rho2(settings: Settings, scheme: Scheme) -> float:
+    """With several labels the loss is a mean over ones that are mostly absent, and so is tiny."""
+    if settings.task.balance_labels and scheme.takes_lists:
+        return settings.joint.rho2 * min(1, _LABELS_OF_A_USUAL_LOSS / scheme.outputs)
+    return settings.joint.rho2
+
+
 class Joint(Stage):
     """The selected text and every task together, from random weights or a pretrained encoder."""
 
@@ -154,7 +163,8 @@ class Joint(Stage):
         self.inherits = ("encoder", "mlm", "heads") if setup.adds_classes else ("encoder", "mlm")
         self.sources = {}
         for task in () if options.external_only else tasks:
-            objective = JointObjective(setup.task_loss(task, task), task_masking, options.rho2)
+            rho2 = _rho2(settings, setup.schemes[task])
+            objective = JointObjective(setup.task_loss(task, task), task_masking, rho2)
             self.sources[task] = Source(task, setup.layout(settings.rows, task), objective)
         assert options.rho1 is not None
         self.mix = Mix(options.rho1 if settings.uses_external else 0, len(self.sources))

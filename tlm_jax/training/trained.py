@@ -69,6 +69,7 @@ class Trained:
         length: the most tokens that its texts had.
         results: the run's, if they are this checkpoint's.
         config: the run's, by dotted key.
+        run: the path of the RUN, if it is one of ours.
     """
 
     spec: Spec
@@ -80,6 +81,12 @@ class Trained:
     origin: Origin = dataclasses.field(default_factory=Origin)
     results: Results = dataclasses.field(default_factory=dict)
     config: dict[str, Any] = dataclasses.field(default_factory=dict)
+    run: str = ""
+
+    @property
+    def thresholds(self) -> tuple[float, ...]:
+        """Those that were chosen for this network alone, in a task with several labels."""
+        return tuple(self.results.get("network", self.results).get("thresholds", ()))
 
 
 def _saved(run: str) -> str:
@@ -141,7 +148,7 @@ def open_run(source: str, *, encoder: bool = False) -> Trained:
         shapes = description.network(stage).shapes
         stored = checkpoints.read_weights(folder.path, stage, step, shapes)
         if is_best and "temperature" in folder.counts:
-            return calibration.folded(stored, folder.counts["temperature"])
+            return calibration.folded(stored, folder.counts)
         return stored
 
     return Trained(
@@ -154,4 +161,5 @@ def open_run(source: str, *, encoder: bool = False) -> Trained:
         origin=description.origins[0],
         results=folder.counts if is_best else {},
         config=run_folder.stored_config(folder.path),
+        run=folder.path,
     )

@@ -7,12 +7,16 @@ from typing import Protocol
 import numpy as np
 
 from tlm_jax.io import storage
+from tlm_jax.io.progress import log
 from tlm_jax.linear import baselines, suspects
 from tlm_jax.model.network import Weights
 from tlm_jax.runs import run_folder
 from tlm_jax.runs.run_folder import Results
 from tlm_jax.runtime import hardware, hosts
-from tlm_jax.training import inheriting, scoring
+from tlm_jax.scoring import mixing, results, split
+from tlm_jax.scoring.mixing import NETWORK, Mix
+from tlm_jax.scoring.split import Splits
+from tlm_jax.training import calibration, inheriting
 from tlm_jax.training.inheriting import Donor
 from tlm_jax.training.loop import Session, StageLoop
 from tlm_jax.training.run_starter import RunStarter
@@ -32,8 +36,8 @@ class Guide(Protocol):
     def pace(self, stage: Stage, loop: StageLoop, first_weights: Callable[[], Weights]) -> None:
         """Comes before a stage trains, and may change the steps in its `options`."""
 
-    def conclude(self, scores: Results, outputs: dict[str, np.ndarray]) -> Results:
-        """The run's scores, given the classifier's and its raw outputs for dev and test."""
+    def conclude(self, scores: Results, outputs: dict[str, np.ndarray], mix: Mix) -> Results:
+        """The run's scores, given the classifier's raw outputs and the mix that calibrates them."""
 
 
 class Trainer:
@@ -45,14 +49,44 @@ class Trainer:
         self._starter = starter
         self._session = session
         self._records = starter.records
+        self._calibrates = starter.config["finetune"]["calibrate"]
+        self._held_out: list[Splits] = []  # for each task
 
     @functools.cached_property
     def _peak_flops(self) -> float:
         return hardware.peak_flops(self._session.mesh, self._stages[0].network.execution.dtype)
 
-    def _baseline(self, number: int) -> baselines.Scores | None:
+    def _judge(self, splits: Splits, metric: str, outputs_NC: np.ndarray) -> float:
+        members = {NETWORK: outputs_NC}
+        mix = calibration.RAW
+        if self._calibrates:
+            mix = mixing.with_thresholds(mix, members, splits["dev"], metric)
+        return mixing.score(mix, members, splits["dev"], metric)
+
+    def _score(self, number: int, path: str, outputs: dict[str, np.ndarray]) -> Results:
+        """Stores the classifier's predictions, and returns its scores beside the baseline's."""
         task = self._records.tasks[number]
-        return baselines.linear(task, self._records.vocabulary, self._starter.metrics[number])
+        splits = self._held_out[number]
+        metric = self._starter.metrics[number]
+        mix = calibration.RAW
+        if self._calibrates:
+            mix = calibration.fit(outputs["dev"], splits["dev"], metric)
+        members = {name: {NETWORK: its} for name, its in outputs.items()}
+        guess = mix.guess(task.scheme, members["dev"])
+        if len(guess) > 1 and (guess == guess[0]).all():
+            log.warning(
+                "The model predicts one class only, for every dev text. Train for longer. With a "
+                "config, you can also lower finetune.learning_rate or set task.class_weights."
+            )
+        scores = {"task": task.name, **calibration.as_results(mix)}
+        if self._guide:
+            return self._guide.conclude(scores, outputs, mix)
+        originals = functools.partial(self._records.originals, task)
+        results.write_predictions(path, splits, members, mix, originals)
+        self._write_suspects(number, path)
+        splits = {"train": split.of_records(self._records, task, "train"), **splits}
+        scores |= results.of(splits, members, mix, metric)
+        return scores | {"baseline": baselines.linear(splits, metric, task.fingerprint)}
 
     def _write_suspects(self, number: int, path: str) -> None:
         if found := suspects.of_records(self._records, self._records.tasks[number]):
@@ -72,12 +106,14 @@ class Trainer:
             if not stage.options.steps and not is_classifier:
                 continue
             loop = StageLoop(stage, self._records, self._session, path)
-            metric = self._starter.metrics[stage.tasks[0]]
+            number = stage.tasks[0]
+            splits = self._held_out[number]
+            judge = functools.partial(self._judge, splits, self._starter.metrics[number])
             first_weights = functools.partial(donor, stage)
             peak_flops = self._peak_flops
             if self._guide:
                 self._guide.pace(stage, loop, first_weights)
-            done = loop.train(first_weights, metric, peak_flops)
+            done = loop.train(first_weights, judge, peak_flops)
             costs[stage.name] = {
                 "steps": done.step,
                 "tokens": done.tokens,
@@ -89,17 +125,9 @@ class Trainer:
             step = done.step if done.best_step is None else done.best_step
             donor = inheriting.from_stage(stage, functools.partial(loop.weights, step))
             if is_classifier:
-                calibrate = self._starter.config["finetune"]["calibrate"]
                 weights = loop.weights(step)
-                scores = scoring.write(
-                    path, self._records, loop.scorer, weights, metric, calibrate=calibrate
-                )
-                if self._guide:
-                    scores = self._guide.conclude(scores, loop.scorer.latest)
-                else:
-                    baseline = functools.partial(self._baseline, stage.tasks[0])
-                    scores["baseline"] = hosts.on_leader(baseline)
-                    hosts.on_leader(functools.partial(self._write_suspects, stage.tasks[0], path))
+                outputs = {name: loop.scorer.outputs(weights, name) for name in splits}
+                scores = hosts.on_leader(functools.partial(self._score, number, path, outputs))
                 scores |= {"best_step": step, "parameters": stage.network.parameters}
         return costs, scores, donor
 
@@ -116,13 +144,18 @@ class Trainer:
 
     def _finish(self, path: str, scores: Results, costs: Results, totals: Results) -> Results:
         joint_loss = costs["joint"]["loss"] if "joint" in costs else None
-        results = scores | {"joint_loss": joint_loss, **totals, "stages": costs}
-        return hosts.on_leader(lambda: run_folder.finish(path, results))
+        found = scores | {"joint_loss": joint_loss, **totals, "stages": costs}
+        return hosts.on_leader(lambda: run_folder.finish(path, found))
 
     def train(self, path: str) -> Results:
         """Does what is left of the RUN that has been started in `path`, and returns its results."""
         tasks = self._records.tasks
         mesh = self._session.mesh
+        for task in tasks:
+            self._held_out.append(
+                hosts.on_all(functools.partial(split.of_run, path, self._records, task))
+            )
+            split.check_dev(self._held_out[-1], task.name)
         if start := self._starter.init_from:
             donor = inheriting.from_model(start, [task.scheme for task in tasks], mesh)
         else:

@@ -1,16 +1,18 @@
+import dataclasses
+
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import special
 
-from tlm_jax.blending import bootstrap, mixing
-from tlm_jax.blending.split import Split
 from tlm_jax.kinds.classification import Classification
 from tlm_jax.kinds.multilabel import Multilabel
 from tlm_jax.kinds.regression import Regression
+from tlm_jax.scoring import mixing
+from tlm_jax.scoring.split import Split
 
 
 def split_of(scheme, labels, unseen=0):
-    return Split(scheme, [""] * len(labels), labels, len(scheme.labels) + unseen)
+    return Split(scheme, [""] * len(labels), labels, ("other",) * unseen)
 
 
 def classes_drawn_from(logits, random):
@@ -63,14 +65,31 @@ def test_a_rare_label_gets_a_lower_threshold_and_predictions_follow_it():
     assert scheme.with_thresholds(mix.thresholds).label_of([0.25, 0.25]) == ["rare"]
 
 
-def test_the_intervals_agree_with_scipys():
+def test_labels_that_were_weighed_up_get_true_probabilities_and_the_same_decisions():
     random = np.random.default_rng(3)
-    ours_right = random.random(800) < 0.8
-    theirs_right = ours_right & (random.random(800) < 0.9)
-    test = split_of(Classification(("a", "b")), [[1]] * 800)
-    found = bootstrap.intervals(test, 1 * ours_right, 1 * theirs_right, "accuracy")
-    for interval, sample in zip(found, (ours_right, ours_right ^ theirs_right), strict=True):
-        wanted = stats.bootstrap(
-            [100.0 * sample], np.mean, method="percentile", n_resamples=2000, rng=0
-        )
-        assert interval == pytest.approx(wanted.confidence_interval, abs=0.5)
+    logits = random.normal([-4, -2, 0], 1.5, size=(8000, 3))
+    truth = random.random(logits.shape) < special.expit(logits)
+    dev = split_of(Multilabel(tuple("abc")), [np.flatnonzero(row).tolist() for row in truth])
+    members = {"network": logits + np.log([8, 3, 1])}
+    mix = mixing.fit(members, dev, "macro_f1")
+    found = special.expit(mix.outputs(members))
+    assert found.mean(0) == pytest.approx(truth.mean(0), rel=0.01)
+    assert abs(found - special.expit(logits)).mean() < 0.02
+    plain = mixing.with_thresholds(mixing._weighed(members, dev), members, dev, "macro_f1")
+    assert (mix.guess(dev.scheme, members) == plain.guess(dev.scheme, members)).all()
+
+
+def test_rows_that_were_trained_on_take_no_part_in_a_mix():
+    random = np.random.default_rng(4)
+    labels = random.integers(2, size=1000)
+    seen = np.arange(1000) < 600
+    right = 2 * np.eye(2)[labels]
+    members = {
+        "linear": np.where(seen[:, None], 3 * right, random.normal(size=(1000, 2))),
+        "network": right + random.normal(size=(1000, 2)),
+    }
+    dev = split_of(Classification(("a", "b")), labels[:, None].tolist())
+    found = mixing.fit(members, dataclasses.replace(dev, trained_on=seen), "accuracy")
+    clean = {name: outputs[600:] for name, outputs in members.items()}
+    assert found == mixing.fit(clean, dev.take(range(600, 1000)), "accuracy")
+    assert found.weights["linear"] < 0.2 < mixing.fit(members, dev, "accuracy").weights["linear"]

@@ -5,13 +5,14 @@ default, from which only enough rows can move them.
 """
 
 import dataclasses
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
-from tlm_jax.blending.split import Split
 from tlm_jax.kinds.numpy_losses import PARTS
 from tlm_jax.kinds.scheme import Scheme
+from tlm_jax.scoring.split import Split
 
 Outputs = Mapping[str, np.ndarray]  # [N, C] for each member, by name
 
@@ -23,15 +24,19 @@ BLEND = "blend"
 ENOUGH_ROWS = 300  # of dev. With fewer, a score is too much chance to choose by.
 _DEFAULT_LINEAR_WEIGHT = 0.7  # in a blend. The other members share the rest.
 _SPREAD = 0.5  # how far a weight is expected to be from its default
+_OFFSET_SPREAD = 1.0  # and how far a label's offset, in logits
 _MAX_CELLS = 1_000_000  # rows × classes that the weights are fitted on
 
 
 @dataclasses.dataclass(frozen=True)
 class Mix:
-    """`Σ weights[member] × its outputs + bias`, and the thresholds that a decision takes."""
+    """`Σ weights[member] × its outputs + bias`, and the thresholds that a decision takes.
+
+    With several labels, `bias` has a number for each.
+    """
 
     weights: dict[str, float]
-    bias: float = 0.0
+    bias: float | tuple[float, ...] = 0.0
     thresholds: tuple[float, ...] = ()
 
     def outputs(self, members: Outputs) -> np.ndarray:
@@ -53,10 +58,12 @@ def _weighed(members: Outputs, dev: Split) -> Mix:
     from scipy import optimize  # slow to import
 
     names = list(members)
-    rows = dev.even_rows(_MAX_CELLS // dev.scheme.outputs)
+    rows = dev.counted[:: math.ceil(len(dev.counted) * dev.scheme.outputs / _MAX_CELLS)]
     dev = dev.take(rows)
     members = {name: outputs[rows][dev.learnable] for name, outputs in members.items()}
     defaults = np.array([*_default_weights(names), 0.0])
+
+    labels = dev.scheme.outputs if dev.scheme.takes_lists else 1  # whose loss is a mean over them
 
     def mix_of(values: np.ndarray) -> Mix:
         *weights, bias = values.tolist()
@@ -64,7 +71,10 @@ def _weighed(members: Outputs, dev: Split) -> Mix:
 
     def loss(values: np.ndarray) -> float:
         losses = dev.scheme.losses(PARTS, mix_of(values).outputs(members), dev.targets, ())
-        return (losses.sum() + (((values - defaults) / _SPREAD) ** 2).sum() / 2) / len(dev)
+        moves = values - defaults
+        if len(names) == 1:  # it is a temperature, which is as likely to double as to halve
+            moves[0] = np.log(values[0])
+        return (labels * losses.sum() + ((moves / _SPREAD) ** 2).sum() / 2) / len(dev)
 
     # The linear model keeps some weight, or on a dev that it fails every text would tie.
     bounds = [(0.01 if len(names) == 1 or name == LINEAR else 0, None) for name in names]
@@ -75,11 +85,44 @@ def score(mix: Mix, members: Outputs, split: Split, metric: str) -> float:
     return split.scores(mix.guess(split.scheme, members))[metric]
 
 
-def fit(members: Outputs, dev: Split, metric: str) -> Mix:
-    mix = _weighed(members, dev)
-    choices = dev.scheme.threshold_choices(dev.truth, dev.scheme.readings(mix.outputs(members)))
+def with_thresholds(mix: Mix, members: Outputs, dev: Split, metric: str) -> Mix:
+    """Returns the mix with those that score best, in a kind that decides by any."""
+    readings = dev.scheme.readings(mix.outputs(members))
+    choices = dev.scheme.threshold_choices(dev.truth[dev.counted], readings[dev.counted])
     mixes = [dataclasses.replace(mix, thresholds=tuple(choice)) for choice in choices]
     return max(mixes, key=lambda mix: score(mix, members, dev, metric), default=mix)
+
+
+def _with_offsets(mix: Mix, members: Outputs, dev: Split) -> Mix:
+    """Shifts each label's logit until its probabilities add up to its rows.
+
+    Training weighs rare labels up, so theirs are too high. The thresholds move along, and no
+    decision changes.
+    """
+    from scipy import optimize, special  # slow to import
+
+    logits_NC = mix.outputs(members)[dev.counted]
+    rows_C = dev.truth[dev.counted, : dev.scheme.outputs].sum(0)
+
+    def excess(offset: float, label: int) -> float:
+        expected = special.expit(logits_NC[:, label] + offset).sum()
+        return expected - rows_C[label] + offset / _OFFSET_SPREAD**2
+
+    reach = (len(logits_NC) + 1) * _OFFSET_SPREAD**2
+    offsets = np.array([optimize.brentq(excess, -reach, reach, (c,)) for c in range(len(rows_C))])
+    thresholds = special.expit(special.logit(mix.thresholds) + offsets)
+    return Mix(mix.weights, tuple((mix.bias + offsets).tolist()), tuple(thresholds.tolist()))
+
+
+def fit(members: Outputs, dev: Split, metric: str) -> Mix:
+    mix = with_thresholds(_weighed(members, dev), members, dev, metric)
+    return _with_offsets(mix, members, dev) if mix.thresholds else mix
+
+
+def score_alone(outputs_NC: np.ndarray, dev: Split, metric: str) -> float:
+    """Returns the score on dev of one member, once it is fitted there."""
+    members = {LINEAR: outputs_NC}
+    return score(fit(members, dev, metric), members, dev, metric)
 
 
 def candidates(members: Outputs, dev: Split, metric: str) -> dict[str, Mix]:
