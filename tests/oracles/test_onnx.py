@@ -33,6 +33,15 @@ from tlm_jax.runtime import mesh
 from tlm_jax.training.evaluation import Evaluator
 
 FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+# onnxruntime reads the switch once, as it starts. Without it, the import is stopped before that.
+UNTIL_TELEMETRY_IS_OFF = """
+import os
+del os.environ["ORT_DISABLE_TELEMETRY"]
+def refuse(event, arguments):
+    if event == "import" and arguments[0].startswith("onnxruntime"):
+        assert os.environ.get("ORT_DISABLE_TELEMETRY") == "1"
+sys.addaudithook(refuse)
+"""
 LOCAL = {"sliding": (True, False), "window": 2, "sliding_rope_base": 50.0}
 TAGS = Multilabel(("a", "b", "c"))
 LIKENESS = Regression((), paired=True, mean=40.0, deviation=3.0)
@@ -114,7 +123,7 @@ def test_the_lines_in_the_manual_serve_what_the_command_writes(run, tmp_path):
     texts = ["Ship, wave and tide.", "Some very old cheese " * 30, "moon"]
     lines = re.sub(r"encode_batch\(.*\)", f"encode_batch({texts})", lines)
     refusal = "import sys; sys.modules.update(dict.fromkeys(['jax', 'torch', 'onnx', 'tlm_jax']))\n"
-    script = f"{refusal}{lines}print(probabilities.tolist())"
+    script = f"{refusal}{UNTIL_TELEMETRY_IS_OFF}{lines}print(probabilities.tolist())"
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     labels, probabilities = printed.splitlines()
     assert labels == str(["sea", "food", "sky"])

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tlm_jax.commands import console
 from tlm_jax.errors import TlmError
+from tlm_jax.io import privacy
 
 GROUPS = {
     "Train a model": {
@@ -71,7 +72,8 @@ def _launch(words: list[str]) -> None:
         parser = cli.Parser(name, command.__doc__)
         command.add_flags(parser)
         parser.add_argument("--version", action="version", version=_version())
-        command.run(parser.read(arguments))
+        with privacy.job():
+            command.run(parser.read(arguments))
     else:
         close = difflib.get_close_matches(name.lower(), [*COMMANDS, "--help", "--version"], n=1)
         hint = f"Did you mean {close[0]}?" if close else "See tlm --help."

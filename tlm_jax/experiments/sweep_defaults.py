@@ -10,11 +10,12 @@ from tlm_jax.config import checking, history, loading
 from tlm_jax.config.request import DEFAULT_RECIPE, Request
 from tlm_jax.config.schema import Settings
 from tlm_jax.errors import TlmError
-from tlm_jax.io import checksums, storage
+from tlm_jax.io import checksums, privacy, storage
 from tlm_jax.pipeline import remembering
 
 FILE = "sweep.json"
 _VERSION = 1
+_OURS = (FILE, "data/*/manifest.json", "runs/*/*/manifest.json")
 _OUR_FOLDER = re.compile(r"(\w+-)?[0-9a-f]{16}")
 
 
@@ -54,5 +55,6 @@ class SweepDefaults:
         return remembering.given_records(request).settings
 
     def save(self) -> None:
+        privacy.writes(self._workdir, _OURS)
         content = {"format_version": _VERSION, "defaults": self._by_recipe}
         checksums.write_json(f"{self._workdir}/{FILE}", content)

@@ -3,14 +3,19 @@
 import csv
 import dataclasses
 import io
+import os
+import re
 import statistics
 from collections.abc import Sequence
 from typing import Any
 
 from tlm_jax.experiments.sweeps import Outcome
-from tlm_jax.io import escaping, storage
+from tlm_jax.io import escaping, progress, storage
 from tlm_jax.linear import baselines
 from tlm_jax.report import plots
+
+_ABSOLUTE_PATH = re.compile(r"(?<![^ =,'])/[^ ,'][^,']*")
+_NAMES = ("row", "task", "chosen")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +69,22 @@ def _with_baselines(outcomes: Sequence[Outcome], workdir: str) -> list[ResultLin
     return list(lines.values())
 
 
+def _presentable(lines: Sequence[ResultLine]) -> list[ResultLine]:
+    """Escapes the lines' names, and takes from their paths the folders that all have in common."""
+    names = [getattr(line, field) for line in lines for field in _NAMES]
+    paths = [os.path.normpath(path) for name in names for path in _ABSOLUTE_PATH.findall(name)]
+    common = os.path.commonpath([os.path.dirname(path) for path in paths] or ["/"])
+
+    def shortened(name: str) -> str:
+        short = _ABSOLUTE_PATH.sub(lambda path: os.path.relpath(path[0], common), name)
+        return progress.printable(short)
+
+    changes: list[dict[str, Any]] = [
+        {field: shortened(getattr(line, field)) for field in _NAMES} for line in lines
+    ]
+    return [dataclasses.replace(line, **new) for line, new in zip(lines, changes, strict=True)]
+
+
 def _score(mean: float | None, deviation: float | None) -> str:
     if mean is None:
         return ""
@@ -114,7 +135,7 @@ def _csv(lines: Sequence[ResultLine]) -> str:
 
 def write(outcomes: Sequence[Outcome], workdir: str, name: str) -> str:
     """Writes `NAME.md`, `.csv` and `.png`, and returns the Markdown."""
-    lines = _with_baselines(outcomes, workdir)
+    lines = _presentable(_with_baselines(outcomes, workdir))
     panels: dict[str, dict[str, tuple[float, float, float]]] = {}
     for line in lines:
         split = "dev" if line.test is None else "test"

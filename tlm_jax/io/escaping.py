@@ -3,10 +3,19 @@
 import html
 import re
 
+from tlm_jax.io import progress
+
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _SIGNED_NUMBER = re.compile(r"[+-](\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 # An underscore within a word does nothing, and a colon only where it starts a link.
 _MARKDOWN = re.compile(r"[\\`*{}\[\]#|~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=/)|^[+-]")
+# JSON itself escapes those below the space. These are DEL, C1, and those that break or turn a line.
+_CONTROL_IN_JSON = re.compile("[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
+
+
+def json(data: bytes) -> bytes:
+    """Returns JSON of the same value, in which every control character is an escape."""
+    return _CONTROL_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", data.decode()).encode()
 
 
 def csv_cell(text: str) -> str:
@@ -17,4 +26,5 @@ def csv_cell(text: str) -> str:
 
 def markdown(text: str) -> str:
     """On one line, and so that Markdown shows it and does not obey it."""
-    return _MARKDOWN.sub(r"\\\g<0>", html.escape(" ".join(text.split()), quote=False))
+    line = progress.printable(" ".join(text.split()))
+    return _MARKDOWN.sub(r"\\\g<0>", html.escape(line, quote=False))

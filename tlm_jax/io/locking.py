@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 import filelock
 
 from tlm_jax.errors import TlmError
-from tlm_jax.io import storage
+from tlm_jax.io import privacy, storage
 from tlm_jax.io.progress import log
 
 LEASE_SECONDS = 20.0
@@ -29,6 +29,7 @@ def _in_use(workdir: str) -> TlmError:
 @contextlib.contextmanager
 def _file_lock(workdir: str) -> Iterator[Check]:
     """The kernel lets go of it when the process dies."""
+    privacy.writes(workdir)
     try:
         os.makedirs(workdir, exist_ok=True)
         held = filelock.FileLock(f"{workdir}/.lock").acquire(blocking=False)

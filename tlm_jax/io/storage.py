@@ -20,6 +20,7 @@ import google_crc32c
 import numpy as np
 
 from tlm_jax.errors import TlmError
+from tlm_jax.io import escaping, privacy
 
 PathLike = str | os.PathLike[str]
 
@@ -57,10 +58,14 @@ def filesystem(path: str) -> fsspec.AbstractFileSystem:
 
 
 def cache_dir(name: str) -> Path:
-    """A folder for things that can be made again: `$TLM_CACHE`, or else `~/.cache/tlm-jax`."""
+    """A folder for things that can be made again, in `$TLM_CACHE` or else `~/.cache/tlm-jax`.
+
+    Only its owner can enter it, as any job may leave there what it has made of private text.
+    """
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     folder = Path(os.environ.get("TLM_CACHE") or home / "tlm-jax") / name
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    privacy.close_cache(folder)
     return folder
 
 
@@ -108,10 +113,12 @@ def remove(path: str) -> None:
 
 
 def open_read(path: str) -> IO[bytes]:
+    privacy.reads(path)
     return filesystem(path).open(path, "rb") if is_remote(path) else open(path, "rb")
 
 
 def read_bytes(path: str) -> bytes:
+    privacy.reads(path)
     return filesystem(path).cat_file(path)
 
 
@@ -135,11 +142,12 @@ def writing(path: str) -> Iterator[IO[bytes]]:
             spool.flush()
             filesystem(path).put_file(spool.name, path)
         return
+    privacy.writes(path)
     folder, name = os.path.split(os.path.abspath(path))
     draft = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}{_UNFINISHED}")
     try:
         os.makedirs(folder, exist_ok=True)
-        with open(draft, "wb") as file:
+        with open(draft, "wb", opener=privacy.opener) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -159,7 +167,7 @@ def write_bytes(path: str, data: bytes) -> None:
 
 
 def json_bytes(value: Any) -> bytes:
-    return (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode()
+    return escaping.json((json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode())
 
 
 def write_json(path: str, value: Any) -> None:
@@ -212,6 +220,7 @@ def digest(value: Any) -> str:
 
 
 def crc32c(path: str) -> str:
+    privacy.reads(path)
     crc = 0
     with filesystem(path).open(path, "rb") as file:
         while block := file.read(_CHECKSUM_BLOCK_BYTES):
@@ -245,6 +254,7 @@ def local_copy(path: str) -> str:
     Copies are known by their content and share one folder, so look for a file's neighbours beside
     `path`, and never beside the copy.
     """
+    privacy.reads(path)
     if not is_remote(path):
         return path
     version = checksum(path)

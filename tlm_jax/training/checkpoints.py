@@ -4,8 +4,10 @@ import contextlib
 import dataclasses
 import functools
 import logging
+import os
 import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -21,6 +23,7 @@ from tlm_jax.training.step import State
 CHECKSUMS_FILE = "checksums.json"
 FEWEST_KEPT = 2  # until the run is finished, so that a damaged one has another before it
 
+_MARKER = "commit_success.txt"
 _ITEMS = (*State._fields, "progress")
 _REMEDY = "Restore it from a copy, name another checkpoint, or train again with --overwrite."
 
@@ -84,8 +87,15 @@ def saved_steps(run: str, stage: str) -> list[int]:
     folder = folder_of(run, stage)
     steps = sorted(int(name) for name in storage.names(folder) if name.isdecimal())
     # A local checkpoint gets its name when it is whole, and a remote one a marker.
-    marked = (s for s in steps if storage.exists(f"{folder}/{s}/commit_success.txt"))
+    marked = (s for s in steps if storage.exists(f"{folder}/{s}/{_MARKER}"))
     return list(marked) if storage.is_remote(run) else steps
+
+
+def _empty_markers(folder: str) -> None:
+    """Orbax writes the absolute path into the markers in each subfolder, and never reads it."""
+    if not storage.is_remote(folder) and hosts.is_leader():
+        for marker in Path(folder).glob(f"*/{_MARKER}"):
+            os.truncate(marker, 0)
 
 
 def _had_checksums(path: str) -> bool:
@@ -163,6 +173,7 @@ class Checkpoints:
         # On a disk, the folder has a suffix until it is committed.
         (name,) = (name for name in storage.names(self._folder) if name.partition(".")[0] == step)
         path = f"{self._folder}/{name}"
+        _empty_markers(path)
         files = (file for file in storage.files_below(path) if file.partition("/")[0] in _ITEMS)
         checksums.write_json(f"{path}/{CHECKSUMS_FILE}", {"files": checksums.of_files(path, files)})
 
@@ -190,7 +201,9 @@ class Checkpoints:
     def wait(self) -> None:
         with self._saving():
             self._manager.wait_until_finished()
+            _empty_markers(self._folder)
 
     def close(self) -> None:
         with self._saving():
             self._manager.close()
+            _empty_markers(self._folder)
