@@ -31,3 +31,9 @@ def test_the_stored_form_of_a_path(key, given, stored):
     assert stored_paths.relative(key, given, "/srv/runs/second") == stored
     assert stored_paths.stands_for(stored, given)
     assert not stored_paths.stands_for(stored, f"{given}2")
+
+
+def test_paths_lead_from_where_an_overwriting_run_ends_up():
+    draft = "/srv/run/.replacement"
+    assert stored_paths.relative("records", f"{draft}/records", draft) == "./records"
+    assert stored_paths.relative("records", "/srv/records", draft) == "../records"

@@ -41,7 +41,7 @@ def test_a_model_of_a_sample_predicts_every_class():
     numbers = [row % 4 for row in range(2000)]
     numbers[1001:1004] = [4] * 3
     texts = [f"{words[number]} {words[number]}s" for number in numbers]
-    split = Split(Classification(NAMES[:5]), texts, [[number] for number in numbers], 5)
+    split = Split(Classification(NAMES[:5]), texts, [[number] for number in numbers])
     size = linear_fitting.LinearSize(250, False, (1.0,))
     model = linear_fitting.fit({"train": split, "dev": split}, "macro_f1", size)
     np.testing.assert_array_equal(model.outputs(texts).argmax(1), numbers)

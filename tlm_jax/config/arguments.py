@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 
 from tlm_jax.config import checking
 from tlm_jax.errors import TlmError
+from tlm_jax.io import privacy
 from tlm_jax.io.progress import excerpt
 
 Parameters = ParamSpec("Parameters")
@@ -105,6 +106,7 @@ def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Resu
             parameter = signature.parameters[name]
             if parameter.kind != parameter.VAR_KEYWORD and name != "self":
                 bound.arguments[name] = _checked(parameter, value, parameter.annotation)
-        return function(*bound.args, **bound.kwargs)
+        with privacy.job():
+            return function(*bound.args, **bound.kwargs)
 
     return checked_call

@@ -5,8 +5,6 @@ import importlib
 import time
 from collections.abc import Callable, Mapping
 
-import numpy as np
-
 from tlm_jax.linear import features, sampling
 from tlm_jax.linear.model import COSTS, LinearModel
 from tlm_jax.scoring import mixing
@@ -37,19 +35,14 @@ def _sample(split: Split, rows: int) -> Split:
 def fit(splits: Mapping[str, Split], metric: str, size: LinearSize) -> LinearModel:
     train = _sample(splits["train"], size.rows)
     share = len(train) / len(splits["train"])
-    dev = splits["dev"]
+    dev = splits["dev"].take(splits["dev"].counted)
     dev = _sample(dev, min(_MOST_DEV_ROWS, 1 + round(share * len(dev))))
-
-    def judge(outputs: np.ndarray) -> float:
-        members = {mixing.LINEAR: outputs}
-        return mixing.score(mixing.fit(members, dev, metric), members, dev, metric)
-
     return LinearModel.fit(
         train.scheme,
         train.texts,
         train.truth,
         dev.texts,
-        judge,
+        lambda outputs: mixing.score_alone(outputs, dev, metric),
         by_characters=size.by_characters,
         costs=size.costs,
     )

@@ -109,6 +109,7 @@ def fit_task(task: Task, options: TaskOptions, order: Order) -> tuple[str, Resul
     corpora.check_outside(corpus, workdir)
     with locking.exclusive(workdir):
         plan = _plan_for(order, task, corpus, workdir)
+        run_folder.keep_private(workdir, plans.FILE, corpora.SAMPLE_FILE, MEMBERS_FOLDER)
     run = artifacts.peek(workdir, run_folder.FORMAT)
     has_report = not plan.data or (run and run_folder.is_sound(workdir, run_folder.REPORT_FILE))
     if run and run.finished and has_report:

@@ -14,7 +14,7 @@ from tlm_jax.errors import TlmError
 from tlm_jax.inference.answering import IN_FULL, Answering
 from tlm_jax.inference.input_files import InputFiles
 from tlm_jax.inference.predictor import Predictor
-from tlm_jax.io import csv_rows, progress, storage
+from tlm_jax.io import csv_rows, escaping, privacy, progress, storage
 from tlm_jax.io.progress import log
 from tlm_jax.readers import files, sources
 from tlm_jax.readers.files import File
@@ -52,6 +52,8 @@ def find_inputs(
 ) -> list[File]:
     """Checks the paths, before a model is loaded."""
     found = [File(files.STDIN, "standard input")] if source == files.STDIN else sources.find(source)
+    if source == files.STDIN:
+        privacy.reads("/dev/stdin")
     if out == files.STDIN and ".jsonl" in endings:
         return found
     if not out.lower().endswith(endings):
@@ -94,7 +96,7 @@ def predict_files(
         if how.min_confidence:
             log.info(f"{unsure:,} of {count:,} rows are below --min_confidence, and get no label.")
 
-    lines: Iterable[bytes] = (orjson.dumps(row) + b"\n" for row in rows())
+    lines: Iterable[bytes] = (escaping.json(orjson.dumps(row)) + b"\n" for row in rows())
     if out.lower().endswith(".csv"):
         lines = _csv_lines(rows(), model.scheme.labels, kept, how.top_k)
     with _open_output(out) as file:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tlm_jax.errors import MismatchError, TlmError
-from tlm_jax.io import folders, locking, manifests, notes, storage
+from tlm_jax.io import folders, locking, manifests, notes, privacy, storage
 from tlm_jax.io.folders import Folder as Folder
 from tlm_jax.io.folders import differences as differences
 from tlm_jax.io.manifests import Format as Format
@@ -144,6 +144,7 @@ def writing(
     """`start`, under the folder's lock. One that is refused or reused is not touched at all."""
     wanted = _wanted(path, form, settings, inputs, recipe)
     stored = _found(wanted, overwrite)
+    privacy.writes(wanted.path, form.owns)
     if stored and stored.finished and not overwrite:
         yield stored
         return

@@ -18,7 +18,7 @@ _OWNER = -1  # in place of a group's id, where a barrier lets no group through
 _ALL_BUT_OWNER = 0o077
 _OTHERS = 0o007
 _MANIFEST = "manifest.json"
-_IN_ANY_OUTPUT = (".lock", ".*.crc32c", ".*.unfinished")
+_IN_ANY_OUTPUT = (".lock", ".*.crc32c", ".*.unfinished", ".replacement")
 
 
 @dataclasses.dataclass(frozen=True)

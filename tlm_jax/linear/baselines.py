@@ -18,7 +18,7 @@ Scores = dict[str, float | None]  # by split
 
 _MAX_ROWS_TIMES_CLASSES = 5_000_000  # a few minutes
 
-_scored: dict[tuple[str | bytes, ...], Scores | None] = {}  # a sweep asks again for every seed
+_scored: dict[tuple[object, ...], Scores | None] = {}  # a sweep asks again for every seed
 
 
 def majority(task: TaskRecords, splits: Splits, metric: str) -> Scores:

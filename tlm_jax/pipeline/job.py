@@ -19,6 +19,7 @@ from tlm_jax.io.progress import log
 from tlm_jax.pipeline import preparation, remembering, resolving, stage_setup, starting, workdirs
 from tlm_jax.records.store import Records
 from tlm_jax.report import page
+from tlm_jax.runs import run_folder
 from tlm_jax.runs.run_folder import Results
 from tlm_jax.runtime import devices, hosts, signals, watchdog
 from tlm_jax.runtime import mesh as meshes
@@ -131,6 +132,7 @@ def run(request: Request, workdir: str, overwrite: bool, guide: Guide | None = N
     for_data = dataclasses.replace(asked, init_from=source)
     meshes.check_fits(resolving.spec_for(asked, 0, start), mesh)
     hosts.on_leader(lambda: workdirs.check(asked, workdir, overwrite))
+    run_folder.keep_private(workdir)
     with _locked(workdir) as check_lock:
         path = hosts.on_leader(
             lambda: preparation.records_for(for_data, workdir, request.recipe, overwrite)

@@ -13,7 +13,7 @@ from tlm_jax.model.network import Weights
 from tlm_jax.pipeline import resolving
 from tlm_jax.records import stored_vocabulary
 from tlm_jax.records.store import TaskRecords
-from tlm_jax.runs import run_folder
+from tlm_jax.runs import run_folder, stored_paths
 from tlm_jax.runtime import hosts
 from tlm_jax.training import inheriting
 from tlm_jax.training.trained import Description, Trained
@@ -30,7 +30,7 @@ def _remembered(init_from: str, workdir: str, failure: str) -> Trained:
     """All but the weights, which a run needs only until its first checkpoint."""
     config = run_folder.stored_config(workdir)
     has_model = storage.exists(f"{workdir}/{run_folder.MODEL_FILE}")
-    if not has_model or config.get("init_from") != init_from:
+    if not has_model or not stored_paths.stands_for(config.get("init_from", ""), init_from):
         raise TlmError(failure)
     folder = artifacts.load(workdir, run_folder.FORMAT, finished=False)
     description = Description.load(workdir)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tlm_jax.config.schema import STAGE_NAMES
 from tlm_jax.errors import TlmError
-from tlm_jax.io import storage
+from tlm_jax.io import privacy, storage
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _CHECKPOINT = re.compile(rf"(.+)/checkpoints/({'|'.join(STAGE_NAMES)})(?:/(\d+))?")
@@ -60,7 +60,7 @@ def model_file(source: str, name: str) -> str | None:
     import huggingface_hub  # slow to import
 
     try:
-        return huggingface_hub.hf_hub_download(source, name)
+        return privacy.published(huggingface_hub.hf_hub_download(source, name))
     except huggingface_hub.errors.RemoteEntryNotFoundError:
         return None
     except Exception as error:  # the hub's client raises those of its HTTP library too

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from tlm_jax.errors import TlmError
-from tlm_jax.io import artifacts, storage
+from tlm_jax.io import artifacts, privacy, storage
 from tlm_jax.io.progress import log
 from tlm_jax.readers import demo, files, tables, tfds, wikipedia
 from tlm_jax.readers.files import File
@@ -121,7 +121,10 @@ def find(source: str, *, corpus: bool = False) -> list[File]:
             return tfds.find(source, corpus=corpus)
         if source.startswith(wikipedia.SCHEME):
             return wikipedia.find(source)
-        return _find_paths(source, corpus)
+        found = _find_paths(source, corpus)
+    for file in found:
+        privacy.reads(file.path)
+    return found
 
 
 def identity(file: File) -> str:

@@ -9,7 +9,7 @@ import orjson
 from tlm_jax.errors import TlmError
 from tlm_jax.inference import weaknesses
 from tlm_jax.inference.weaknesses import Quote
-from tlm_jax.io import progress
+from tlm_jax.io import escaping, progress
 from tlm_jax.linear import baselines
 from tlm_jax.records.store import Records, TaskRecords
 from tlm_jax.report import attention_heads
@@ -122,7 +122,7 @@ def write(run: str, records: Records) -> None:
 
     def gather_and_write() -> None:
         findings = _gather(run, model, weights, records)
-        data = orjson.dumps(findings, option=orjson.OPT_SERIALIZE_NUMPY)
+        data = escaping.json(orjson.dumps(findings, option=orjson.OPT_SERIALIZE_NUMPY))
         run_folder.write(run, run_folder.FINDINGS_FILE, data)
 
     hosts.on_leader(gather_and_write)

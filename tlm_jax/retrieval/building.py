@@ -7,7 +7,7 @@ from typing import Any
 
 from tlm_jax.config import schema
 from tlm_jax.errors import TlmError
-from tlm_jax.io import artifacts, checksums, locking, notes, progress, runners, storage
+from tlm_jax.io import artifacts, checksums, locking, notes, privacy, progress, runners, storage
 from tlm_jax.io.progress import log
 from tlm_jax.readers import sources, tables
 from tlm_jax.readers.columns import Columns
@@ -168,6 +168,7 @@ def build(
     identities = {file.name: identity for file, identity in files.items()}
     stored = artifacts.peek(indexer.path, index.FORMAT)
     if append and stored and stored.finished:
+        privacy.writes(indexer.path, index.FORMAT.owns)
         with locking.exclusive(indexer.path):  # the manifest is read again, once it is ours
             return _append(files, indexer, resources)
     if stored and not stored.finished:

@@ -13,11 +13,11 @@ from tlm_jax.io import artifacts, storage
 from tlm_jax.io.progress import log
 from tlm_jax.readers import files, model_files
 from tlm_jax.records import store
-from tlm_jax.records.store import Records, TaskRecords
-from tlm_jax.runs import run_folder
+from tlm_jax.records.store import Records
+from tlm_jax.runs import run_folder, stored_paths
 from tlm_jax.tasks import known, reading
 from tlm_jax.tasks.cutting import Earlier
-from tlm_jax.tasks.known import Known, TextOrPair
+from tlm_jax.tasks.known import Known
 
 
 def run_of(source: str) -> str:
@@ -32,8 +32,8 @@ def own_records(run: str) -> Records | None:
     """Returns the RECORDS that the run was trained on, if they are still where it had them."""
     folder = artifacts.load(run, run_folder.FORMAT, finished=False)
     of_all_tasks = run.rpartition("/tasks/")[0] or run
-    given = run_folder.stored_config(run).get("records")
-    for path in filter(None, (f"{run}/records", f"{of_all_tasks}/records", given)):
+    given = stored_paths.places(run_folder.stored_config(run).get("records", ""), run)
+    for path in filter(None, (f"{run}/records", f"{of_all_tasks}/records", *given)):
         if artifacts.kind_of(path) == store.FORMAT.kind:
             found = artifacts.load(path, store.FORMAT, finished=False)
             if found.finished and found.fingerprint == folder.inputs.get("records"):
@@ -41,9 +41,24 @@ def own_records(run: str) -> Records | None:
     return None
 
 
-def _tasks_of(run: str, records: Records) -> list[TaskRecords]:
-    numbers = artifacts.load(run, run_folder.FORMAT, finished=False).inputs["tasks"]
-    return [records.tasks[number] for number in numbers]
+def _in_records(run: str, split: str) -> list[Known]:
+    """Returns the split of each task, or nothing if the run's records are gone or damaged."""
+    with contextlib.suppress(TlmError):  # a run alone is enough to use
+        if records := own_records(run):
+            tasks = (task for task in records.tasks if split in task.splits)
+            return [Known.of(records.texts(task, split)) for task in tasks]
+    return []
+
+
+def _in_review_file(run: str, split: str) -> list[Known]:
+    name = run_folder.review_file(split)
+    if not run_folder.is_sound(run, name):  # people edit these
+        return []
+    csv.field_size_limit(max(csv.field_size_limit(), files.MAX_ROW_CHARS + 1))
+    rows = csv.DictReader(io.StringIO(run_folder.read(run, name).decode(), newline=""))
+    return [
+        Known.of([(r["text"], r["text_pair"]) if "text_pair" in r else r["text"] for r in rows])
+    ]
 
 
 def _stored(run: str, name: str) -> bytes | None:
@@ -77,7 +92,7 @@ def _cut_again(run: str) -> list[reading.Task]:
 
 def _parent(run: str) -> str:
     """Returns the run that this one started from, if that is still where it was."""
-    identity = artifacts.load(run, run_folder.FORMAT, finished=False).inputs.get("init_from")
+    identity = artifacts.load(run, run_folder.FORMAT, finished=False).inputs.get("init_from") or ""
     parent = run_of(run_folder.stored_config(run).get("init_from", "")) if identity else ""
     if parent and artifacts.load(parent, run_folder.FORMAT, finished=False).fingerprint in identity:
         return parent
@@ -93,10 +108,7 @@ def trained_on(run: str) -> Known:
     if sketched := _stored(run, known.SKETCHES_FILE):
         return Known.from_files(hashes, sketched)
     parts = [Known.from_files(hashes, None)]
-    if records := own_records(run):
-        parts += [Known.of(records.texts(task, "train")) for task in records.tasks]
-    else:
-        parts += [task.known("train") for task in _cut_again(run)]
+    parts += _in_records(run, "train") or [task.known("train") for task in _cut_again(run)]
     if parent := _parent(run):
         parts.append(trained_on(parent))
     return Known.joined(parts)
@@ -107,24 +119,12 @@ def save_trained_on(folder: artifacts.Folder, texts: Known) -> None:
         folder.put(name, data)
 
 
-def _reviewed(data: bytes) -> list[TextOrPair]:
-    csv.field_size_limit(files.MAX_ROW_CHARS + 1)
-    rows = csv.DictReader(io.StringIO(data.decode(), newline=""))
-    return [(r["text"], r["text_pair"]) if "text_pair" in r else r["text"] for r in rows]
-
-
 def splits_of(source: str) -> Earlier:
     """Returns the rows of each split that a model's run has a record of. Other models have none."""
     run = run_of(source)
     if not run:
         return {}
     found = {"train": trained_on(run)}
-    records = own_records(run)
     for split in ("dev", "test"):
-        name = run_folder.review_file(split)
-        if records:
-            tasks = (task for task in _tasks_of(run, records) if split in task.splits)
-            found[split] = Known.joined([Known.of(records.texts(task, split)) for task in tasks])
-        elif storage.exists(f"{run}/{name}"):
-            found[split] = Known.of(_reviewed(run_folder.read(run, name)))
+        found[split] = Known.joined(_in_records(run, split) or _in_review_file(run, split))
     return {split: rows for split, rows in found.items() if rows}

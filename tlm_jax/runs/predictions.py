@@ -7,7 +7,7 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from tlm_jax.io import csv_rows, storage
+from tlm_jax.io import csv_rows, escaping, storage
 from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.runs import run_folder
 from tlm_jax.tasks.known import TextOrPair
@@ -47,7 +47,7 @@ def write(
     """As `predict` gives them, and for people beside the rows that they are of."""
     predictions = list(rows(scheme, readings_NC, has_text))
     lines = b"".join(orjson.dumps(row) + b"\n" for row in predictions)
-    storage.write_bytes(f"{run}/{run_folder.predictions_file(split)}", lines)
+    storage.write_bytes(f"{run}/{run_folder.predictions_file(split)}", escaping.json(lines))
     if originals is None:
         return
     columns = {"predicted": [row["label"] for row in predictions]}

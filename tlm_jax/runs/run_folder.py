@@ -4,11 +4,11 @@ import dataclasses
 from typing import Any
 
 from tlm_jax.config import checking, history
-from tlm_jax.io import artifacts, notes, storage
+from tlm_jax.io import artifacts, notes, privacy, storage
 from tlm_jax.io.checksums import DamageError
 from tlm_jax.io.progress import log
 from tlm_jax.records import vocabulary
-from tlm_jax.runs import logs
+from tlm_jax.runs import logs, stored_paths
 from tlm_jax.tasks import known
 
 CONFIG_FILE = "config.json"
@@ -71,6 +71,14 @@ FORMAT = artifacts.Format(
 )
 
 
+def keep_private(run: str, *others: str) -> None:
+    """Keeps the run, and those other files in it, no more readable than the job's inputs."""
+    inner = (
+        f"{name}/{artifacts.MANIFEST}" for name in ("tasks/*", "index", "selection", "records")
+    )
+    privacy.writes(run, [*(name for name in FORMAT.owns if name != "tasks"), *inner, *others])
+
+
 def _open(run: str) -> artifacts.Folder:
     return artifacts.load(run, FORMAT, finished=False)
 
@@ -100,7 +108,7 @@ def write(run: str, name: str, data: bytes) -> None:
 
 
 def write_config(run: str, config: dict[str, Any]) -> None:
-    notes.write_json(f"{run}/{CONFIG_FILE}", config)
+    notes.write_json(f"{run}/{CONFIG_FILE}", stored_paths.in_config(config, run))
 
 
 def is_sound(run: str, name: str) -> bool:
@@ -145,7 +153,7 @@ def set_steps(run: str, stage: str, steps: int) -> None:
     config = folder.read_json(CONFIG_FILE)
     config[stage]["steps"] = steps
     dataclasses.replace(folder, settings=folder.settings | {f"{stage}.steps": steps}).save()
-    write_config(run, config)
+    notes.write_json(f"{run}/{CONFIG_FILE}", config)  # its paths are relative already
 
 
 def finish(run: str, results: Results) -> Results:
