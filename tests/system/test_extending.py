@@ -56,4 +56,4 @@ def test_a_new_kind_and_a_new_stage_are_trained_planned_and_strand_nothing(task,
     assert results["stages"]["finetune"]["loss"] > 100 > results["stages"]["adapt"]["loss"]
     plan = json.loads(run("tools/plan.py", "--config=base", "--json", *support.flags(keys)))
     assert plan["tokens"] == results["tokens"] and plan["adapt_tokens"] == 5 * 8 * 32
-    assert "1 passed" in run("-m", "pytest", "-q", "tests/releases", "-k", "reuse")
+    assert "21 passed" in run("-m", "pytest", "-q", "tests/releases", "-k", "reuse")
