@@ -63,7 +63,7 @@ def test_a_mistake_exits_2_with_one_line(tmp_path, arguments, message):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_stopped_run_is_not_told_to_repeat_overwrite(monkeypatch, capsys):
+def test_a_stopped_run_is_told_to_repeat_its_command_as_it_was(monkeypatch, capsys):
     def stopped():
         raise StoppedError("Run the same command to continue.")
 
@@ -71,4 +71,4 @@ def test_a_stopped_run_is_not_told_to_repeat_overwrite(monkeypatch, capsys):
     monkeypatch.setattr("tlm_jax.io.progress.show", lambda: None)
     with pytest.raises(SystemExit, match="143"):
         console.run(stopped)
-    assert "Leave out --overwrite" in capsys.readouterr().err
+    assert capsys.readouterr().err == "Run the same command to continue.\n"

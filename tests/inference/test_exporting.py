@@ -15,7 +15,7 @@ def test_an_onnx_export_replaces_nothing_unasked(run, records, tmp_path):
         with pytest.raises(TlmError, match="would damage"):
             tlm_jax.export_onnx(run, out, overwrite=True)
     (tmp_path / "labels.json").write_text("mine")
-    with pytest.raises(TlmError, match=r"already has labels\.json\. Pass --overwrite"):
+    with pytest.raises(TlmError, match=r"labels\.json is in the way"):
         tlm_jax.export_onnx(run, tmp_path)
 
 

@@ -9,8 +9,8 @@ from tlm_jax.io import artifacts, progress, storage
 FORMAT = artifacts.Format("thing", 1, ("part-*",))
 
 
-def start(path, size=1, **options):
-    return artifacts.start(path, FORMAT, {"size": size}, {"files": {"a": "x"}}, **options)
+def start(path, size=1):
+    return artifacts.start(path, FORMAT, {"size": size}, {"files": {"a": "x"}})
 
 
 def test_a_folder_is_continued_then_reused_and_other_inputs_are_refused(tmp_path):
@@ -19,14 +19,6 @@ def test_a_folder_is_continued_then_reused_and_other_inputs_are_refused(tmp_path
     assert start(tmp_path).counts == {"rows": 3}
     with pytest.raises(TlmError, match=r"size was 1, and is now 2.*--overwrite"):
         start(tmp_path, 2)
-
-
-def test_overwriting_removes_only_what_is_ours(tmp_path):
-    start(tmp_path).finish({"rows": 3})
-    for name in ("part-0", "notes.txt"):
-        (tmp_path / name).touch()
-    assert not start(tmp_path, 2, overwrite=True).finished
-    assert sorted(os.listdir(tmp_path)) == ["manifest.json", "notes.txt"]
 
 
 @pytest.mark.parametrize(
@@ -41,8 +33,11 @@ def test_overwriting_removes_only_what_is_ours(tmp_path):
 )
 def test_a_folder_that_is_not_ours_is_never_overwritten(tmp_path, name, content, message):
     (tmp_path / name).write_text(content)
-    with pytest.raises(TlmError, match=message):
-        start(tmp_path, overwrite=True)
+    with (
+        pytest.raises(TlmError, match=message),
+        artifacts.writing(tmp_path, FORMAT, {}, {}, overwrite=True),
+    ):
+        pass
     assert (tmp_path / name).read_text() == content
 
 

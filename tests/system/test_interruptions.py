@@ -99,8 +99,8 @@ def test_saved_on_eight_devices_resumed_on_two_and_used_on_one(records, tmp_path
     )
 
 
-def start_hosts(records, workdir, overrides, folders=(None, None), env=None):
-    cluster = "--coordinator", f"127.0.0.1:{free_port()}", "--num_processes", 2
+def start_hosts(records, workdir, overrides, folders=(None, None), env=None, more=()):
+    cluster = "--coordinator", f"127.0.0.1:{free_port()}", "--num_processes", 2, *more
     return [
         start(records, workdir, overrides, *cluster, "--process_id", number, cwd=folder, env=env)
         for number, folder in enumerate(folders)

@@ -23,7 +23,6 @@ def _fail(message: str, status: int) -> NoReturn:
 def run(command: Callable[[], None]) -> None:
     """Runs a command with progress on standard error, and turns errors into exit statuses."""
     progress.show()
-    caveat = " Leave out --overwrite, which starts afresh." if "--overwrite" in sys.argv else ""
     try:
         command()
     except BrokenPipeError:
@@ -32,6 +31,6 @@ def run(command: Callable[[], None]) -> None:
     except (TlmError, OSError) as error:
         _fail(f"error: {error}", 2)
     except StoppedError as stop:
-        _fail(f"{stop}{caveat}", 128 + signal.SIGTERM)
+        _fail(str(stop), 128 + signal.SIGTERM)
     except KeyboardInterrupt:
-        _fail(f"Interrupted. Run the same command again to continue.{caveat}", 128 + signal.SIGINT)
+        _fail("Interrupted. Run the same command again to continue.", 128 + signal.SIGINT)

@@ -29,6 +29,7 @@ def run(flags: Namespace) -> None:
     from tlm_jax.inference.input_files import InputFiles
 
     found = predicting.find_inputs(flags.input, flags.out, flags.overwrite, vector_files.ENDINGS)
+    predicting.check_spares(found, [flags.run, flags.vocabulary], flags.out)
     model = embedding.open_embedder(flags.run, flags.vocabulary)
     inputs = InputFiles(found, model.intake, cli.task_options(flags), flags.keep)
     vector_files.write(model, inputs, flags.out)

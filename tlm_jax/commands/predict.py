@@ -30,5 +30,6 @@ def run(flags: Namespace) -> None:
 
     how = Answering(flags.top_k, flags.min_confidence)
     found = predicting.find_inputs(flags.input, flags.out, flags.overwrite)
+    predicting.check_spares(found, [flags.run, flags.vocabulary], flags.out)
     model = Predictor(flags.run, flags.vocabulary)
     predicting.predict_files(model, found, flags.out, cli.task_options(flags), flags.keep, how)

@@ -10,9 +10,10 @@ import numpy as np
 import orjson
 
 from tlm_jax.errors import TlmError
-from tlm_jax.io import artifacts, notes, storage
+from tlm_jax.io import artifacts, checksums, notes, runners, storage
 from tlm_jax.io.progress import log
 from tlm_jax.pipeline import sizing
+from tlm_jax.pipeline.overwriting import SAMPLE_FILE
 from tlm_jax.readers import model_files, sources, tables
 from tlm_jax.readers.columns import ColumnError, Columns
 from tlm_jax.readers.files import File
@@ -21,11 +22,12 @@ from tlm_jax.tasks.reading import Task, training_texts
 if TYPE_CHECKING:
     from tlm_jax.retrieval.index import Index
 
-SAMPLE_FILE = "corpus_sample.jsonl"
 _PLAIN_SUFFIXES = (".txt", ".text", ".md", ".csv", ".tsv", ".tab", ".json", ".jsonl", ".ndjson")
 _COMPRESSION = 3.5  # about how much more text a file of any other kind holds
 _SHARDS_READ_IN_PART = 4  # for each shard's worth of a sample
 _MOST_FILES = 64  # that a sample is drawn from
+_CHECKED_BYTES_A_MINUTE = 500e6  # a slow disk reads them in a twentieth of it
+_BYTES_FOR_A_FILE = 200e3  # as long as it takes to open one, or to ask a bucket for its checksum
 _TIMES_THE_TASK = (
     10  # a smaller corpus is joined by the training texts, or its words would lack theirs
 )
@@ -42,14 +44,27 @@ class Corpus:
     column: str = ""
 
     @property
-    def identity(self) -> str:
-        """Cheap even for the largest corpus. The data steps check the content that they read."""
+    def listing(self) -> str:
+        """Its names and sizes, which are cheap to know even for the largest corpus."""
         if self.index:
             return f"the index {self.index.fingerprint}"
         if not self.files:
             return "none"
         listing = [(file.name, file.size) for file in self.files]
         return f"{len(listing)} files, listed with hash {storage.digest([listing, self.column])}"
+
+    def content(self, minutes: float) -> str | None:
+        """Returns a hash of the files, unless reading them would take much of those minutes."""
+        local_bytes = sum(file.size for file in self.files if not storage.is_remote(file.path))
+        cost = local_bytes + _BYTES_FOR_A_FILE * len(self.files)
+        if not self.files or cost > _CHECKED_BYTES_A_MINUTE * minutes:
+            return None
+        return storage.digest(_identities(self.files))
+
+
+def _identities(files: Sequence[File]) -> dict[str, str]:
+    found = runners.map_threads(sources.identity, files, checksums.THREADS)
+    return {file.name: identity for file, identity in zip(files, found, strict=True)}
 
 
 def _of_index(path: str) -> Corpus:
@@ -118,10 +133,32 @@ def _sample_index(index: "Index", text_bytes: int) -> Iterator[str]:
         yield from index.read(number, rows)["text"].to_pylist()
 
 
+def _lines(texts: Iterable[str]) -> Iterator[bytes]:
+    return (orjson.dumps({"text": text}) + b"\n" for text in texts)
+
+
+def is_as_read(corpus: Corpus, most_bytes: int, workdir: str) -> bool:
+    """Whether the files still have all that the job in `workdir` took from them.
+
+    It reads no more than the job did, so it serves where the plan has no hash of the content.
+    """
+    if not (corpus.files and most_bytes):
+        return True
+    if storage.exists(sample := f"{workdir}/{SAMPLE_FILE}"):
+        drawn = b"".join(_lines(_sample_files(corpus, most_bytes)))
+        return storage.read_bytes(sample).endswith(drawn)  # the task's own texts may come first
+    if artifacts.kind_of(f"{workdir}/index") != "index":
+        return True
+    from tlm_jax.retrieval.index import FORMAT  # Numba is slow to import
+
+    indexed = artifacts.load(f"{workdir}/index", FORMAT, finished=False).inputs["files"]
+    return list(indexed) == [SAMPLE_FILE] or indexed == _identities(corpus.files)
+
+
 def _write(path: str, texts: Iterable[str]) -> None:
     if not notes.reusable(path):
         with notes.writing(path) as file:
-            file.writelines(orjson.dumps({"text": text}) + b"\n" for text in texts)
+            file.writelines(_lines(texts))
 
 
 def config_values(corpus: Corpus, most_bytes: int, task: Task, workdir: str) -> dict[str, Any]:

@@ -29,6 +29,7 @@ from tlm_jax.linear import suspects
 from tlm_jax.linear.model import LinearModel
 from tlm_jax.model.network import Weights
 from tlm_jax.pipeline import job, preparation
+from tlm_jax.pipeline.overwriting import MEMBERS_FOLDER
 from tlm_jax.records import originals
 from tlm_jax.records.store import Records
 from tlm_jax.runs import memory, run_folder
@@ -39,7 +40,6 @@ from tlm_jax.tasks.reading import Task
 from tlm_jax.training.loop import StageLoop
 from tlm_jax.training.stages import Stage
 
-MEMBERS_FOLDER = ".members"
 _SUSPECTS_SHARE = 0.04  # of the time that is left, at most
 
 

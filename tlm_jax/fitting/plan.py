@@ -8,10 +8,11 @@ from tlm_jax.config.schema import STAGE_NAMES, Settings
 from tlm_jax.errors import TlmError
 from tlm_jax.fitting.linear_fitting import LinearSize
 from tlm_jax.io import artifacts, checksums, storage
+from tlm_jax.pipeline import overwriting
 from tlm_jax.runs import run_folder
 
-FILE = "fit.json"
-_VERSION = 1
+FILE = overwriting.PLAN_FILE
+VERSION = 2  # 2 knows a corpus by its content, and cuts a task's splits by theirs
 RECIPE = "fit"  # as a RUN's manifest names it
 
 
@@ -27,6 +28,7 @@ class Plan:
         training: config values for the rest.
         spans: for each stage that has been timed, when it began and the seconds that it got.
         repeats: whether all was taken from a finished run, so that nothing is timed.
+        version: the format that the job was begun with, which it keeps, and a repeat of it too.
     """
 
     asked: dict[str, Any]
@@ -39,10 +41,13 @@ class Plan:
     finetune_share: float = 1.0
     spans: dict[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
     repeats: bool = False
+    version: int = VERSION
 
     def save(self, workdir: str) -> None:
-        fields = {"format_version": _VERSION, **dataclasses.asdict(self)}
-        checksums.write_json(f"{workdir}/{FILE}", fields)
+        fields = dataclasses.asdict(self)
+        checksums.write_json(
+            f"{workdir}/{FILE}", {"format_version": fields.pop("version"), **fields}
+        )
 
     def settings(self, paths: dict[str, Any]) -> Settings:
         values = history.added_keys() | (self.data or {}) | (self.training or {}) | paths
@@ -64,7 +69,8 @@ def load(workdir: str) -> Plan | None:
         path, "Restore it from a copy, or pass --overwrite to start afresh."
     )
     with storage.expecting_keys(path):
-        if fields.pop("format_version") > _VERSION:
+        fields["version"] = fields.pop("format_version")
+        if fields["version"] > VERSION:
             raise TlmError(f"{path} has a newer format. Upgrade tlm-jax.")
         linear = fields.pop("linear")
         plan = Plan(**fields, linear=LinearSize(**linear) if linear else None)

@@ -1,13 +1,14 @@
 """Writes a model as a folder that stock transformers loads."""
 
 import dataclasses
+import re
 from typing import Any
 
 import safetensors.numpy
 
 from tlm_jax.errors import TlmError
 from tlm_jax.huggingface import hf_config, model_card, pooling, weight_names
-from tlm_jax.io import locking, storage
+from tlm_jax.io import exports, storage
 from tlm_jax.io.progress import log
 from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.model import embedding
@@ -18,6 +19,15 @@ from tlm_jax.training import inheriting
 from tlm_jax.training.trained import Trained
 
 FILES = ("config.json", "model.safetensors", "tokenizer_config.json", vocabulary.FILE, "README.md")
+_RELEASED_TOKENIZER_CONFIG = '{\n  "tokenizer_class": "PreTrainedTokenizerFast",\n  "model_max'
+_RELEASED_CARD = re.compile(  # with nothing that a user has added
+    r"---\nlibrary_name: transformers\npipeline_tag: \S+\ntags: \[tlm-jax\]\n---\n\n"
+    r"# (.* classifier|Text encoder)\n\nA .* exported by tlm-jax, .* (text|pair|texts)\.\n\n"
+    r"```python\nfrom transformers import pipeline\n\nmodel = pipeline.*\n```\n"
+    r"(\n(Its first layer attends|One more layer follows|The export (holds|reads)) .*\n)*"
+    r"(\n## Labels\n\n(- .*\n)+)?"
+    r"(\n## Scores\n\n(\|.*\n)+\nThe run took .* started from\.\n)?"
+)
 
 
 def _weights(model: Trained, scheme: Scheme | None, source: str) -> Weights:
@@ -72,12 +82,24 @@ def write(model: Trained, scheme: Scheme | None, source: str, out: str) -> None:
     tensors = weight_names.to_transformers(spec, weights)
     tokens = model.vocabulary
     assert tokens
-    with locking.for_export(out):
-        storage.remove(f"{out}/config.json")  # and written last, so half an export never loads
-        storage.write_bytes(
-            f"{out}/model.safetensors", safetensors.numpy.save(tensors, {"format": "pt"})
-        )
-        tokens.save(out)
-        storage.write_json(f"{out}/tokenizer_config.json", _tokenizer_config(model, tokens))
-        storage.write_bytes(f"{out}/README.md", model_card.text(model, scheme).encode())
-        storage.write_json(f"{out}/config.json", hf_config.write(spec, tokens, scheme))
+    files = {
+        "model.safetensors": safetensors.numpy.save(tensors, {"format": "pt"}),
+        vocabulary.FILE: tokens.tokenizer.to_str().encode(),
+        "tokenizer_config.json": storage.json_bytes(_tokenizer_config(model, tokens)),
+        "README.md": model_card.text(model, scheme).encode(),
+        "config.json": storage.json_bytes(hf_config.write(spec, tokens, scheme)),
+    }
+    exports.write(out, files, key="config.json")
+
+
+def unlisted_files(out: str) -> list[str]:
+    """Returns the files of an export from before exports had a manifest, known by their content."""
+
+    def text(name: str) -> str:
+        path = f"{out}/{name}"
+        return storage.read_bytes(path).decode(errors="replace") if storage.exists(path) else ""
+
+    is_ours = text("tokenizer_config.json").startswith(_RELEASED_TOKENIZER_CONFIG)
+    if not is_ours or "transformers_version" in text("config.json"):  # it has been saved again
+        return []
+    return [n for n in FILES if n != "README.md" or _RELEASED_CARD.fullmatch(text("README.md"))]

@@ -1,7 +1,6 @@
 """Exports any model that can be opened, to a folder that it cannot harm."""
 
 import os
-from collections.abc import Iterable
 from typing import Any
 
 from tlm_jax import onnx_export
@@ -10,21 +9,20 @@ from tlm_jax.config.schema import Settings
 from tlm_jax.errors import TlmError, import_extra
 from tlm_jax.huggingface import model_card, writing
 from tlm_jax.inference import model_loading
-from tlm_jax.io import artifacts, storage
+from tlm_jax.io import artifacts, exports, replacing, storage
 from tlm_jax.io.progress import log
-from tlm_jax.readers import model_files
+from tlm_jax.readers import input_paths, model_files
 
 HEADS = ("classifier", "mlm")
 
 
-def _check_out(source: str, out: str, files: Iterable[str], overwrite: bool) -> None:
+def _check_out(source: str, out: str) -> None:
     is_source = model_files.same_folder(out, model_files.locate(source).folder)
+    replacing.recover(out)
     if is_source or storage.exists(f"{out}/{artifacts.MANIFEST}"):
         raise TlmError(
             f"{out} holds a model or data that the export would damage. Choose a new folder."
         )
-    if (taken := set(storage.names(out)) & set(files)) and not overwrite:
-        raise TlmError(f"{out} already has {min(taken)}. Pass --overwrite to replace it.")
 
 
 @arguments.checked
@@ -49,7 +47,9 @@ def export_hf(
     out = storage.resolve(out)
     if head not in HEADS:
         raise TlmError(f"head must be one of {', '.join(HEADS)}: not {head!r}.")
-    _check_out(source, out, writing.FILES, overwrite)
+    _check_out(source, out)
+    inputs = input_paths.of_models([source, vocabulary])
+    exports.check(out, writing.FILES, writing.unlisted_files, inputs, overwrite)
     model = model_loading.open_with_vocabulary(source, vocabulary, encoder=head == "mlm")
     scheme = None if head == "mlm" else model_loading.only_scheme(model, source)
     writing.write(model, scheme, source, out)
@@ -83,7 +83,9 @@ def export_onnx(
     """
     source = str(run)
     out = storage.resolve(out)
-    _check_out(source, out, onnx_export.FILES, overwrite)
+    _check_out(source, out)
+    inputs = [*input_paths.of_models([source, vocabulary]), *input_paths.of_tables([str(task)])]
+    exports.check(out, onnx_export.FILES, onnx_export.unlisted_files, inputs, overwrite)
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or onnxruntime reports to its maker
     for module in ("onnx", "onnxruntime"):
         import_extra(module, "onnx", "Exporting to ONNX")

@@ -14,9 +14,9 @@ from tlm_jax.errors import TlmError
 from tlm_jax.inference.answering import IN_FULL, Answering
 from tlm_jax.inference.input_files import InputFiles
 from tlm_jax.inference.predictor import Predictor
-from tlm_jax.io import csv_rows, escaping, privacy, progress, storage
+from tlm_jax.io import csv_rows, escaping, privacy, progress, replacing, storage
 from tlm_jax.io.progress import log
-from tlm_jax.readers import files, sources
+from tlm_jax.readers import files, input_paths, sources
 from tlm_jax.readers.files import File
 from tlm_jax.runs.predictions import Prediction
 
@@ -63,6 +63,13 @@ def find_inputs(
     if storage.exists(storage.resolve(out)) and not overwrite:
         raise TlmError(f"{out} exists. Pass --overwrite to replace it.")
     return found
+
+
+def check_spares(found: Sequence[File], models: Sequence[str], out: str) -> None:
+    """Refuses an `out` that is an input or a file of the model, by whatever link."""
+    if out != files.STDIN:
+        inputs = [*(file.path for file in found), *input_paths.of_models(models)]
+        replacing.check_spares(inputs, [storage.resolve(out)])
 
 
 def _open_output(out: str) -> contextlib.AbstractContextManager[IO[bytes]]:

@@ -2,16 +2,17 @@
 
 `manifest.json` is written first, with the format version, the settings and a fingerprint of the
 inputs. It is replaced last with the counts and the files' checksums, which marks the folder
-finished.
+finished. A folder that is overwritten stays as it is until its replacement is finished.
 """
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tlm_jax.errors import MismatchError, TlmError
-from tlm_jax.io import folders, locking, manifests, notes, privacy, storage
+from tlm_jax.io import folders, locking, manifests, privacy, replacing, storage
 from tlm_jax.io.folders import Folder as Folder
 from tlm_jax.io.folders import differences as differences
 from tlm_jax.io.manifests import Format as Format
@@ -22,7 +23,7 @@ MANIFEST = manifests.FILE
 
 def peek(path: str, form: Format) -> Folder | None:
     """The folder at `path`, finished or not, or None if it has no manifest."""
-    if not storage.exists(f"{path}/{MANIFEST}"):
+    if not manifests.exists(path):
         return None
     generation = storage.generation(f"{path}/{MANIFEST}")  # first, so it is never the newer one
     manifest = manifests.read(path, form)
@@ -68,31 +69,43 @@ def mismatch(folder: Folder, changes: list[str], remedy: str = "") -> MismatchEr
     )
 
 
-def replaceable(path: str, form: Format, stored: Folder | None) -> list[str]:
-    """The names that a new start in `path` deletes. With no manifest, any is an error."""
-    names = storage.names(path)
-    owned = [name for name in names if folders.matches(name, form.owns)]
-    if owned and not stored:
+def check_replaceable(path: str, form: Format) -> Folder | None:
+    """Returns the folder at `path`, if any. Refuses one in which a user's file is in our way."""
+    if storage.filesystem(path).isfile(path):
+        raise TlmError(f"{path} is a file, where a folder for the {form.kind} is needed.")
+    if stored := peek(path, form):
+        stored.check_replaceable()
+    elif owned := [name for name in storage.names(path) if folders.matches(name, form.owns)]:
         raise TlmError(
             f"{path} holds {owned[0]} but no {MANIFEST}, so it is not ours to replace. "
             "Choose another folder."
         )
-    their_notes = [f".{pattern}{notes.SUFFIX}" for pattern in form.owns]
-    return owned + [name for name in names if folders.matches(name, their_notes)]
+    return stored
 
 
-def _found(wanted: Folder, overwrite: bool) -> Folder | None:
-    """The folder that is there already, if any. Refuses what `wanted` may not take over."""
-    form = wanted.format
-    if storage.filesystem(wanted.path).isfile(wanted.path):
-        raise TlmError(f"{wanted.path} is a file, where a folder for the {form.kind} is needed.")
-    stored = peek(wanted.path, form)
+def own_files(path: str, form: Format) -> list[str]:
+    """Returns the files that overwriting removes: none, unless the folder is of that kind."""
+    stored = peek(path, form) if kind_of(path) == form.kind else None
+    return [*stored.own_files(), MANIFEST] if stored else []
+
+
+def check_spares(inputs: Iterable[str], path: storage.PathLike, form: Format) -> None:
+    """Refuses to overwrite a folder if one of its own files is an input."""
+    path = storage.resolve(path)
+    replacing.check_spares(inputs, (f"{path}/{name}" for name in own_files(path, form)))
+
+
+def _changes(stored: Folder, wanted: Folder) -> list[str]:
+    return stored.changes(wanted.settings) + differences(stored.inputs, wanted.inputs)
+
+
+def _found(wanted: Folder) -> Folder | None:
+    """Returns the folder that the same inputs have started, if any, and refuses any other."""
+    stored = peek(wanted.path, wanted.format)
     if stored is None:
-        replaceable(wanted.path, form, stored)
-    elif not overwrite:
-        changes = stored.changes(wanted.settings) + differences(stored.inputs, wanted.inputs)
-        if changes:
-            raise mismatch(stored, changes)
+        return check_replaceable(wanted.path, wanted.format)
+    if changes := _changes(stored, wanted):
+        raise mismatch(stored, changes)
     return stored
 
 
@@ -110,25 +123,62 @@ def start(
     inputs: dict[str, Any],
     *,
     recipe: str = "",
-    overwrite: bool = False,
 ) -> Folder:
     """Opens a folder as output: a new one, or the one that these inputs already started.
 
     The caller holds the folder's lock. `writing` takes it too.
     """
     wanted = _wanted(path, form, settings, inputs, recipe)
-    stored = _found(wanted, overwrite)
-    if stored and not overwrite:
-        return stored
-    owned = replaceable(wanted.path, form, stored)
-    if stored:
-        # If we are killed while deleting, no command may take what is left for its own work.
-        state = {"state": "being overwritten"}
-        stored = dataclasses.replace(stored, inputs=state, counts={}, checksums={}).save()
-        wanted = dataclasses.replace(wanted, generation=stored.generation)
-    for name in owned:
-        storage.remove(f"{wanted.path}/{name}")
-    return wanted.save()
+    return _found(wanted) or wanted.save()
+
+
+def discard(draft: str) -> None:
+    """Removes a draft. Its manifest goes first, so that what a kill leaves is never continued."""
+    storage.remove(f"{draft}/{MANIFEST}")
+    storage.remove(draft)
+
+
+def _swapped_in(draft: Folder) -> Folder:
+    path = os.path.dirname(draft.path)
+    replacing.swap(path, own_files(path, draft.format), [*draft.checksums, MANIFEST], MANIFEST)
+    return load(path, draft.format)
+
+
+class _Draft(Folder):
+    """A folder that replaces the one that it lies in, as soon as it is finished."""
+
+    def finish(self, counts: dict[str, Any], listed: dict[str, str] | None = None) -> Folder:
+        return _swapped_in(super().finish(counts, listed))
+
+
+def _start_draft(wanted: Folder) -> Folder:
+    """Continues the draft that the same inputs began, or else begins one."""
+    wanted = dataclasses.replace(wanted, path=replacing.open_draft(wanted.path))
+    try:
+        begun = _found(wanted)
+    except TlmError:
+        begun = None
+    if begun is None:
+        discard(wanted.path)
+        begun = wanted.save()
+    return _swapped_in(begun) if begun.finished else _Draft(**vars(begun))
+
+
+def _where_to_write(wanted: Folder) -> Folder:
+    """A data step of a run's draft is not made again if the old run has it, from these inputs."""
+    old_path = replacing.after_swap(wanted.path)
+    if old_path == wanted.path:
+        return wanted
+    old = peek(old_path, wanted.format)
+    if old and not _changes(old, wanted):
+        discard(wanted.path)
+        return dataclasses.replace(wanted, path=old_path)
+    if os.path.islink(old_path):
+        raise replacing.not_ours(old_path)
+    check_replaceable(old_path, wanted.format)
+    if not manifests.exists(wanted.path):
+        discard(wanted.path)
+    return wanted
 
 
 @contextlib.contextmanager
@@ -141,12 +191,23 @@ def writing(
     recipe: str = "",
     overwrite: bool = False,
 ) -> Iterator[Folder]:
-    """`start`, under the folder's lock. One that is refused or reused is not touched at all."""
+    """`start`, under the folder's lock. One that is refused or reused is not touched at all.
+
+    Write below the `path` of the folder that is given, and go on with the one that its `finish`
+    returns. With `overwrite`, the first is a draft, and the second is at `path`.
+    """
     wanted = _wanted(path, form, settings, inputs, recipe)
-    stored = _found(wanted, overwrite)
+    if overwrite:
+        check_replaceable(wanted.path, form)
+        privacy.writes(wanted.path, form.owns)
+        with locking.exclusive(wanted.path):
+            yield _start_draft(wanted)
+        return
+    wanted = _where_to_write(wanted)
+    stored = _found(wanted)
     privacy.writes(wanted.path, form.owns)
-    if stored and stored.finished and not overwrite:
+    if stored and stored.finished:
         yield stored
         return
     with locking.exclusive(wanted.path):
-        yield start(path, form, settings, inputs, recipe=recipe, overwrite=overwrite)
+        yield _found(wanted) or wanted.save()

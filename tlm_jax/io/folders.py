@@ -3,12 +3,16 @@
 import dataclasses
 import fnmatch
 import json
+import os
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tlm_jax.io import checksums, manifests, notes, runners, storage
+from tlm_jax.io import checksums, manifests, notes, replacing, runners, storage
 from tlm_jax.io.checksums import DamageError
 from tlm_jax.io.manifests import Format
+
+_BESIDE = re.compile(rf"(?<![^/])\.([^/]+)({re.escape(notes.SUFFIX)}|\.[0-9a-f]{{8}}\.unfinished)$")
 
 
 def as_json(value: Any) -> Any:
@@ -33,6 +37,24 @@ def differences(stored: dict[str, Any], wanted: dict[str, Any], prefix: str = ""
 def matches(name: str, patterns: Iterable[str]) -> bool:
     """Whether a pattern fits the file, or the subfolder that it is in."""
     return any(fnmatch.fnmatch(name.partition("/")[0], pattern) for pattern in patterns)
+
+
+def subject(name: str) -> str:
+    """Returns the file that a note or a half-written file stands beside, or else `name` itself."""
+    beside = _BESIDE.sub(r"\1", name)
+    return name if beside == name else subject(beside)
+
+
+def _is_named_as_ours(name: str, form: Format) -> bool:
+    return name in form.owns or (
+        matches(name, form.owns) and bool(re.fullmatch(form.numbered, name))
+    )
+
+
+def files_under_our_names(path: str, form: Format) -> list[str]:
+    """Returns all that `form.owns` covers, whoever wrote it, with notes and half-written files."""
+    names = (name for name in storage.names(path) if matches(subject(name), form.owns))
+    return replacing.files_in(path, names)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +87,9 @@ class Folder:
 
     def changes(self, settings: dict[str, Any]) -> list[str]:
         """One phrase for each of `settings` that the folder was not made with."""
-        implied = {k: v for k, v in self.format.implied.items() if k not in self.settings}
+        # A run of the linear model alone has no settings, and so lacks none.
+        lacking = settings.keys() - self.settings.keys()
+        implied = {key: value for key, value in self.format.implied.items() if key in lacking}
         return differences(as_json(self.settings | implied), settings)
 
     def save(self) -> "Folder":
@@ -85,27 +109,45 @@ class Folder:
         generation = storage.replace(f"{self.path}/{manifests.FILE}", data, self.generation)
         return dataclasses.replace(self, generation=generation)
 
-    def _present(self) -> list[str]:
-        """The files that are ours to list, and the notes of any."""
-        found = []
-        for name in storage.names(self.path):
-            if name.endswith(notes.SUFFIX):
-                found.append(name)
-            elif matches(name, self.format.owns) and not matches(name, self.format.unlisted):
-                path = f"{self.path}/{name}"
-                if storage.is_folder(path):
-                    found += [f"{name}/{inner}" for inner in storage.files_below(path)]
-                else:
-                    found.append(name)
-        return found
+    def own_files(self) -> list[str]:
+        """Returns the files that we wrote. Where the manifest lists none, their names must tell."""
+        present = files_under_our_names(self.path, self.format)
+        form = self.format
+        noted = {subject(name) for name in present if subject(name) != name}
+
+        def is_ours(name: str) -> bool:
+            if matches(name, form.unlisted):
+                return "/" in name and _is_named_as_ours(name, form)
+            if name in self.checksums or name in noted:
+                return True
+            if self.checksums or (self.finished and matches(name, form.later)):
+                return False
+            return _is_named_as_ours(name, form) and not os.path.islink(f"{self.path}/{name}")
+
+        return [name for name in present if is_ours(subject(name))]
+
+    def check_replaceable(self) -> None:
+        """Refuses a folder in which a user's file has the name of one of ours."""
+        own = set(self.own_files())
+        for name in files_under_our_names(self.path, self.format):
+            if name not in own and "/" not in name and _is_named_as_ours(name, self.format):
+                raise replacing.not_ours(f"{self.path}/{name}")
+
+    def remove_scratch(self) -> None:
+        """Removes what a finished data step needed only in order to be continued."""
+        present = files_under_our_names(self.path, self.format)
+        scratch = (name for name in present if "/" in name and name not in self.checksums)
+        replacing.remove(
+            self.path, [n for n in scratch if _is_named_as_ours(subject(n), self.format)]
+        )
 
     def finish(self, counts: dict[str, Any], listed: dict[str, str] | None = None) -> "Folder":
-        """Lists the checksum of every file that the format owns, unless they are given."""
+        """Lists the checksum of every file that we wrote, unless they are given."""
         storage.remove_drafts(self.path)
-        present = self._present()
-        noted = {name for name in present if name.endswith(notes.SUFFIX)}
+        own = [name for name in self.own_files() if not matches(name, self.format.unlisted)]
+        noted = {name for name in (*own, *storage.names(self.path)) if name.endswith(notes.SUFFIX)}
         if listed is None:
-            listed = checksums.of_files(self.path, (name for name in present if name not in noted))
+            listed = checksums.of_files(self.path, (name for name in own if name not in noted))
         folder = dataclasses.replace(self, counts=as_json(counts), checksums=listed).save()
         storage.remove_files([f"{self.path}/{name}" for name in noted])
         return folder

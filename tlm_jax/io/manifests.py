@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tlm_jax.errors import TlmError
-from tlm_jax.io import checksums, storage
+from tlm_jax.io import checksums, replacing, storage
 from tlm_jax.io.checksums import DamageError
 
 FILE = "manifest.json"
@@ -17,7 +17,10 @@ class Format:
     """A kind of folder.
 
     Attributes:
-        owns: the patterns of all that we may replace in it. The manifest has their checksums.
+        owns: the patterns of the files and subfolders that we write. The manifest has checksums.
+        numbered: a regular expression for the paths that we give to the files in those subfolders,
+            and to those that `owns` has a wildcard for. It tells them from a user's.
+        later: those of `owns` that the first release did not write.
         implied: the settings that an older manifest lacks, as they were when it was written.
         unlisted: those of `owns` that have checksums of their own, or do not last.
         spare: those of `owns` that a user can do without, if they are damaged.
@@ -28,6 +31,8 @@ class Format:
     kind: str
     version: int
     owns: tuple[str, ...]
+    numbered: str = ".*"
+    later: tuple[str, ...] = ()
     implied: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     unlisted: tuple[str, ...] = ()
     spare: tuple[str, ...] = ()
@@ -41,10 +46,16 @@ def fingerprint(kind: str, settings: Mapping[str, Any], inputs: Mapping[str, Any
     return storage.digest([kind, settings, inputs])
 
 
+def exists(folder: str) -> bool:
+    """Whether the folder has a manifest, once a replacement that was killed has been completed."""
+    path = f"{folder}/{FILE}"
+    return storage.exists(path) or (replacing.recover(folder) and storage.exists(path))
+
+
 def kind_of(folder: str) -> str | None:
     """The kind of that folder, if it is one of ours."""
     path = f"{folder}/{FILE}"
-    if not storage.exists(path):
+    if not exists(folder):
         return None
     try:
         manifest = storage.read_json(path)

@@ -3,7 +3,7 @@
 from tokenizers import Tokenizer, normalizers
 
 from tlm_jax.errors import TlmError
-from tlm_jax.io import locking, storage
+from tlm_jax.io import exports, storage
 from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.model.network import Network
 from tlm_jax.onnx_export import LABELS_FILE, MODEL_FILE, network
@@ -59,8 +59,9 @@ def write(data: bytes, model: Trained, scheme: Scheme, out: str) -> None:
     """`data` is from `model_bytes`."""
     assert model.vocabulary
     tokenizer = _standalone(model.vocabulary, model.length)
-    with locking.for_export(out):
-        storage.remove(f"{out}/{MODEL_FILE}")  # and written last, so half an export never loads
-        storage.write_bytes(f"{out}/{vocabulary.FILE}", tokenizer.to_str().encode())
-        storage.write_json(f"{out}/{LABELS_FILE}", scheme.labels)
-        storage.write_bytes(f"{out}/{MODEL_FILE}", data)
+    files = {
+        vocabulary.FILE: tokenizer.to_str().encode(),
+        LABELS_FILE: storage.json_bytes(scheme.labels),
+        MODEL_FILE: data,
+    }
+    exports.write(out, files, key=MODEL_FILE)

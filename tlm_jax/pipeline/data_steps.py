@@ -19,7 +19,7 @@ from tlm_jax.pipeline import (
     vector_source,
     vocabulary_source,
 )
-from tlm_jax.readers import selected
+from tlm_jax.readers import input_paths, selected
 from tlm_jax.records import store, writing
 from tlm_jax.tasks import checks, reading
 
@@ -114,7 +114,10 @@ def select_data(
             **{f"task.{key}": value for key, value in (task_options or {}).items()},
         }
     )
-    if not overwrite:
+    if overwrite:
+        tables = input_paths.of_tables(request.settings.task.path)
+        artifacts.check_spares(tables, out, selected.FORMAT)
+    else:
         artifacts.verify_if_finished(out, selected.FORMAT)
         request = remembering.selection(request, out)
         engine = engine or remembering.argument(out, selected.FORMAT, "engine", "tlm")
@@ -171,7 +174,13 @@ def write_records(
     chosen = Request().giving({"selection.path": selection, "selection.top_k": top_k}).settings
     resources = Resources(0, settings.memory_gb, runner, beam_options)
     options = dataclasses.replace(settings.task, path=checking.as_paths(task))
-    tasks = preparation.read_tasks(dataclasses.replace(settings, task=options))
+    if overwrite:
+        tables = input_paths.of_tables([*options.path, *chosen.selection.path])
+        models = input_paths.of_models([settings.init_from, settings.vocabulary.name])
+        artifacts.check_spares([*tables, *models], out, store.FORMAT)
+    tasks = preparation.read_tasks(
+        dataclasses.replace(settings, task=options), storage.resolve(out)
+    )
     tokens = vocabulary_source.choose(settings) or settings.vocabulary.size
     text = None
     if chosen.selection.path:

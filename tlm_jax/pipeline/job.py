@@ -13,10 +13,19 @@ from ml_collections import ConfigDict
 from tlm_jax.config import arguments, checking, tracking
 from tlm_jax.config.request import Request
 from tlm_jax.config.schema import Settings
-from tlm_jax.errors import TlmError
-from tlm_jax.io import artifacts, locking, storage
+from tlm_jax.errors import MismatchError, TlmError
+from tlm_jax.io import artifacts, locking, replacing, storage
+from tlm_jax.io.checksums import DamageError
 from tlm_jax.io.progress import log
-from tlm_jax.pipeline import preparation, remembering, resolving, stage_setup, starting, workdirs
+from tlm_jax.pipeline import (
+    overwriting,
+    preparation,
+    remembering,
+    resolving,
+    stage_setup,
+    starting,
+    workdirs,
+)
 from tlm_jax.records.store import Records
 from tlm_jax.report import page
 from tlm_jax.runs import run_folder
@@ -93,15 +102,27 @@ def _session(settings: Settings, mesh: Mesh, check_lock: Callable[[], None]) -> 
         ) from error
 
 
-def _begin(starter: RunStarter, workdir: str, overwrite: bool) -> Results:
+def _begin(starter: RunStarter, workdir: str) -> Results:
     """Returns the results if the run is finished already."""
-    records = starter.records
-    if overwrite:  # or else a fault in the records would be found with the old run gone
-        records.verify()
-    finished = starter.start(workdir, range(len(records.tasks)), overwrite=overwrite)
-    if not finished and not overwrite:
-        records.verify()
+    finished = starter.start(workdir, range(len(starter.records.tasks)))
+    if not finished:
+        starter.records.verify()
     return finished
+
+
+def _begin_draft(starter: RunStarter, draft: str) -> Results:
+    """Like `_begin`, but starts afresh where the draft holds anything other than this run."""
+    tasks = starter.records.tasks
+    if len(tasks) > 1:
+        overwriting.check_task_folders(replacing.after_swap(draft), (task.name for task in tasks))
+    starter.records.verify()
+    numbers = range(len(tasks))
+    names = storage.names(draft)
+    if artifacts.MANIFEST in names and overwriting.PLAN_FILE not in names:
+        with contextlib.suppress(MismatchError, DamageError):
+            return starter.start(draft, numbers)
+    overwriting.clear(draft)
+    return starter.start(draft, numbers)
 
 
 @arguments.checked
@@ -111,7 +132,8 @@ def train(config: ConfigDict, workdir: storage.PathLike, *, overwrite: bool = Fa
     Args:
         config: from `load_config` or `default_config`.
         workdir: the RUN folder, local or on `gs://`.
-        overwrite: train afresh, and replace any data in `workdir` that other inputs made.
+        overwrite: train afresh. The old run, and any data in `workdir` that other inputs made, is
+            replaced once the new run is finished.
 
     Returns:
         The content of `results.json`.
@@ -134,8 +156,13 @@ def run(request: Request, workdir: str, overwrite: bool, guide: Guide | None = N
     hosts.on_leader(lambda: workdirs.check(asked, workdir, overwrite))
     run_folder.keep_private(workdir)
     with _locked(workdir) as check_lock:
+        out = workdir
+        if overwrite:
+            out = hosts.on_leader(
+                lambda: overwriting.open_draft(workdir, workdirs.own_steps(asked))
+            )
         path = hosts.on_leader(
-            lambda: preparation.records_for(for_data, workdir, request.recipe, overwrite)
+            lambda: preparation.records_for(for_data, out, request.recipe, overwrite)
         )
         records = hosts.on_all(lambda: Records(asked.records or path))
         hosts.on_all(lambda: resolving.check_vocabulary(for_data, records))
@@ -147,23 +174,26 @@ def run(request: Request, workdir: str, overwrite: bool, guide: Guide | None = N
         starter = RunStarter(
             recipe=request.recipe,
             binding=checking.binding_values(asked),  # with ρ1 open, as a rerun has it
-            config=dataclasses.asdict(settings),
+            config=dataclasses.asdict(settings) | {"records": replacing.after_swap(asked.records)},
             records=records,
             init_from=start,
             spec=setup.spec,
             length=settings.rows.task_length,
             metrics=resolving.metrics_of(settings.task, tasks),
         )
-        results = hosts.on_leader(lambda: _begin(starter, workdir, overwrite))
+        results = hosts.on_leader(lambda: (_begin_draft if overwrite else _begin)(starter, out))
         if results:
-            log.info("The run %s is already finished.", workdir)
+            log.info("The run %s is already finished.", out)
         else:
             stage_setup.announce(settings, setup, why_kernel, tasks)
             with _session(settings, mesh, check_lock) as session:
                 trainer = Trainer(stages.of(settings, setup), starter, session, guide)
-                results = trainer.train(workdir)
-            hosts.on_leader(lambda: recovery.drop_spares(workdir, settings.checkpoint.keep))
+                results = trainer.train(out)
+            hosts.on_leader(lambda: recovery.drop_spares(out, settings.checkpoint.keep))
         with watchdog.watching(settings.device.stall_minutes, mesh) as guard:
             guard.expect("the report", slow=True)
-            page.complete(workdir, results, records)
+            page.complete(out, results, records)
+        if overwrite:
+            hosts.on_all(check_lock)  # and no host is still reading the draft
+            hosts.on_leader(lambda: overwriting.swap(workdir))
         return results

@@ -5,8 +5,8 @@ from tlm_jax.config.request import Request
 from tlm_jax.config.schema import Settings
 from tlm_jax.errors import TlmError
 from tlm_jax.io import artifacts
-from tlm_jax.pipeline import preparation
-from tlm_jax.readers import model_files
+from tlm_jax.pipeline import overwriting, preparation
+from tlm_jax.readers import input_paths, model_files
 from tlm_jax.runs import run_folder
 from tlm_jax.training import checkpoints
 
@@ -57,14 +57,23 @@ def check_name(workdir: str) -> None:
         )
 
 
+def own_steps(settings: Settings) -> list[str]:
+    """Returns the data steps that a job may make in its workdir, as it is not given them."""
+    given = {"index": settings.index, "selection": settings.selection.path}
+    return [step for step in overwriting.DATA_STEPS if not (settings.records or given.get(step))]
+
+
 def check(settings: Settings, workdir: str, overwrite: bool) -> None:
     """Refuses, before any data step, a workdir that training would refuse."""
     check_name(workdir)
     _check_source_is_safe(settings.init_from, workdir)
     stored = artifacts.peek(workdir, run_folder.FORMAT)
-    if stored is None:
-        artifacts.replaceable(workdir, run_folder.FORMAT, stored)
-        return
-    changes = stored.changes(checking.binding_values(settings))
-    if changes and not overwrite:
+    if overwrite:
+        tables = [*settings.task.path, *settings.corpus.path, *settings.selection.path]
+        models = [settings.init_from, settings.vocabulary.name]
+        inputs = [*input_paths.of_tables(tables), *input_paths.of_models(models)]
+        overwriting.check(workdir, inputs, own_steps(settings))
+    elif stored is None:
+        artifacts.check_replaceable(workdir, run_folder.FORMAT)
+    elif changes := stored.changes(checking.binding_values(settings)):
         raise artifacts.mismatch(stored, changes, _way_to_keep_joint(stored, changes))

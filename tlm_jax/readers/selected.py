@@ -18,6 +18,7 @@ FORMAT = artifacts.Format(
     "selection",
     version=2,  # It has checksums. Version 1 is read as it is.
     owns=("part-*.parquet", "work"),
+    numbered=r"part-\d{5,}\.parquet|work/queries-\d+-\d+\.[\w.-]+",
     unlisted=("work",),
     counted=(
         *("passages", "text_bytes", "corpus_passages", "duplicates", "leaks"),

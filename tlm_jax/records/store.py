@@ -30,6 +30,7 @@ FORMAT = artifacts.Format(
     "records",
     version=3,  # 2 added checksums, and 3 splits that are cut by content. All are read alike.
     owns=("external", "tasks", vocabulary.FILE, word_vectors.FILE),
+    numbered=r"(external/part-\d{5,}|tasks/.+/(train|dev|test))-\d{5,}\.(tfrecord|index\.npy)",
     counted=(
         *("vocabulary", "vocabulary_size", "external.records", "external.tokens", "selections"),
         *(f"files.*.{key}" for key in ("bytes", "checksum", "index")),

@@ -1,5 +1,6 @@
 """Builds an INDEX, continues one, or adds files to one."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -7,7 +8,17 @@ from typing import Any
 
 from tlm_jax.config import schema
 from tlm_jax.errors import TlmError
-from tlm_jax.io import artifacts, checksums, locking, notes, privacy, progress, runners, storage
+from tlm_jax.io import (
+    artifacts,
+    checksums,
+    locking,
+    notes,
+    privacy,
+    progress,
+    replacing,
+    runners,
+    storage,
+)
 from tlm_jax.io.progress import log
 from tlm_jax.readers import sources, tables
 from tlm_jax.readers.columns import Columns
@@ -106,8 +117,7 @@ def _add_files(
     folder = dataclasses.replace(folder, inputs=inputs).finish(
         counts | {"files": names, "skipped": skipped, "shards": listed}, _checksums(folder, kept)
     )
-    for name in set(storage.names(indexer.folder)) - set(kept):
-        storage.remove(f"{indexer.folder}/{name}")
+    folder.remove_scratch()
     return folder
 
 
@@ -171,10 +181,16 @@ def build(
         privacy.writes(indexer.path, index.FORMAT.owns)
         with locking.exclusive(indexer.path):  # the manifest is read again, once it is ours
             return _append(files, indexer, resources)
-    if stored and not stored.finished:
+    if overwrite:
+        artifacts.check_spares((file.path for file in files), out, index.FORMAT)
+        draft = dataclasses.replace(indexer, path=replacing.draft_of(indexer.path))
+        if storage.exists(f"{draft.path}/{artifacts.MANIFEST}"):
+            with locking.exclusive(indexer.path), contextlib.suppress(checksums.DamageError):
+                _accept_mended_files(identities, draft)
+    elif stored and not stored.finished:
         with locking.exclusive(indexer.path):
             _accept_mended_files(identities, indexer)
-    elif stored and not overwrite and stored.inputs["files"].items() < identities.items():
+    elif stored and stored.inputs["files"].items() < identities.items():
         changes = artifacts.differences(stored.inputs, {"files": identities})
         raise artifacts.mismatch(stored, changes, "build_index --append adds the new files. ")
     if overwrite or not stored:
@@ -184,4 +200,4 @@ def build(
         if folder.finished:
             log.info("The index %s is already finished.", folder.path)
             return folder
-        return _add_files(folder, files, indexer, resources)
+        return _add_files(folder, files, dataclasses.replace(indexer, path=folder.path), resources)

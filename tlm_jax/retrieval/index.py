@@ -20,6 +20,7 @@ FORMAT = artifacts.Format(
     "index",
     version=2,  # It has checksums, and its analyser may know clusters. Version 1 is read as it is.
     owns=("shards", ANALYSER_FILE),
+    numbered=r"shards/(unreadable-)?[0-9a-f]{16}(-\d{5,})?\.(arrow|parquet|json)",
     counted=(*_SIZES, "files", "skipped", *(f"shards.*.{key}" for key in ("name", *_SIZES))),
 )
 

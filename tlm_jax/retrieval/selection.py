@@ -16,7 +16,7 @@ from tlm_jax.config import schema
 from tlm_jax.errors import NothingSelectedError, TlmError
 from tlm_jax.io import artifacts, progress, runners, storage
 from tlm_jax.io.progress import log
-from tlm_jax.readers import selected
+from tlm_jax.readers import model_files, selected
 from tlm_jax.readers.files import File
 from tlm_jax.retrieval import overlap, query_batches, rake, search, union
 from tlm_jax.retrieval.index import Index
@@ -194,7 +194,7 @@ def select(
             corpus = {f"corpus_{key}": index.counts[key] for key in ("passages", "text_bytes")}
             report = _query_report(index, searched, 0 if is_random else _EXAMPLES)
             folder = folder.finish(counts | corpus | report)
-        storage.remove(work)
+        folder.remove_scratch()
     return folder
 
 
@@ -208,7 +208,7 @@ def narrow(
         raise TlmError(
             f"{wide.path} holds only the top {wide.settings['top_k']}. Search again for {k}."
         )
-    if storage.resolve(out) == wide.path:
+    if model_files.same_folder(storage.resolve(out), wide.path):
         raise TlmError("--out must differ from --selection.")
     settings = wide.settings | {"top_k": k}
 

@@ -56,7 +56,7 @@ class RunStarter:
             ),
         )
 
-    def start(self, path: str, numbers: Sequence[int], *, overwrite: bool = False) -> Results:
+    def start(self, path: str, numbers: Sequence[int]) -> Results:
         """For the tasks with those numbers. Returns the results, which are empty until the end."""
         inputs = {
             "vocabulary": self.records.vocabulary.hash,
@@ -64,9 +64,7 @@ class RunStarter:
             "tasks": list(numbers),
             "init_from": self.init_from.identity if self.init_from else None,
         }
-        folder = artifacts.start(
-            path, run_folder.FORMAT, self.binding, inputs, recipe=self.recipe, overwrite=overwrite
-        )
+        folder = artifacts.start(path, run_folder.FORMAT, self.binding, inputs, recipe=self.recipe)
         if folder.finished:
             run_folder.verify(folder)
         else:
