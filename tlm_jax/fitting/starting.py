@@ -7,7 +7,7 @@ from typing import Any
 
 from tlm_jax.config import arguments, checking
 from tlm_jax.config.request import Request
-from tlm_jax.config.schema import TaskOptions
+from tlm_jax.config.schema import Settings, TaskOptions
 from tlm_jax.errors import MismatchError, TlmError
 from tlm_jax.fitting import corpora
 from tlm_jax.fitting import plan as plans
@@ -16,13 +16,13 @@ from tlm_jax.fitting.job import Job
 from tlm_jax.fitting.plan import Plan
 from tlm_jax.io import artifacts, locking, progress, replacing, storage
 from tlm_jax.io.progress import log
-from tlm_jax.pipeline import overwriting, workdirs
+from tlm_jax.pipeline import overwriting, preparation, workdirs
 from tlm_jax.pipeline.data_steps import PathOrPaths
 from tlm_jax.pipeline.overwriting import MEMBERS_FOLDER
 from tlm_jax.readers import input_paths
 from tlm_jax.runs import run_folder
 from tlm_jax.runs.run_folder import Results
-from tlm_jax.tasks import checks, reading
+from tlm_jax.tasks import reading
 from tlm_jax.tasks.reading import Task
 
 DEFAULT_MINUTES = 10.0
@@ -139,10 +139,14 @@ def _carry_out(
     return results
 
 
+def _workdir(order: Order, task: str) -> str:
+    return storage.resolve(order.workdir or f"runs/{task}")
+
+
 def fit_task(task: Task, options: TaskOptions, order: Order) -> tuple[str, Results]:
     """Returns the RUN's path and its results. `options` are those that read the task."""
     corpus = corpora.find(checking.checked("corpus.path", order.corpus), order.corpus_column)
-    workdir = storage.resolve(order.workdir or f"runs/{task.name}")
+    workdir = _workdir(order, task.name)
     workdirs.check_name(workdir)
     corpora.check_outside(corpus, workdir)
     replacing.recover(workdir)
@@ -173,7 +177,12 @@ def fit_files(
     values = {f"task.{key}": value for key, value in task_options.items()}
     options = Request().giving(values | {"task.metric": order.metric}).settings.task
     options = dataclasses.replace(options, path=(str(source),))
-    (task,) = checks.read_and_describe(options)
+    earlier = "" if order.overwrite else _workdir(order, reading.name_of(str(source)))
+    earlier = storage.resolve(order.repeat) if order.repeat else earlier
+    begun = plans.load(earlier) if earlier else None
+    if begun and begun.version == 1:  # its splits were not cut by content
+        options = dataclasses.replace(options, reader_version=min(2, options.reader_version))
+    (task,) = preparation.read_tasks(Settings(task=options), earlier and f"{earlier}/records")
     return fit_task(task, options, order)
 
 

@@ -13,8 +13,9 @@ import safetensors
 from tlm_jax.errors import TlmError, import_extra
 from tlm_jax.huggingface import hf_config, pooling, weight_names
 from tlm_jax.huggingface.family import HEAD
-from tlm_jax.io import storage
+from tlm_jax.io import exports, storage
 from tlm_jax.io.progress import log
+from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.model.network import Network, Weights
 from tlm_jax.model.spec import Spec
 from tlm_jax.readers import model_files
@@ -109,6 +110,15 @@ def _longest_text(source: str, spec: Spec) -> int:
     return int(min(stated or spec.max_positions, spec.max_positions))
 
 
+def _thresholds(source: str, schemes: tuple[Scheme, ...]) -> tuple[float, ...]:
+    """Returns those that our export of a multi-label classifier has."""
+    is_multilabel = bool(schemes) and schemes[0].takes_lists
+    path = model_files.model_file(source, exports.THRESHOLDS_FILE) if is_multilabel else None
+    found = storage.read_json(path) if path else ()
+    fits = isinstance(found, list) and [type(n) for n in found] == [float] * schemes[0].outputs
+    return tuple(found) if fits else ()
+
+
 def open_model(source: str) -> Trained:
     """Missing weights are an error, and those left over are reported."""
     path = model_files.model_file(source, "config.json")
@@ -149,4 +159,5 @@ def open_model(source: str) -> Trained:
         tokens,
         schemes,
         _longest_text(source, spec),
+        thresholds=_thresholds(source, schemes),
     )

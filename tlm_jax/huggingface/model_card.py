@@ -32,10 +32,15 @@ def _labels(scheme: Scheme) -> str:
     return "## Labels\n\n" + "".join(f"- {escaping.markdown(name)}\n" for name in names)
 
 
+def _scored_rows(results: Results, split: str) -> int:
+    is_clean = "dev_texts_in_train" in results and not results.get("as_published")
+    return results["examples"][split] - is_clean * results.get(f"{split}_texts_in_train", 0)
+
+
 def _scores(results: Results) -> str:
     scores = results.get("network", results)
     rows = "".join(
-        f"| {split} | {results['examples'][split]:,} | {scores[split]:.2f} |\n"
+        f"| {split} | {_scored_rows(results, split):,} | {scores[split]:.2f} |\n"
         for split in ("dev", "test")
         if results[split] is not None
     )
@@ -56,11 +61,13 @@ def caveats(model: Trained) -> list[str]:
             f"{split}. What `tlm fit` kept, the {results['choice']} as it was tuned on dev, scores "
             f"{results[split]:.2f}."
         )
-    if model.config.get("rows.windows"):
+    if model.config.get("rows.windows") and not model.schemes[0].paired:
         found.append(
-            f"The export reads only the first {model.length} tokens of a text. The run's scores "
-            "are from reading all of it, in windows."
+            f"The export reads only the first {model.length} tokens of a text. The run reads all "
+            "of a longer one, in windows."
         )
+    if model.thresholds:
+        found.append("A label applies above its number in thresholds.json, and not above 0.5.")
     return found
 
 

@@ -16,7 +16,7 @@ from tlm_jax.model.network import Weights, head_name
 from tlm_jax.records import vocabulary
 from tlm_jax.records.vocabulary import Vocabulary
 from tlm_jax.training import inheriting
-from tlm_jax.training.trained import Trained
+from tlm_jax.training.trained import Trained, threshold_files
 
 FILES = ("config.json", "model.safetensors", "tokenizer_config.json", vocabulary.FILE, "README.md")
 _RELEASED_TOKENIZER_CONFIG = '{\n  "tokenizer_class": "PreTrainedTokenizerFast",\n  "model_max'
@@ -89,7 +89,7 @@ def write(model: Trained, scheme: Scheme | None, source: str, out: str) -> None:
         "README.md": model_card.text(model, scheme).encode(),
         "config.json": storage.json_bytes(hf_config.write(spec, tokens, scheme)),
     }
-    exports.write(out, files, key="config.json")
+    exports.write(out, files | threshold_files(model, scheme), key="config.json")
 
 
 def unlisted_files(out: str) -> list[str]:

@@ -6,6 +6,7 @@ from tlm_jax.errors import TlmError
 from tlm_jax.io import checksums, locking, replacing, storage
 
 MANIFEST = "exported.json"
+THRESHOLDS_FILE = "thresholds.json"  # of a multi-label model, in the order of its labels
 _VERSION = 1
 
 # Gives the files in a folder that an export wrote before exports had a manifest.
@@ -28,7 +29,7 @@ def check(
     """Refuses to write those names over anything but an earlier export's files, as it left them."""
     replacing.recover(folder)
     listed = _listed(folder)
-    taken = sorted(set(storage.names(folder)) & set(names))
+    taken = sorted(set(storage.names(folder)) & {*names, THRESHOLDS_FILE})
     replacing.check_spares(inputs, (f"{folder}/{name}" for name in taken))
     for name in taken:
         path = f"{folder}/{name}"
@@ -49,11 +50,13 @@ def write(folder: str, files: Mapping[str, bytes], key: str) -> None:
     with locking.for_export(folder):
         draft = replacing.open_draft(folder)
         storage.remove(draft)
-        listed = _listed(folder) | {name: checksums.of_bytes(data) for name, data in files.items()}
+        listed = _listed(folder)
+        stale = [THRESHOLDS_FILE] if listed.pop(THRESHOLDS_FILE, None) else []
+        listed |= {name: checksums.of_bytes(data) for name, data in files.items()}
         for name, data in files.items():
             storage.write_bytes(f"{draft}/{name}", data)
         checksums.write_json(
             f"{draft}/{MANIFEST}", {"format_version": _VERSION, "checksums": listed}
         )
         names = [*files, MANIFEST]
-        replacing.swap(folder, names, names, key)
+        replacing.swap(folder, [*names, *stale], names, key)

@@ -10,7 +10,7 @@ from tlm_jax.onnx_export import LABELS_FILE, MODEL_FILE, network
 from tlm_jax.onnx_export.graph import Graph, Int8Graph
 from tlm_jax.records import vocabulary
 from tlm_jax.records.vocabulary import Vocabulary
-from tlm_jax.training.trained import Trained
+from tlm_jax.training.trained import Trained, threshold_files
 
 _MOST_PARAMETERS = 530_000_000  # in float32, a protobuf message of 2 GiB
 
@@ -64,4 +64,4 @@ def write(data: bytes, model: Trained, scheme: Scheme, out: str) -> None:
         LABELS_FILE: storage.json_bytes(scheme.labels),
         MODEL_FILE: data,
     }
-    exports.write(out, files, key=MODEL_FILE)
+    exports.write(out, files | threshold_files(model, scheme), key=MODEL_FILE)

@@ -179,7 +179,7 @@ def write_records(
         models = input_paths.of_models([settings.init_from, settings.vocabulary.name])
         artifacts.check_spares([*tables, *models], out, store.FORMAT)
     tasks = preparation.read_tasks(
-        dataclasses.replace(settings, task=options), storage.resolve(out)
+        dataclasses.replace(settings, task=options), "" if overwrite else storage.resolve(out)
     )
     tokens = vocabulary_source.choose(settings) or settings.vocabulary.size
     text = None

@@ -13,7 +13,7 @@ from tlm_jax.io.progress import log
 from tlm_jax.io.runners import Resources
 from tlm_jax.pipeline import remembering, selection_source, sizing, vector_source, vocabulary_source
 from tlm_jax.readers import demo, selected
-from tlm_jax.records import writing
+from tlm_jax.records import store, writing
 from tlm_jax.runs import memory
 from tlm_jax.tasks import checks, reading
 from tlm_jax.tasks.reading import Task
@@ -61,11 +61,18 @@ def _with_published_data(settings: Settings) -> Settings:
     return checking.with_values(settings, values)
 
 
-def read_tasks(settings: Settings) -> list[Task]:
-    """Rows that the model of `init_from` was trained on, or held out, keep their splits."""
+def read_tasks(settings: Settings, records: str = "") -> list[Task]:
+    """Rows that the model of `init_from` was trained on, or held out, keep their splits.
+
+    If `records` have been written already, the columns that they were read from are meant.
+    """
     is_cut_by_content = settings.task.reader_version > 2
     earlier = memory.splits_of(settings.init_from) if is_cut_by_content else {}
-    return checks.read_and_describe(settings.task, earlier)
+    stored = artifacts.peek(records, store.FORMAT) if records else None
+    columns = (
+        [task["columns"] for task in stored.counts.get("tasks", {}).values()] if stored else []
+    )
+    return checks.read_and_describe(settings.task, earlier, columns[0] if len(columns) == 1 else {})
 
 
 def _must_select(settings: Settings) -> bool:
@@ -111,13 +118,15 @@ def _select(settings: Settings, index: str, tasks: Sequence[Task], outputs: _Out
 
 
 def _prepare(
-    settings: Settings, outputs_for: Callable[[Settings], _Outputs], tasks: Sequence[Task] = ()
+    settings: Settings,
+    outputs_for: Callable[[Settings], _Outputs],
+    read: Callable[[Settings], Sequence[Task]] = read_tasks,
 ) -> str:
-    """`outputs_for` is given the settings once K is settled. `tasks` are read unless given."""
+    """`outputs_for` is given the settings once K is settled, and `read` gives their tasks."""
     if settings.records:
         return storage.resolve(settings.records)
     settings = _with_published_data(settings)
-    tasks = tasks or read_tasks(settings)
+    tasks = read(settings)
     if _must_select(settings) and not (settings.index or settings.corpus.path):
         raise TlmError(NO_CORPUS)
     tokens = vocabulary_source.choose(settings) or settings.vocabulary.size
@@ -170,7 +179,10 @@ def records_for(
     settings: Settings, workdir: str, recipe: str, overwrite: bool, tasks: Sequence[Task] = ()
 ) -> str:
     """Runs the data steps that are missing, in `workdir`, and returns the path of the RECORDS."""
-    return _prepare(settings, lambda _: _in_workdir(workdir, recipe, overwrite), tasks)
+    outputs = _in_workdir(workdir, recipe, overwrite)
+    return _prepare(
+        settings, lambda _: outputs, lambda it: tasks or read_tasks(it, outputs.records)
+    )
 
 
 def _named_by_settings(folder: str, settings: Settings) -> _Outputs:

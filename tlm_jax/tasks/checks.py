@@ -1,5 +1,7 @@
 """What a user should see of a task before any compute is spent on it."""
 
+from collections.abc import Mapping
+
 from tlm_jax.config.schema import TaskOptions
 from tlm_jax.io.progress import excerpt, log
 from tlm_jax.kinds.label_names import count_names
@@ -51,8 +53,10 @@ def describe(task: Task) -> None:
         log.info("There is no test split, so only dev is scored.")
 
 
-def read_and_describe(options: TaskOptions, earlier: Earlier | None = None) -> list[Task]:
-    tasks = read_tasks(options, earlier)
+def read_and_describe(
+    options: TaskOptions, earlier: Earlier | None = None, hints: Mapping[str, str] | None = None
+) -> list[Task]:
+    tasks = read_tasks(options, earlier, hints)
     for task in tasks:
         describe(task)
     return tasks

@@ -197,10 +197,10 @@ def _scheme(train: Sequence[Example], read: labelling.Labelled, source: str) -> 
     return scheme.numbered_as(read.class_names)
 
 
-def _name_of(source: str, found: Sequence[File]) -> str:
+def name_of(source: str) -> str:
     if source.startswith(("tfds:", "demo:")):
         name = source.split(":")[1]
-    elif len(found) == 1 and found[0].path == storage.resolve(source):
+    elif storage.exists(path := storage.resolve(source)) and not storage.is_folder(path):
         name = files.split_suffix(source)[0]
     else:
         name = os.path.basename(re.split(r"/[^/]*[*?[]", storage.resolve(source))[0])
@@ -229,7 +229,7 @@ def read_task(
     }
     scheme = _scheme(by_split["train"], read, source)  # its errors say more than a cut's
     how = {key: value for key, value in vars(options).items() if key not in _NOT_OF_READING}
-    whole = Task(_name_of(source, found), scheme, by_split, read.columns, places, how)
+    whole = Task(name_of(source), scheme, by_split, read.columns, places, how)
     if "dev" in by_split:
         return whole
     missing = ["dev"] if "test" in by_split else ["dev", "test"]
@@ -256,13 +256,17 @@ def resolve_metric(metric: str, scheme: Scheme) -> str:
     )
 
 
-def read_tasks(options: schema.TaskOptions, earlier: Earlier | None = None) -> list[Task]:
+def read_tasks(
+    options: schema.TaskOptions,
+    earlier: Earlier | None = None,
+    hints: Mapping[str, str] | None = None,
+) -> list[Task]:
     """Reads every task of `task.path`, under names that differ."""
     if not options.path:
         raise TlmError("No task is given. Set task.path to a labelled file, or a folder of splits.")
     tasks: dict[str, Task] = {}
     for source, metric in zip(options.path, metrics_for(options, len(options.path)), strict=True):
-        task = read_task(source, options, metric, earlier=earlier)
+        task = read_task(source, options, metric, hints, earlier=earlier)
         resolve_metric(metric, task.scheme)
         numbered = (f"{task.name}_{number}" for number in itertools.count(len(tasks) + 1))
         name = next(name for name in itertools.chain([task.name], numbered) if name not in tasks)

@@ -7,6 +7,7 @@ from typing import Any
 from tlm_jax import kinds
 from tlm_jax.errors import TlmError
 from tlm_jax.io import artifacts, notes, storage
+from tlm_jax.io.exports import THRESHOLDS_FILE
 from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.model.network import Network, Weights
 from tlm_jax.model.spec import Spec
@@ -69,6 +70,7 @@ class Trained:
         length: the most tokens that its texts had.
         results: the run's, if they are this checkpoint's.
         config: the run's, by dotted key.
+        thresholds: with several labels, those that were chosen for this network alone, if any.
         run: the path of the RUN, if it is one of ours.
     """
 
@@ -82,11 +84,14 @@ class Trained:
     results: Results = dataclasses.field(default_factory=dict)
     config: dict[str, Any] = dataclasses.field(default_factory=dict)
     run: str = ""
+    thresholds: tuple[float, ...] = ()
 
-    @property
-    def thresholds(self) -> tuple[float, ...]:
-        """Those that were chosen for this network alone, in a task with several labels."""
-        return tuple(self.results.get("network", self.results).get("thresholds", ()))
+
+def threshold_files(model: Trained, scheme: Scheme | None) -> dict[str, bytes]:
+    """Returns the file that an export of a multi-label classifier has beside its others."""
+    if not (scheme and scheme.takes_lists):
+        return {}
+    return {THRESHOLDS_FILE: storage.json_bytes(model.thresholds or [0.5] * scheme.outputs)}
 
 
 def _saved(run: str) -> str:
@@ -143,6 +148,7 @@ def open_run(source: str, *, encoder: bool = False) -> Trained:
     step = _choose_step(folder, stage, where.step)
     is_best = stage == stages.LAST and step == folder.counts.get("best_step")
     description = Description.load(folder.path)
+    of_network = folder.counts.get("network") or folder.counts  # `fit` has its blend's on top
 
     def weights() -> Weights:
         shapes = description.network(stage).shapes
@@ -162,4 +168,5 @@ def open_run(source: str, *, encoder: bool = False) -> Trained:
         results=folder.counts if is_best else {},
         config=run_folder.stored_config(folder.path),
         run=folder.path,
+        thresholds=tuple(of_network.get("thresholds", ())) if is_best else (),
     )
