@@ -139,3 +139,13 @@ def test_folders_in_a_bucket_are_replaced(cloud, run, records, corpus, tmp_path,
     support.command("export_hf", "--run", f"{out}/run", "--out", f"{out}/hf", env=cloud)
     tlm_jax.export_hf(run, f"{out}/hf", overwrite=True)
     assert len(storage.files_below(f"{out}/hf")) == 6
+
+
+def test_an_onnx_export_with_no_manifest_is_known_by_its_model(run, tmp_path):
+    tlm_jax.export_onnx(run, tmp_path)
+    (tmp_path / "exported.json").unlink()
+    tlm_jax.export_onnx(run, tmp_path, overwrite=True)
+    (tmp_path / "exported.json").unlink()
+    (tmp_path / "model.onnx").write_bytes(b"\x08\x08\x12\x07pytorch")
+    with pytest.raises(TlmError, match="is in the way"):
+        tlm_jax.export_onnx(run, tmp_path, overwrite=True)

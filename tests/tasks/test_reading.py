@@ -1,4 +1,3 @@
-import collections
 import random
 
 import pytest
@@ -67,13 +66,12 @@ def test_a_thousands_separator_is_not_taken_for_a_decimal_comma(tmp_path):
         assert [1.2] in task.scheme.encode([e.label for e in task.splits["train"]])[0]
 
 
-def test_one_file_is_split_by_class_and_seed_with_duplicates_together(tmp_path):
+def test_one_file_is_split_by_seed_with_duplicates_together(tmp_path):
     rows = [{"text": f"text {i}", "label": "rare" if i % 10 == 0 else "common"} for i in range(400)]
     rows += [{"text": f"TEXT  {i}", "label": rows[i]["label"]} for i in range(100)]
     task = read(write_jsonl(tmp_path / "a.jsonl", rows))
     for split in ("dev", "test"):
-        counts = collections.Counter(example.label for example in task.splits[split])
-        assert abs(counts["common"] - 45) <= 2 and abs(counts["rare"] - 5) <= 2
+        assert 35 <= len(task.splits[split]) <= 65
     keys = [{example.key for example in part} for part in task.splits.values()]
     assert sum(map(len, keys)) == len(set.union(*keys)) == 400
     random.Random(0).shuffle(rows)
@@ -88,7 +86,8 @@ def test_a_missing_dev_is_cut_from_train_and_test_may_lack_labels(tmp_path):
     (tmp_path / "TEST.csv").write_text("id,text\n1,one\n2,\n3,three\n")
     (tmp_path / "README.md").write_text("about the test")
     task = read(tmp_path)
-    assert [len(part) for part in task.splits.values()] == [90, 10, 3]
+    train, dev, test = map(len, task.splits.values())
+    assert (train + dev, test) == (100, 3) and 5 <= dev <= 15
     assert {example.label for example in task.splits["test"]} == {None}
 
 

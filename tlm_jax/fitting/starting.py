@@ -78,7 +78,7 @@ def _new_plan(order: Order, task: Task, corpus: corpora.Corpus) -> Plan:
     given = _given(order, task, corpus)
     if not order.repeat:
         asked = {"minutes": DEFAULT_MINUTES, "metric": task.scheme.metrics[0], "seed": 0} | given
-        content = corpus.content(asked["minutes"])
+        content = corpus.content(order.minutes or DEFAULT_MINUTES)
         return Plan(asked | ({_CONTENT: content} if content else {}))
     source = artifacts.load(order.repeat, run_folder.FORMAT).path
     plan = plans.load(source)

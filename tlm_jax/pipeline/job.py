@@ -189,7 +189,8 @@ def run(request: Request, workdir: str, overwrite: bool, guide: Guide | None = N
             with _session(settings, mesh, check_lock) as session:
                 trainer = Trainer(stages.of(settings, setup), starter, session, guide)
                 results = trainer.train(out)
-            hosts.on_leader(lambda: recovery.drop_spares(out, settings.checkpoint.keep))
+            names = list(results.get("tasks", ()))
+            hosts.on_leader(lambda: recovery.drop_spares(out, settings.checkpoint.keep, names))
         with watchdog.watching(settings.device.stall_minutes, mesh) as guard:
             guard.expect("the report", slow=True)
             page.complete(out, results, records)

@@ -16,7 +16,7 @@ from tlm_jax.readers.files import File
 
 FORMAT = artifacts.Format(
     "selection",
-    version=2,  # It has checksums. Version 1 is read as it is.
+    version=3,  # 2 added checksums, and 3 splits that are cut by content. All are read alike.
     owns=("part-*.parquet", "work"),
     numbered=r"part-\d{5,}\.parquet|work/queries-\d+-\d+\.[\w.-]+",
     unlisted=("work",),

@@ -65,7 +65,7 @@ FORMAT = artifacts.Format(
         r"tensorboard/events\.out\.tfevents\.tlm|checkpoints/(joint|finetune)/\d+(\.orbax[^/]*)?/"
         r"((weights|optimizer|progress)[^/]*/.+|_CHECKPOINT_METADATA|commit_success\.txt|checksums\.json)"
     ),
-    later=("*.csv", "*.npz", BLEND_FILE, text_hashes.FILE),
+    later=("*.csv", "*.npz", BLEND_FILE, known.HASHES_FILE),
     implied={name: v for name, v in history.added_keys().items() if checking.is_binding(name)},
     unlisted=("checkpoints", "tasks"),
     spare=(logs.EVENTS_FOLDER, logs.METRICS_FILE, RESULTS_FILE, predictions_file("*"), "*.csv"),

@@ -5,13 +5,12 @@ import os
 import re
 from typing import Any
 
-from tlm_jax.io import storage
+from tlm_jax.io import replacing, storage
 from tlm_jax.readers import model_files
 
 _MODELS = ("init_from", "vocabulary.name")  # these may be names on the hub
 _DATA = ("records", "index", "corpus.path", "task.path", "selection.path", "selection.published")
 _SCHEME = re.compile(r"\w+://|(demo|tfds|wikipedia):")
-_DRAFT = re.compile(r"/\.replacement(?=/|$)")  # what is made there ends up in the folder above
 _WAY_UP = re.compile(r"^(\.\.?/)+")
 
 
@@ -30,11 +29,11 @@ def relative(key: str, path: str, folder: str) -> str:
     is_path = key in _DATA or (key in _MODELS and not model_files.is_hub_id(path))
     if not (path and is_path) or _SCHEME.match(path):
         return path
-    place = _DRAFT.sub("", _real(path))
+    place = replacing.after_swap(_real(path))
     parent, name = os.path.split(place)
     if storage.is_remote(folder):
         return place if key == "records" else name
-    folder = _DRAFT.sub("", os.path.realpath(folder))
+    folder = replacing.after_swap(os.path.realpath(folder))
     if key != "records" and os.path.commonpath([parent, folder]) == os.sep:
         return name
     return f"{os.path.relpath(parent, folder)}/{name}"

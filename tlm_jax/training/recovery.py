@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 from tlm_jax.config.schema import STAGE_NAMES
@@ -79,8 +80,8 @@ def not_finite(run: str, stage: str, step: int) -> DamageError:
     )
 
 
-def drop_spares(run: str, keep: int) -> None:
-    """Leaves each stage of a finished run, and of its tasks, the latest `keep` and the best."""
+def drop_spares(run: str, keep: int, tasks: Iterable[str] = ()) -> None:
+    """Leaves each stage of a finished run, and of its `tasks`, the latest `keep` and the best."""
     for stage in STAGE_NAMES:
         folder = checkpoints.folder_of(run, stage)
         saved = checkpoints.saved_steps(run, stage)
@@ -89,5 +90,5 @@ def drop_spares(run: str, keep: int) -> None:
                 best_step = checkpoints.read_progress(f"{folder}/{saved[-1]}").best_step
                 for step in set(saved[:-keep]) - {best_step}:
                     _remove(f"{folder}/{step}")
-    for task in storage.names(f"{run}/tasks"):
+    for task in tasks:
         drop_spares(f"{run}/tasks/{task}", keep)
