@@ -44,7 +44,7 @@ def test_any_job_gets_a_config_that_holds_together(rows, tokens, corpus_bytes, m
     settings = plan.Plan({}, data=plan.with_recipe(data), training=training).settings({})
     checking.consistent(settings)
     assert most_bytes < 3e6 * 60 * minutes / slowness  # a fifth of the time, at 15 MB a second
-    assert settings.rows.windows == (tokens > settings.rows.task_length)
+    assert settings.rows.windows
     assert (share == 1) == (settings.joint.steps == 0)
     assert corpus_bytes or not settings.uses_external
 

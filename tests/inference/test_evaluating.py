@@ -79,6 +79,7 @@ def test_a_run_with_no_record_of_its_texts_warns_of_its_changed_file(tmp_path, c
 
 def test_the_models_own_classes_are_never_taken_for_no_label(tmp_path):
     _, model = trained_on(as_csv(tmp_path, [-1, 0, 1, 2] * 8), missing_labels="")
+    del model.origin.reading["missing_labels"]
     _, examples = scored(model, as_csv(tmp_path, [-1, 2, "NA", 0]))
     assert [example.label for example in examples] == ["-1", "2", "0"]
 

@@ -1,5 +1,6 @@
 import csv
 import json
+import random
 import shutil
 
 import huggingface_hub.constants
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 import tlm_jax
-from tests import support
+from tests import prose, support
 from tests.support import read_jsonl
 from tlm_jax import TlmError
 from tlm_jax.config.schema import TaskOptions
@@ -104,7 +105,11 @@ def test_evaluate_cuts_a_file_with_the_runs_own_seed(run, tmp_path):
     (origin,) = json.loads((moved / "model.json").read_text())["origins"]
     edit_json("model.json", origins=[origin | {"reading": {}}])(moved)  # as the first release's
     support.reseal(moved)
-    source = str(support.write_jsonl(tmp_path / "all.jsonl", support.examples(90, 0)))
+    source = str(
+        support.write_jsonl(
+            tmp_path / "all.jsonl", prose.rows(random.Random(0), 90, ["sea", "sky"])
+        )
+    )
     _, found = evaluating._examples(predictor.Predictor(moved), source, "test", TaskOptions())
     assert found == reading.read_task(source, TaskOptions(split_seed=3)).splits["test"]
     assert found != reading.read_task(source, TaskOptions()).splits["test"]
@@ -139,8 +144,8 @@ def test_a_cached_hub_model_needs_no_network_for_a_file_that_it_lacks(tmp_path, 
 
 def test_an_export_loads_back_and_replaces_nothing_unasked(run, model, tmp_path):
     tlm_jax.export_hf(run, tmp_path)
-    texts = ["soup oven", "the moon " * 40]
-    assert tlm_jax.load(tmp_path).predict(texts) == list(model.stream(texts))
+    found = tlm_jax.load(tmp_path).predict(["soup oven", "the moon " * 40])
+    assert found == list(model.stream(["soup oven", "the moon " * 15]))  # it reads one row
     with pytest.raises(TlmError, match="--overwrite"):
         tlm_jax.export_hf(run, tmp_path)
     with pytest.raises(TlmError, match="would damage"):

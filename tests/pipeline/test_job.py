@@ -309,7 +309,7 @@ def test_test_is_also_scored_without_texts_from_train_and_may_lack_labels(run, t
     write_jsonl(task / "test.jsonl", [*support.examples(6, 2), *wrong])
     options = {"task.path": task, "init_from": run, "task.metric": "accuracy"} | NO_JOINT
     results = train(tmp_path / "a", options)
-    assert (results["test"], results["test_without_train_texts"]) == (75, 100)
+    assert (results["test_as_published"], results["test"]) == (75, 100)
     write_jsonl(
         task / "test.jsonl", [{"text": "soup oven bread"}, {"text": ""}, {"text": "moon star dawn"}]
     )
@@ -322,6 +322,7 @@ def test_test_is_also_scored_without_texts_from_train_and_may_lack_labels(run, t
 
 
 def test_a_model_that_predicts_one_class_gets_a_warning(run, tmp_path, caplog):
-    task = write_task(tmp_path / "task", lambda row: row | {"text": "the same"})
+    unknown = map(chr, range(0x4E00, 0x5000))  # to the model, these texts are all the same
+    task = write_task(tmp_path / "task", lambda row: row | {"text": next(unknown)})
     train(tmp_path / "run", {"task.path": task, "init_from": run} | NO_JOINT)
     assert "predicts one class only" in caplog.text

@@ -73,7 +73,7 @@ def test_a_stopped_overwrite_keeps_the_old_run_and_is_continued(old, task, tmp_p
     with pytest.raises(TlmError, match="does not exist"):
         train(old, keys | {"task.path": tmp_path / "nowhere"}, overwrite=True)
     assert contents(old) == before
-    stop = mock.patch("tlm_jax.training.scoring.write", side_effect=KeyboardInterrupt)
+    stop = mock.patch("tlm_jax.scoring.results.write_predictions", side_effect=KeyboardInterrupt)
     with stop, pytest.raises(KeyboardInterrupt):
         train(old, keys, overwrite=True)
     assert contents(old).items() > before.items() and tlm_jax.load(old).predict(TEXTS) == predicted

@@ -180,7 +180,7 @@ def test_a_released_run_is_scored_reported_and_exported(folders, made, facts, co
     [
         ([*jobs.MODERN, "--config.joint.rho2=3"], "joint.rho2 was 20.0, and is now 3.0."),
         ([*jobs.MODERN, "--config.vocabulary.size=99"], "vocabulary was 4096 trained pieces"),
-        ([*jobs.MODERN, "--config=demo"], "model.heads was 2, and is now 4"),
+        (["--config=demo", *jobs.MODERN[1:]], "model.heads was 2, and is now 4"),
     ],
 )
 def test_another_value_or_another_recipe_is_refused(folders, command, capsys, flags, message):

@@ -12,7 +12,13 @@ from tlm_jax.io.progress import log
 DEFAULT_RECIPE = "default"
 _SIZED = ("selection.top_k", "finetune.learning_rate")  # if unset, a folder stores what we chose
 # Only a folder has a claim to the old values of these.
-_OF_NO_RECIPE = ("task.reader_version", "finetune.keep_classes", "finetune.calibrate")
+_OF_NO_RECIPE = (
+    "task.reader_version",
+    "finetune.keep_classes",
+    "finetune.calibrate",
+    "task.balance_labels",
+    "rows.windows",
+)
 
 
 def tell_kept(folder: str, values: Mapping[str, Any]) -> None:

@@ -19,7 +19,16 @@ REPORT_FILE = "report.html"
 BLEND_FILE = "blend.json"
 SUSPECTS_FILE = "suspects.csv"
 
-_SCORES = ("task", "metric", "dev", "test", "dev_scores", "examples", "best_step", "parameters")
+_SCORES = (
+    "task",
+    "metric",
+    "dev",
+    "test",
+    "dev_scores",
+    "examples.test",
+    "best_step",
+    "parameters",
+)
 
 Results = dict[str, Any]  # the content of `results.json`
 

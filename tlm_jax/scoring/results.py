@@ -131,21 +131,25 @@ def headline(results: Results) -> list[str]:
     ]
 
 
+def _test_in_train(results: Results, count: int) -> str:
+    if results["test"] is None:
+        return "Every test text was trained on, or a near-copy was, so test has no score."
+    said = f"{count:,} of the {results['examples']['test']:,} test texts were trained on"
+    clean = results.get("test_without_train_texts")
+    if "test_as_published" in results and not results.get("as_published"):
+        return (
+            f"{said}, or near-copies were. The score leaves them out. With them it is "
+            f"{results['test_as_published']:.1f}."
+        )
+    without = "" if clean is None else f" Without them it is {clean:.1f}."
+    return f"{said}, and the score counts them.{without}"
+
+
 def remarks(results: Results) -> list[str]:
     """Returns what must be said beside the scores, for them not to mislead."""
     found = []
-    count = results.get("test_texts_in_train")
-    trained_on = f"{count or 0:,} of the {results['examples']['test']:,} test texts were trained on"
-    if count and results["test"] is None:
-        found.append("Every test text was trained on, or a near-copy was, so test has no score.")
-    elif count and results["test"] == results.get("test_without_train_texts"):
-        found.append(f"{trained_on}, or near-copies were. The score leaves them out.")
-        if "test_as_published" in results:
-            found[-1] += f" With them it is {results['test_as_published']:.1f}."
-    elif count:
-        found.append(f"{trained_on}, and the score counts them.")
-        if "test_without_train_texts" in results:
-            found[-1] += f" Without them it is {results['test_without_train_texts']:.1f}."
+    if count := results.get("test_texts_in_train"):
+        found.append(_test_in_train(results, count))
     if count := results.get("dev_texts_in_train"):
         fate = "count too" if results.get("as_published") else "are left out of every choice"
         found.append(f"{count:,} dev texts that were trained on {fate}.")
