@@ -9,6 +9,7 @@ import pytest
 
 import tlm_jax
 from tests import support
+from tests.pretending import pretend
 from tests.support import contents, train
 from tlm_jax import TlmError
 from tlm_jax.io import replacing
@@ -149,3 +150,29 @@ def test_predictions_do_not_replace_their_input(name, ending, link, run, tmp_pat
     with pytest.raises(TlmError, match="would be replaced"):
         {"predict": predict, "embed": embed}[name].run(flags)
     assert out.read_text() == "mine"
+
+
+def test_an_export_leaves_another_its_tokenizer(run, tmp_path):
+    tlm_jax.export_hf(run, tmp_path)
+    (tmp_path / "model.onnx").write_bytes(b"")
+    with pytest.raises(TlmError, match=r"holds model\.onnx, which needs"):
+        tlm_jax.export_hf(run, tmp_path, overwrite=True)
+
+
+def test_a_run_is_closed_by_a_private_overwrite_only_once_that_succeeds(task, tmp_path):
+    def modes():
+        paths = [tmp_path / "run", *(tmp_path / "run").glob("[a-z]*")]
+        return {path.stat().st_mode & 0o044 for path in paths}
+
+    private = support.write_jsonl(tmp_path / "private.jsonl", support.examples(60, 3))
+    private.chmod(0o600)
+    with pretend():
+        tlm_jax.fit(task, minutes=0.2, workdir=tmp_path / "run")
+        for path in (tmp_path / "run", *(tmp_path / "run").iterdir()):
+            path.chmod(0o755)
+        stop = mock.patch("tlm_jax.scoring.results.of", side_effect=KeyboardInterrupt)
+        with stop, pytest.raises(KeyboardInterrupt):
+            tlm_jax.fit(private, minutes=0.2, workdir=tmp_path / "run", overwrite=True)
+        assert modes() == {0o044}
+        tlm_jax.fit(private, minutes=0.2, workdir=tmp_path / "run", overwrite=True)
+    assert modes() == {0}

@@ -79,3 +79,11 @@ def test_formulas_need_stored_values_only_where_they_are_read(tmp_path):
         read(rewrite(path, b"<v></v>", b"<v>0</v>"), label="size")  # as XlsxWriter stores them
     calculated = rewrite(path, b' fullCalcOnLoad="1"', b"")
     assert read(calculated, label="size") == [(text, 0) for text, _ in ROWS]
+
+
+def test_a_test_sheet_is_not_trained_on_because_it_was_left_open(tmp_path):
+    rows = [("text", "label"), *zip(TEXTS, "ab" * 12, strict=False)]
+    path = save(tmp_path, {"Train": rows, "Test": TABLE}, active=1)
+    with pytest.raises(TlmError, match=r"'Test' is the active one.*--sheet"):
+        read_task(path)
+    assert len(examples_in(read_task(path, sheet="Train"))) == 24

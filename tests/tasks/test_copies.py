@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.prose import sentence
+from tests.prose import WORDS, sentence
 from tlm_jax.tasks import known
 from tlm_jax.tasks.known import Known
 
@@ -78,6 +78,11 @@ def test_these_are_all_one_text(texts):
         ["อาหารร้านนี้อร่อยมากเลย", "อาหารร้านนี้ไม่อร่อยมากเลย"],
         ["这家餐厅的菜非常好吃", "这家餐厅的菜非常难吃"],
         ["?", "!", "..."],
+        ["Hi, thanks. I want to cancel my order", "Hi, thanks. My card was stolen"],
+        ["Money sent from my account never came", "Money sent from my account was taken twice"],
+        ["Battery life — Excellent", "Battery life — Terrible", "Battery life -- Poor"],
+        ["Room\n- Clean and quiet", "Room\n- Dirty and loud"],
+        ["-50", "50", "5.0", "C#", "C"],
         [(LONG, "It was wet"), (LONG, "It was dry")],
     ],
 )
@@ -90,6 +95,15 @@ def test_a_disclaimer_that_most_texts_have_does_not_make_them_copies():
     disclaimer = sentence(rng, 70)
     texts = [f"{sentence(rng, 5)} {disclaimer}" for _ in range(200)]
     assert len(set(groups_of(texts))) == 200
+
+
+@pytest.mark.parametrize(("words", "field"), [(30, "{number}"), (200, "{number}"), (30, "{name}")])
+def test_form_letters_are_found_even_if_each_fills_much_of_the_file(words, field):
+    rng = random.Random(0)
+    forms = [f"{sentence(rng, 9)} For {field} only {sentence(rng, words - 12)}" for _ in range(8)]
+    texts = [form.format(number=n, name=WORDS[n]) for form in forms for n in range(50)]
+    found = groups_of(texts).reshape(8, 50)
+    assert (found == found[:, :1]).all() and len(set(found[:, 0])) == 8
 
 
 @given(st.integers(0, 10**6), st.integers(20, 400))

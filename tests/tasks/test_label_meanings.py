@@ -216,3 +216,26 @@ def test_a_row_for_each_annotator_is_decided_as_in_the_full_export(tmp_path):
         assert labels_in(task) == [*SINGLE, "birds"] and counts_in(task).total() == 61
     unnamed = write_csv(tmp_path / "b.csv", header[:3], [row[:3] for row in rows])
     assert counts_in(read(unnamed)).total() == 184
+
+
+def test_the_scores_of_several_raters_are_averaged(tmp_path):
+    rows = [(TEXTS[i], rater, i + rater / 4) for i in range(20) for rater in range(3)]
+    task = read(write_csv(tmp_path / "a.csv", ("text", "rater", "score"), rows))
+    assert list(map(float, labels_in(task))) == [i + 0.25 for i in range(20)]
+
+
+def test_an_annotator_with_a_row_for_each_label_is_refused_until_the_kind_is_given(tmp_path):
+    rows = [
+        (text, who, x) for text, its in zip(TEXTS, SETS, strict=False) for who in "pq" for x in its
+    ]
+    path = write_csv(tmp_path / "a.csv", ("text", "annotator", "label"), rows)
+    with pytest.raises(TlmError, match="pass --kind multilabel"):
+        read(path)
+    assert labels_in(read(path, kind="multilabel")) == [its for its in SETS if its]
+
+
+def test_the_numbers_of_sections_are_not_taken_for_targets(tmp_path):
+    codes = [f"{whole}.{part}" for whole in (1, 2, 3) for part in (1, 2, 3, 4)]
+    with pytest.raises(TlmError, match="--kind classification"):
+        read(as_csv(tmp_path, codes * 5))
+    assert read(tmp_path / "all.csv", kind="classification").scheme.labels == tuple(codes)

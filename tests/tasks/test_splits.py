@@ -41,6 +41,15 @@ def test_a_file_that_has_grown_and_been_sorted_keeps_its_test_rows(cut, seed, si
     assert all(after[a["text"]] == after[b["text"]] for a, b in zip(rows, replies, strict=False))
 
 
+def test_letters_that_gain_copies_with_other_numbers_keep_their_splits(cut):
+    rng = random.Random(0)
+    letters = [prose.sentence(rng, 25) for _ in range(200)] * 4
+    rows = [
+        {"text": f"Order {rng.randrange(9**7)}: {x}", "label": rng.choice("ab")} for x in letters
+    ]
+    assert cut(rows[:200]).items() <= cut(rows).items()
+
+
 def test_dev_and_test_get_a_tenth_each_and_the_seed_changes_which(cut):
     rows = prose.rows(random.Random(0), 4000)
     first = cut(rows)

@@ -161,7 +161,7 @@ def fit_task(task: Task, options: TaskOptions, order: Order) -> tuple[str, Resul
         inputs.append(f"{storage.resolve(order.repeat)}/{plans.FILE}")
     overwriting.check(workdir, inputs, overwriting.DATA_STEPS)
     overwriting.check_fit_files(workdir)
-    run_folder.keep_private(workdir, *overwriting.FIT_FILES)
+    run_folder.keep_private(replacing.draft_of(workdir), *overwriting.FIT_FILES)
     with locking.exclusive(workdir) as check_lock:
         draft = overwriting.open_draft(workdir, overwriting.DATA_STEPS)
         plan = _plan_for_draft(plan, corpus, draft)

@@ -199,9 +199,9 @@ def writing(
     wanted = _wanted(path, form, settings, inputs, recipe)
     if overwrite:
         check_replaceable(wanted.path, form)
-        privacy.writes(wanted.path, form.owns)
         with locking.exclusive(wanted.path):
             yield _start_draft(wanted)
+        privacy.writes(wanted.path, form.owns)  # only now, or a failure would close the old one
         return
     wanted = _where_to_write(wanted)
     stored = _found(wanted)

@@ -1,4 +1,4 @@
-"""An export's folder, which it may share with a user's files and with other exports."""
+"""An export's folder, which it may share with a user's files."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 
@@ -7,6 +7,7 @@ from tlm_jax.io import checksums, locking, replacing, storage
 
 MANIFEST = "exported.json"
 THRESHOLDS_FILE = "thresholds.json"  # of a multi-label model, in the order of its labels
+_MODELS = ("model.onnx", "model.safetensors")
 _VERSION = 1
 
 # Gives the files in a folder that an export wrote before exports had a manifest.
@@ -41,6 +42,11 @@ def check(
             else name not in unlisted(folder)
         ):
             raise replacing.not_ours(path)
+    if taken and (others := set(_MODELS) & set(storage.names(folder)) - set(names)):
+        raise TlmError(
+            f"{folder} holds {min(others)}, which needs the {taken[0]} that this export would "
+            "replace. Choose another folder."
+        )
     if taken and not overwrite:
         raise TlmError(f"{folder} already has {taken[0]}. Pass --overwrite to replace it.")
 

@@ -154,7 +154,7 @@ def run(request: Request, workdir: str, overwrite: bool, guide: Guide | None = N
     for_data = dataclasses.replace(asked, init_from=source)
     meshes.check_fits(resolving.spec_for(asked, 0, start), mesh)
     hosts.on_leader(lambda: workdirs.check(asked, workdir, overwrite))
-    run_folder.keep_private(workdir)
+    run_folder.keep_private(replacing.draft_of(workdir) if overwrite else workdir)
     with _locked(workdir) as check_lock:
         out = workdir
         if overwrite:

@@ -142,3 +142,4 @@ def swap(workdir: str) -> None:
     new = [*replacing.files_in(draft, rest), *_data_files(draft, steps)]
     old = [*_run_files(workdir), *_data_files(workdir, steps)]
     replacing.swap(workdir, old, new, artifacts.MANIFEST)
+    run_folder.keep_private(workdir, *FIT_FILES)  # only now, or a failure would close the old run

@@ -190,6 +190,8 @@ def _named_by_settings(folder: str, settings: Settings) -> _Outputs:
     seed = settings.seed if settings.selection.method == "random" else None
     index = [keys["corpus"]]
     selection = [*index, keys["index"], keys["task"], keys["selection"], seed]
+    if settings.task.reader_version > 2 and memory.run_of(settings.init_from):
+        selection.append(keys["init_from"])  # whose rows keep their splits
     records = [*selection, keys["vocabulary"], keys["init_from"], settings.uses_external]
     if settings.vectors.size:
         records.append(settings.vectors.size)

@@ -14,6 +14,7 @@ from tlm_jax.readers.columns import Cells, ColumnError, Columns, NumberedRows
 from tlm_jax.readers.files import UnreadableFileError
 
 _UNCALCULATED = object()  # stands in a row for a formula that has no stored value
+_HELD_OUT = re.compile("test|dev|val", re.IGNORECASE)  # in the name of a sheet
 
 
 class _Layout(NamedTuple):
@@ -151,6 +152,12 @@ def read(file: IO[bytes], wanted: Columns, path: str) -> Cells:
             tables = [other for other in sheets if _has_cells(other, 2)]
             sheet = tables[0] if len(tables) == 1 else sheet
     flag = f"--sheet ({wanted.section}.sheet in a config)"
+    has_train = any("train" in other.title.lower() for other in sheets if other is not sheet)
+    if wanted.labels == "required" and has_train and _HELD_OUT.search(sheet.title):
+        raise UnreadableFileError(
+            f"{path}: of its sheets {_listed(sheets)}, {sheet.title!r} is the active one, but is "
+            f"not for training. Name one with {flag}, or save each split as a file in one folder."
+        )
     choice = f"Of its sheets {_listed(sheets)}, {sheet.title!r} is read. {flag} names another."
     try:
         cells = headers.below_header(_rows(sheet, is_stale, path), wanted, path, delimited=False)

@@ -81,9 +81,11 @@ def _cut_again(run: str) -> list[reading.Task]:
     """A migration: returns those of the run's tasks whose files are still as they were."""
     config = {"task.reader_version": 1} | run_folder.stored_config(run)
     keys = {key: value for key, value in config.items() if key.startswith("task.")}
-    if not storage.exists(f"{run}/{run_folder.MODEL_FILE}"):
-        return []
-    own = [it["fingerprint"] for it in run_folder.read_json(run, run_folder.MODEL_FILE)["origins"]]
+    own = [artifacts.load(run, run_folder.FORMAT, finished=False).inputs.get("task")]
+    if storage.exists(f"{run}/{run_folder.MODEL_FILE}"):  # a linear model alone has none
+        own = [
+            o["fingerprint"] for o in run_folder.read_json(run, run_folder.MODEL_FILE)["origins"]
+        ]
     with without_notices(), contextlib.suppress(TlmError):
         tasks = reading.read_tasks(checking.with_values(Settings(), keys).task)
         return [task for task in tasks if task.fingerprint in own]

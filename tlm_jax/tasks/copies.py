@@ -7,11 +7,11 @@ which share its rarest shingles.
 
 import numpy as np
 
-from tlm_jax.tasks.sketches import EDGE, EMPTY
+from tlm_jax.tasks.sketches import EDGE, EMPTY, LONG_WORDS
 
 # These count pairs of adjacent words.
 _FEWEST_SHARED = 4
-_LONG = 13  # a shorter text may hang on one word, so none may differ
+_LONG = LONG_WORDS - 3  # that a long text keeps when a word changes
 _CHANGES = 4  # of two words, or of one beside a punctuation mark
 _CHANGED_SHARE = 0.2
 _SHARED_SHARE = 0.4  # of the longer text
@@ -29,17 +29,27 @@ def _is_telling(shingles: np.ndarray) -> np.ndarray:
     return shingles & EDGE == 0
 
 
-def _are_copies(first_PS: np.ndarray, second_PS: np.ndarray) -> np.ndarray:
+def _are_copies(both_PTS: np.ndarray, common: np.ndarray) -> np.ndarray:
+    """Compares each pair of sketches. `common` has the shingles that many texts have, in order."""
     # A full sketch has lost the hashes above its last, so those of the other are set aside too.
-    limit_P = np.minimum(first_PS[:, -1:], second_PS[:, -1:])
-    first_PS, second_PS = (np.where(its > limit_P, EMPTY, its) for its in (first_PS, second_PS))
-    both = np.sort(np.hstack([first_PS, second_PS]))
-    is_shared = (both[:, 1:] == both[:, :-1]) & (both[:, 1:] != EMPTY)
-    shared = (is_shared & _is_telling(both[:, 1:])).sum(1)
-    changed = np.minimum((first_PS != EMPTY).sum(1), (second_PS != EMPTY).sum(1)) - is_shared.sum(1)
-    longer = np.maximum(_is_telling(first_PS).sum(1), _is_telling(second_PS).sum(1))
-    allowed = np.where(shared < _LONG, 0, np.maximum(_CHANGES, _CHANGED_SHARE * shared))
-    return (changed <= allowed) & (shared >= np.maximum(_FEWEST_SHARED, _SHARED_SHARE * longer))
+    limit_P = both_PTS[..., -1].min(1)
+    both_PTS = np.where(both_PTS > limit_P[:, None, None], EMPTY, both_PTS)
+    merged = np.sort(both_PTS.reshape(len(both_PTS), -1))
+    shared = np.where(merged[:, 1:] == merged[:, :-1], merged[:, 1:], EMPTY)
+    changed = (both_PTS != EMPTY).sum(2).min(1) - (shared != EMPTY).sum(1)
+
+    def own(shingles: np.ndarray) -> np.ndarray:
+        is_common = common.take(common.searchsorted(shingles), mode="clip") == shingles
+        return (_is_telling(shingles) & ~is_common).sum(-1)
+
+    alike = own(shared)
+    allowed = np.where(alike < _LONG, 0, np.maximum(_CHANGES, _CHANGED_SHARE * alike))
+    enough = np.maximum(_FEWEST_SHARED, _SHARED_SHARE * own(both_PTS).max(1))
+    # The words of a form letter are common too, but its copies differ in hardly any others.
+    is_whole = limit_P == EMPTY
+    most_changed = (both_PTS != EMPTY).sum(2).max(1) - (shared != EMPTY).sum(1)
+    are_forms = is_whole & (_is_telling(shared).sum(1) >= _LONG) & (most_changed <= _CHANGES)
+    return are_forms | ((changed <= allowed) & (alike >= enough))
 
 
 def _postings(sketches_NS: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -85,14 +95,12 @@ def groups(keys_N: np.ndarray, sketches_NS: np.ndarray) -> np.ndarray:
 
     shingles, owners, counts = _postings(sketches_NS)
     is_common = counts >= max(_FEWEST_COMMON, _COMMON_SHARE * count)
-    common = np.unique(shingles[is_common])
-    pairs = _candidates(shingles, owners, np.where(is_common, 0, counts), count)
+    common = np.unique(np.append(shingles[is_common], EMPTY))
+    pairs = _candidates(shingles, owners, counts, count)
     are_copies = np.zeros(len(pairs), bool)
     for start in range(0, len(pairs), _PAIRS_AT_ONCE):
-        both_PTS = sketches_NS[pairs[start : start + _PAIRS_AT_ONCE]]
-        if len(common):  # they still count where they differ, as the edges of clauses do
-            both_PTS[common.take(common.searchsorted(both_PTS), mode="clip") == both_PTS] |= EDGE
-        are_copies[start : start + _PAIRS_AT_ONCE] = _are_copies(both_PTS[:, 0], both_PTS[:, 1])
+        some = slice(start, start + _PAIRS_AT_ONCE)
+        are_copies[some] = _are_copies(sketches_NS[pairs[some]], common)
 
     first, second = alike[pairs[are_copies]].T
     links = sparse.coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))

@@ -1,7 +1,7 @@
 """Cuts the splits that a task lacks. A row's split follows from its text, and not from its place.
 
 Near-copies share one draw from 0 to 1, which is a hash of the shortest of them. The lowest tenth is
-test and the highest is dev, so rows that are added to a file move none that it had.
+test and the highest is dev, so a row moves only if the file gains a shorter copy of it.
 """
 
 import collections

@@ -109,7 +109,7 @@ def _read_files(
                 is_multilabel=is_multilabel or (split != "train" and not has_vectors),
                 version=options.reader_version,
             )
-            annotators.decide(part)
+            annotators.decide(part, model.kind if model else options.kind)
             by_split[split].append(part)
     return by_split
 

@@ -1,5 +1,6 @@
 """Labels that are written as numbers and may be none: codes for classes, or for no label."""
 
+import collections
 import re
 from collections.abc import Collection, Mapping
 
@@ -11,6 +12,14 @@ _NINES = re.compile(r"-9+|-?9{2,}(\.9+)?|-999\.25")
 _MOST_FAR_VALUES = 5
 _MANY_VALUES = 10
 _FAR = 3  # times the range of the other targets
+
+
+def _are_sections(dotted: Collection[re.Match[str]]) -> bool:
+    """Returns whether each whole number has the fractions 1, 2, 3 and so on, and no others."""
+    fractions = collections.defaultdict(set)
+    for match in dotted:
+        fractions[match[1]].add(int(match[2]))
+    return len(fractions) > 1 and all(f == set(range(1, len(f) + 1)) for f in fractions.values())
 
 
 def dotted_code(counts: Mapping[str, int]) -> str:
@@ -25,7 +34,7 @@ def dotted_code(counts: Mapping[str, int]) -> str:
         is_padded = are_numbered and fraction[1:] == "0"
         if counts[name] >= _ROWS_A_CODE and (is_padded or (len(whole) > 1 and whole[0] == "0")):
             return name
-    return ""
+    return dotted[0][0] if len(dotted) == len(counts) and _are_sections(dotted) else ""
 
 
 def _far_above(values: list[tuple[float, str]], counts: Mapping[str, int]) -> list[str]:

@@ -6,6 +6,7 @@ sketches, and a change to how they are made is a change of that format.
 """
 
 import hashlib
+import itertools
 import re
 import unicodedata
 import zlib
@@ -17,9 +18,12 @@ SIZE = 64
 EMPTY = np.uint32(0xFFFFFFFF)  # fills the sketch of a short text
 EDGE = np.uint32(1)  # the bit that is set in the hash of a clause's edge
 
+LONG_WORDS = 16  # a shorter text may hang on one word or number
+
 _BREAK = "|"  # stands for any punctuation
 _CHARACTERS_AT_ONCE = 4 << 20
 _LAST_CHARACTERS = 120  # in which a sign-off is looked for
+_SHORTEST_BODY = 6  # characters. What follows a mere "Hi" is no sign-off
 _REPLY = re.compile(
     r"(?:\W*(?:(?:re|fwd?|aw|wg|sv|tr|rv|res|enc|antw|odp|отв|回复|答复|转发|rt @\w+)"
     r" ?(?:\[\d+\])? ?:|\[ext(?:ernal)?\]))+",
@@ -29,11 +33,14 @@ _FAREWELL = (
     r"(?i:(?:many |best |kind |warm )?(?:thanks|thank you|regards|wishes)(?: in advance)?|thx|best"
     r"|cheers|sincerely|viele grüße|mit freundlichen grüßen|cordialement|saludos)"
 )
+_NAME = r"[A-Z][\w.'-]*(?:[ ,]+[A-Z][\w.'-]*){0,3}(?:\n.*)?"  # with any lines below it
 _SIGN_OFF = re.compile(
-    rf"(?:(?:[.!?,\n]\s*|\s(?=[A-Z])){_FAREWELL}(?:[,.!\n]\s*(?:[A-Z].*|\w*\W*))?"
-    r"|\s(?i:sent from my) .{0,30}|(?:\n|\s(?=--|—))[-—]+\s*[A-Z].{0,40})$",
+    rf"(?:(?:[.!?,\n]\s*|\s(?=[A-Z]))(?:{_FAREWELL}(?:[,.!\n]\s*(?:{_NAME}|[a-z]+))?"
+    r"|(?i:sent from my (?:iphone|ipad|android|samsung|galaxy|mobile|phone)(?: \w+)?))"
+    rf"|\s(?<=.{{25}})--\s*{_NAME})\W*$",
     re.DOTALL,
 )
+_NUMBER = re.compile(r"(?:(?<!\w)-)?\d+(?:[.,:]\d+)*|(?<=\w)#")
 _FACE = re.compile(r"[:;]-?([()])")
 # In scripts with no spaces, a "word" ends at one character in so many, picked by its code.
 _CHARACTERS_A_WORD = {"CJK": 2, "HIRAGANA": 3, "KATAKANA": 3} | dict.fromkeys(
@@ -77,25 +84,31 @@ def _body(text: str) -> str:
     text = unicodedata.normalize("NFKC", text)
     start = reply.end() if (reply := _REPLY.match(text)) else 0
     body = text[start:].partition("\n-- \n")[0].partition("\n--\n")[0]
-    if sign_off := _SIGN_OFF.search(body, max(1, len(body) - _LAST_CHARACTERS)):
+    sign_off = _SIGN_OFF.search(body, max(1, len(body) - _LAST_CHARACTERS))
+    if sign_off and sign_off.start() >= _SHORTEST_BODY:
         body = body[: sign_off.start()]
     return body.strip() or text
 
 
-def _words(text: str) -> list[bytes]:
+def _words(body: str) -> list[bytes]:
     """Returns the words in lower case, with a break at each end and for each punctuation mark."""
-    body = _FACE.sub(lambda face: "☺" if face[1] == ")" else "☹", _body(text))
+    body = _FACE.sub(lambda face: "☺" if face[1] == ")" else "☹", body)
     return f"{_BREAK} {body.casefold().translate(_SPACING)} {_BREAK}".encode().split()
 
 
-def _key(words: list[bytes], text: str) -> bytes:
-    letters = b"".join(words).replace(_BREAK.encode(), b"")
-    return hashlib.blake2b(letters or text.encode(), digest_size=8).digest()
+def _key(words: list[bytes], body: str) -> bytes:
+    """Hashes the letters. Numbers count as they are written, except a few in a long text."""
+    count = len(words) - words.count(_BREAK.encode())
+    numbers = _NUMBER.findall(body)
+    letters = b"".join(words).translate(None, b"0123456789|")
+    if count < LONG_WORDS or len(numbers) > max(2, count // 10):
+        letters += " ".join(numbers).encode()
+    return hashlib.blake2b(letters or body.encode(), digest_size=8).digest()
 
 
 def _shingles(words: Sequence[list[bytes]]) -> np.ndarray:
     """Returns uint32 [texts, SIZE], with each row in rising order."""
-    hashes = np.array([zlib.crc32(word) for each in words for word in each], np.uint64)
+    hashes = np.fromiter(map(zlib.crc32, itertools.chain.from_iterable(words)), np.uint64)
     owners = np.arange(len(words), dtype=np.uint64).repeat([len(each) for each in words])
     is_word = hashes != zlib.crc32(_BREAK.encode())
 
@@ -122,7 +135,7 @@ def of(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     sketches = np.empty((len(texts), SIZE), np.uint32)
     chunks = np.cumsum([len(text) for text in texts]) // _CHARACTERS_AT_ONCE
     for rows in np.split(np.arange(len(texts)), np.flatnonzero(np.diff(chunks)) + 1):
-        chunk = [texts[row] for row in rows.tolist()]
+        chunk = [_body(texts[row]) for row in rows.tolist()]
         words = list(map(_words, chunk))
         keys[rows] = np.frombuffer(b"".join(map(_key, words, chunk)), "<u8")
         sketches[rows] = _shingles(words)
