@@ -133,7 +133,7 @@ def test_a_roberta_goes_through_both_stages_on_pairs(selection, tmp_path, caplog
 def test_a_sentence_model_is_tuned_on_its_mean_and_exports_as_a_stock_classifier(task, tmp_path):
     published.save(base := tmp_path / "base", "distilbert", hf.AutoModel)
     published.add_pooling(base, {"pooling_mode_cls_token": False, "pooling_mode_mean_tokens": True})
-    keys = ROWS | {"init_from": base, "task.path": task, "joint.steps": 0}
+    keys = ROWS | {"init_from": base, "task.path": task, "joint.steps": 0, "rows.windows": False}
     support.train(run := tmp_path / "run", keys)
     assert_export_agrees(run, tmp_path / "hf", TEXTS)
     assert json.loads((tmp_path / "hf/config.json").read_text())["n_layers"] == 3

@@ -116,7 +116,7 @@ def test_the_lines_in_the_manual_serve_what_the_command_writes(run, tmp_path):
     dev = json.loads((run / "results.json").read_text())["dev"]
     assert f"macro_f1 on dev is {dev:.2f} (7 examples)" in out
     files = sorted(support.contents(tmp_path / "MODEL"))
-    assert files == ["labels.json", "model.onnx", "tokenizer.json"]
+    assert files == ["exported.json", "labels.json", "model.onnx", "tokenizer.json"]
     section = (support.ROOT / "docs/models.md").read_text().partition("## Serve with ONNX")[2]
     lines = re.search(r"```python\n(.*?)```", section, re.S)[1]
     assert len(lines.splitlines()) <= 10
@@ -127,7 +127,9 @@ def test_the_lines_in_the_manual_serve_what_the_command_writes(run, tmp_path):
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     labels, probabilities = printed.splitlines()
     assert labels == str(["sea", "food", "sky"])
-    wanted = [list(row["probabilities"].values()) for row in tlm_jax.load(run).predict(texts)]
+    tlm_jax.export_hf(run, tmp_path / "hf")  # which reads only the start of a long text too
+    rows = tlm_jax.load(tmp_path / "hf").predict(texts)
+    wanted = [list(row["probabilities"].values()) for row in rows]
     np.testing.assert_allclose(json.loads(probabilities), wanted, atol=1e-5)
 
 
@@ -140,17 +142,23 @@ def test_the_embedding_is_the_mean_that_the_head_reads(run, tmp_path):
         wanted = [theirs(**published.inputs_of(tokenizer, [text]))[0][0].mean(0) for text in TEXTS]
     found = served(tmp_path / "onnx", TEXTS)["embedding"]
     np.testing.assert_allclose(found, torch.stack(wanted), atol=2e-5)
-    np.testing.assert_allclose(tlm_jax.load(run).embed(TEXTS), found, atol=1e-4)
+    np.testing.assert_allclose(tlm_jax.load(tmp_path / "hf").embed(TEXTS), found, atol=1e-4)
+    np.testing.assert_allclose(tlm_jax.load(run).embed(TEXTS[:2]), found[:2], atol=1e-4)
 
 
 def test_each_of_several_tasks_is_served_and_scored_without_pytorch(tmp_path, monkeypatch):
     def as_scored_pair(row):
-        return {"text": row["text"], "text_pair": row["label"], "label": 50.5 + len(row["text"])}
+        value = 50.5 + 9 * len(row["label"]) + len(row["text"]) / 10
+        return {"text": row["text"], "text_pair": row["label"], "label": value}
 
     likeness = support.write_task(tmp_path / "likeness", as_scored_pair)
     tags = support.write_task(tmp_path / "tags", lambda row: row | {"label": [row["label"], "é"]})
     keys = {"task.path": [likeness, tags], "selection.method": "none", "model.arch": "bert"}
-    results = support.train(tmp_path / "run", keys | {"joint.steps": 0})["tasks"]
+    # Or so small a BERT gives every text nearly the same answer.
+    keys |= {"finetune.adversarial": 0, "finetune.steps": 100, "finetune.optimizer": "adamw"}
+    results = support.train(tmp_path / "run", keys | {"joint.steps": 0, "rows.windows": False})[
+        "tasks"
+    ]
     monkeypatch.setitem(sys.modules, "torch", None)
     for name, texts in (("likeness", PAIRS), ("tags", TEXTS)):
         run = tmp_path / "run/tasks" / name
@@ -165,6 +173,11 @@ def test_each_of_several_tasks_is_served_and_scored_without_pytorch(tmp_path, mo
         else:
             named = [dict(zip(labels, row, strict=True)) for row in found["probabilities"].tolist()]
             assert named == [pytest.approx(row["probabilities"], abs=1e-5) for row in wanted]
+            thresholds = json.loads((out / "thresholds.json").read_text())
+            applied = [
+                np.compress(row > thresholds, labels).tolist() for row in found["probabilities"]
+            ]
+            assert applied == [row["label"] for row in wanted]
 
 
 def test_what_rounding_costs_is_measured(run, tmp_path, caplog, monkeypatch):
@@ -189,12 +202,15 @@ def test_what_rounding_costs_is_measured(run, tmp_path, caplog, monkeypatch):
     assert f"int8 moves it by -{100 - coarse['dev']:.2f}." in exporting.onnx_summary(coarse)
 
 
-def test_only_the_runs_own_records_are_scored_and_none_are_needed(run, task, tmp_path, caplog):
-    moved = shutil.copytree(run, tmp_path / "run")
+def test_only_the_runs_own_records_are_scored_and_none_are_needed(
+    run, records, task, tmp_path, caplog
+):
+    moved = shutil.copytree(run, tmp_path.with_name("beside_the_run"))
     tlm_jax.write_records(task, support.config({"vocabulary.size": 90}), moved / "records")
     dev = json.loads((run / "results.json").read_text())["dev"]
     assert tlm_jax.export_onnx(moved, tmp_path / "one")["dev"] == dev  # where its config says
-    (moved / "records/tokenizer.json").unlink()
+    shutil.rmtree(moved / "records")
+    (shutil.copytree(records, moved / "records") / "tokenizer.json").unlink()
     assert tlm_jax.export_onnx(moved, tmp_path / "two").keys() == {"bytes"}
     assert "The export is not scored" in caplog.text
 

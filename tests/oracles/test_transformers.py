@@ -126,7 +126,8 @@ def as_scored_pair(row):
 def test_stock_transformers_loads_an_export_and_agrees(tmp_path, arch, change):
     task = support.write_task(tmp_path / "task", change or dict)
     support.train(
-        run := tmp_path / "run", {"task.path": task, "selection.method": "none", "model.arch": arch}
+        run := tmp_path / "run",
+        {"task.path": task, "selection.method": "none", "model.arch": arch, "rows.windows": False},
     )
     support.command("export_hf", "--run", run, "--out", tmp_path / "hf")
     tokenizer = hf.AutoTokenizer.from_pretrained(tmp_path / "hf")

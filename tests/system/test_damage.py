@@ -76,7 +76,8 @@ def damage(folder, rng):
     """Every kind of file is as likely as any other, however many or large its files are."""
     kinds = collections.defaultdict(list)
     for name, data in data_files(folder).items():
-        kinds[kind_of(name)].append((len(data), name))
+        if data:  # Orbax's markers are empty
+            kinds[kind_of(name)].append((len(data), name))
     sizes, names = zip(*sorted(kinds[rng.choice(sorted(kinds))]), strict=True)
     path = folder / rng.choices(names, sizes)[0]
     place = int(rng.random() * path.stat().st_size)

@@ -72,7 +72,7 @@ def _weighed(members: Outputs, dev: Split) -> Mix:
     def loss(values: np.ndarray) -> float:
         losses = dev.scheme.losses(PARTS, mix_of(values).outputs(members), dev.targets, ())
         moves = values - defaults
-        if len(names) == 1:  # it is a temperature, which is as likely to double as to halve
+        if names == [NETWORK]:  # it is a temperature, which is as likely to double as to halve
             moves[0] = np.log(values[0])
         return (labels * losses.sum() + ((moves / _SPREAD) ** 2).sum() / 2) / len(dev)
 
