@@ -2,9 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
+TRAINING := $(addprefix tests/,model training runtime pipeline report readiness releases)
 HEAVY := tests/oracles tests/system
 
-.PHONY: demo install test test-heavy test-install test-tpu test-gpu gpu-report lint requirements
+.PHONY: demo install test test-training test-heavy test-install test-tpu test-gpu gpu-report lint requirements
 
 demo: install
 	$(BIN)/python -m tlm_jax.main --config configs/demo.py
@@ -12,7 +13,11 @@ demo: install
 install: $(VENV)/.runtime
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -n 2 --dist worksteal $(addprefix --ignore=,$(HEAVY) tests/install tests/tpu tests/gpu)
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(addprefix --ignore=,$(TRAINING) $(HEAVY) tests/install tests/tpu tests/gpu)
+
+# Most of these compile and train a tiny network.
+test-training: $(VENV)/.test
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(TRAINING)
 
 # PyTorch, TensorFlow, Beam, ONNX, downloads of BERT-Base and smaller models, and real processes.
 test-heavy: $(VENV)/.heavy

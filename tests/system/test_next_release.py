@@ -38,7 +38,7 @@ def changed_copy(tmp_path, changes_by_file):
 
 def test_new_defaults_and_keys_strand_no_released_folder(tmp_path):
     changed_copy(tmp_path, CHANGES)
-    chosen = "reuse or unfinished or sweep or (stopped and (v1 or fit))"
+    chosen = "reuse or unfinished or (v1 and (stopped or sweep))"
     tests = ["tests/releases", "tests/system/test_releases.py"]
     command = [sys.executable, "-m", "pytest", "-q", *tests, "-k", chosen]
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

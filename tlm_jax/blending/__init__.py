@@ -1,1 +1,1 @@
-"""How `tlm fit` makes one model of a network, a linear model and, for pairs, an aligner."""
+"""What `fit` keeps beside its network: the aligner, and the stored blend."""
