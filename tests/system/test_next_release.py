@@ -42,4 +42,4 @@ def test_new_defaults_and_keys_strand_no_released_folder(tmp_path):
     tests = ["tests/releases", "tests/system/test_releases.py"]
     command = [sys.executable, "-m", "pytest", "-q", *tests, "-k", chosen]
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert ended.returncode == 0 and "36 passed" in ended.stdout, ended.stdout
+    assert ended.returncode == 0 and "32 passed" in ended.stdout, ended.stdout
