@@ -49,6 +49,13 @@ def notices(caplog):
     caplog.set_level("INFO", "tlm_jax")
 
 
+@pytest.fixture
+def ordinary_umask():
+    before = os.umask(0o022)
+    yield
+    assert os.umask(before) == 0o022
+
+
 @pytest.fixture(scope="session")
 def corpus(tmp_path_factory):
     return support.write_corpus(tmp_path_factory.mktemp("corpus"))

@@ -15,13 +15,7 @@ from tlm_jax.io import escaping, locking, privacy, storage
 
 OTHER_GROUP = 54321
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="Only root can give a file any group.")
-
-
-@pytest.fixture(autouse=True)
-def ordinary_umask():
-    before = os.umask(0o022)
-    yield
-    assert os.umask(before) == 0o022
+pytestmark = pytest.mark.usefixtures("ordinary_umask")
 
 
 def mode(path):

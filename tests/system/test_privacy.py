@@ -14,13 +14,7 @@ from tlm_jax.commands import launcher
 
 CONTROLS = "\x1b\x7f\x9b\u202e"
 SHORT = {"joint.steps": 0, "finetune.steps": 4}
-
-
-@pytest.fixture(autouse=True)
-def ordinary_umask():
-    before = os.umask(0o022)
-    yield
-    assert os.umask(before) == 0o022
+pytestmark = pytest.mark.usefixtures("ordinary_umask")
 
 
 def modes(path):

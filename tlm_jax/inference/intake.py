@@ -49,7 +49,3 @@ class Intake:
                 chars = 0
         if chunk:
             yield chunk
-
-
-def has_text(chunk: Sequence[TextOrPair]) -> np.ndarray:
-    return np.array([bool(text) if isinstance(text, str) else all(text) for text in chunk])
