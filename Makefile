@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
-TRAINING := $(addprefix tests/,model training runtime pipeline report readiness releases)
+TRAINING := $(addprefix tests/,network jobs study/readiness releases)
 HEAVY := tests/oracles tests/system
 
 .PHONY: demo install test test-training test-heavy test-install test-tpu test-gpu gpu-report lint requirements
@@ -24,7 +24,7 @@ test-heavy: $(VENV)/.heavy
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(HEAVY)
 
 # A new Python 3.12 environment outside the checkout, with the dependencies resolved afresh.
-test-install: $(VENV)/.test
+test-install: $(VENV)/.heavy
 	$(BIN)/python -m pytest tests/install
 
 # Compiles for TPUs, and needs none.
@@ -51,7 +51,7 @@ lint: $(VENV)/.test
 # Needs uv. The pins leave room for the extras, so that installing one changes none of them.
 requirements:
 	uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --upgrade \
-		--extra demo --extra beam --extra tfds --extra onnx --extra oracles \
+		--extra demo --extra beam --extra tfds --extra onnx --extra serve --extra oracles \
 		--no-header -o $(VENV)/roomy.txt
 	uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --upgrade \
 		--extra demo -c $(VENV)/roomy.txt --no-annotate \
@@ -69,5 +69,5 @@ $(VENV)/.test: $(VENV)/.runtime
 	touch $@
 
 $(VENV)/.heavy: $(VENV)/.test
-	$(PIP) -c requirements.txt -e '.[beam,tfds,onnx,oracles]' torch==2.13.0
+	$(PIP) -c requirements.txt -e '.[beam,tfds,onnx,serve,oracles]' torch==2.13.0
 	touch $@

@@ -13,7 +13,6 @@ def get_config() -> ConfigDict:
     config = tlm_jax.load_config("quick")
     config.task.path = "demo:reviews"
     config.corpus.path = "demo:imdb"
-    config.vocabulary.size = 32768
     config.rows.task_length = 64
     config.joint.update(steps=900, rho1=9)  # the corpus is like the task, so it gets more batches
     config.finetune.update(steps=300, batch_size=24)

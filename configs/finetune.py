@@ -15,12 +15,13 @@ import tlm_jax
 
 
 def get_config() -> ConfigDict:
-    config = tlm_jax.default_config()
+    config = tlm_jax.load_config("base")
     config.model.dropout = 0.1
     config.rows.external_length = 128
     config.joint.update(steps=0, batch_size=32, mask_rate=0.15)
     config.joint.update(optimizer="adamw", learning_rate=1e-4)
-    config.finetune.update(steps=1500, batch_size=32, optimizer="auto", learning_rate=None)
+    config.finetune.update(steps=1500, passes=10, batch_size=32)
+    config.finetune.update(optimizer="auto", learning_rate=None)
     # The fast recipe's additions have been scored on its own encoders only.
     config.finetune.update(keep_head=False, adversarial=0.0)
     return config

@@ -9,7 +9,7 @@ import tlm_jax
 
 
 def get_config() -> ConfigDict:
-    config = tlm_jax.default_config()
+    config = tlm_jax.load_config("base")
     config.device.platform = "gpu"
     config.vocabulary.size = 32768
     # A gated MLP of 2048 has as many weights as BERT's plain one of 3072.

@@ -16,6 +16,7 @@ def get_config() -> ConfigDict:
     config.model.update(layers=4, width=384, heads=6, mlp_width=768)
     config.rows.update(task_length=128, external_length=128)
     config.joint.update(steps=12_000, batch_size=256, learning_rate=2e-3, muon_steps=5)
-    config.finetune.update(steps=800, learning_rate=1e-3, muon_steps=5, eval_every=0.1)
+    config.finetune.update(steps=800, batch_size=16, learning_rate=1e-3)
+    config.finetune.update(muon_steps=5, eval_every=0.1)
     config.checkpoint.every = 4000
     return config

@@ -36,7 +36,7 @@ def get_config(setting: str = "") -> ConfigDict:
     rho1, rho2, thousands = by_scale[SCALES.index(scale)]
     large = scale == "large"
 
-    config = tlm_jax.default_config()
+    config = tlm_jax.load_config("base")
     config.task.metric = "micro_f1" if task in ("chemprot", "rct-20k") else "macro_f1"
     config.task.update(balance_labels=False, score_trained_on=True)
     config.selection.update(

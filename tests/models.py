@@ -6,13 +6,13 @@ import jax
 import numpy as np
 
 from tlm_jax.kinds.classification import Classification
-from tlm_jax.model.network import Network
-from tlm_jax.model.spec import Execution, Spec
+from tlm_jax.network.network import Network
+from tlm_jax.network.spec import Execution, Spec
+from tlm_jax.network.training.losses import TaskLoss
+from tlm_jax.network.training.masking import Masking
+from tlm_jax.network.training.objective import StepCount
 from tlm_jax.records.packing import Layout
 from tlm_jax.records.store import InMemory, Record
-from tlm_jax.training.losses import TaskLoss
-from tlm_jax.training.masking import Masking
-from tlm_jax.training.objective import StepCount
 
 VOCABULARY, CLS, SEP = 50, 2, 3
 MASKING = Masking(0.25, VOCABULARY, 4, (0, CLS, SEP, 4))

@@ -13,10 +13,9 @@ from unittest import mock
 import pyarrow.parquet as pq
 
 import tlm_jax
-from tlm_jax.config import checking
+from tlm_jax.config import loading, settling
 
 ROOT = Path(__file__).parents[1]
-BASELINE = "tlm_jax.linear.baselines.linear"
 TOPICS = {
     "food": ["bread", "cheese", "soup", "apple", "butter", "oven"],
     "sea": ["wave", "ship", "harbour", "tide", "sailor", "anchor"],
@@ -77,6 +76,25 @@ def write_task(folder, change=lambda row: row):
     return folder
 
 
+def scored_pairs(count, seed):
+    """Every other pair is of one topic, and has the higher score."""
+    second = examples(count + 1, seed + 50)
+    return [
+        {
+            "text": row["text"],
+            "text_pair": second[n + n % 2]["text"],
+            "label": 4.5 - 3 * (n % 2) + n / 999,
+        }
+        for n, row in enumerate(examples(count, seed))
+    ]
+
+
+def write_scored_pairs(folder):
+    for seed, (split, count) in enumerate({"train": 200, "dev": 40, "test": 40}.items()):
+        write_jsonl(folder / f"{split}.jsonl", scored_pairs(count, seed))
+    return folder
+
+
 def write_corpus(folder, files=3, rows=200):
     rng = random.Random(9)
     for number in range(files):
@@ -109,7 +127,7 @@ def flip(path, place=None, bit=0):
 
 def reseal(folder):
     """Makes a folder that a test has edited look as if it had been written so."""
-    from tlm_jax.io import checksums
+    from tlm_jax.store import checksums
 
     manifest = json.loads((folder / "manifest.json").read_text())
     names = manifest["checksums"] if manifest["counts"] else ()
@@ -118,23 +136,24 @@ def reseal(folder):
 
 
 def settings(name, overrides=None):
-    return checking.freeze(tlm_jax.load_config(name, overrides))
+    return settling.settled(loading.load_settings(name, overrides))
 
 
 def mesh_for(options, devices):
-    from tlm_jax.runtime import mesh
+    from tlm_jax.network.runtime import mesh
 
     return mesh.build(options.mesh, options.model, devices)
 
 
 def planned_stages(options, grid):
     """The stages as `plan` sees them, for a task of two classes."""
-    from tlm_jax.pipeline import planning, stage_setup
-    from tlm_jax.training import stages
+    from tlm_jax.jobs import setting_up
+    from tlm_jax.network.training import stages
+    from tlm_jax.study import planning
 
     options, spec = planning.resolve(options)
-    execution, _ = stage_setup.execution_for(options, spec, grid)
-    return stages.of(options, stage_setup.assumed(spec, execution, 2))
+    execution, _ = setting_up.execution_for(options, spec, grid)
+    return stages.of(options, setting_up.assumed(spec, execution, 2))
 
 
 def config(overrides=None, name="base"):
@@ -142,25 +161,25 @@ def config(overrides=None, name="base"):
 
 
 def train(workdir, overrides=None, devices=1, name="base", report=False, **options):
-    """In this process, and with no baseline or report unless a test needs one."""
+    """In this process, and with no report unless a test needs one."""
     import jax
 
     with (
-        mock.patch("tlm_jax.runtime.devices.find", lambda _: jax.devices()[:devices]),
-        contextlib.nullcontext() if report else mock.patch("tlm_jax.report.page.complete"),
-        contextlib.nullcontext() if report else mock.patch(BASELINE, lambda *_: None),
+        mock.patch("tlm_jax.network.runtime.devices.find", lambda _: jax.devices()[:devices]),
+        contextlib.nullcontext() if report else mock.patch("tlm_jax.jobs.report.page.complete"),
     ):
         return tlm_jax.train(config(overrides, name), workdir, **options)
 
 
 def weights(run, stage="finetune"):
     """Those of the stage's last checkpoint, as they were trained."""
-    from tlm_jax.huggingface import weight_names
-    from tlm_jax.training import checkpoints, trained
+    from tlm_jax.model import loading
+    from tlm_jax.model.huggingface import weight_names
+    from tlm_jax.network.training import checkpoints
 
     step = checkpoints.saved_steps(str(run), stage)[-1]
-    shapes = trained.Description.load(str(run)).network(stage).shapes
-    return weight_names.flatten(checkpoints.read_weights(str(run), stage, step, shapes))
+    model = loading.open_model(f"{run}/checkpoints/{stage}/{step}")
+    return weight_names.flatten(model.network.read())
 
 
 def flags(overrides=None):

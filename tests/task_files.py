@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from tests.support import write_jsonl
 from tlm_jax.config import schema
-from tlm_jax.tasks import reading
+from tlm_jax.read.tasks import reading
 
 NAMES = ("fruit", "tools", "birds")
 SETS = [("fruit",), ("tools",), ("birds",), ("fruit", "tools"), ("birds", "tools")] * 6

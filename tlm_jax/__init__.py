@@ -7,16 +7,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tlm_jax.errors import TlmError
-from tlm_jax.runtime import allocator
+from tlm_jax.network.runtime import allocator
 
 if TYPE_CHECKING:
     from tlm_jax.config.loading import default_config, load_config
     from tlm_jax.fitting.estimators import TextClassifier, TextRegressor
-    from tlm_jax.fitting.starting import fit
-    from tlm_jax.inference.classifier import Classifier, load
-    from tlm_jax.inference.exporting import export_hf, export_onnx
-    from tlm_jax.pipeline.data_steps import build_index, select_data, write_records
-    from tlm_jax.pipeline.job import train
+    from tlm_jax.fitting.fit import fit
+    from tlm_jax.jobs.data_steps import build_index, select_data, write_records
+    from tlm_jax.jobs.job import train
+    from tlm_jax.model.exporting import export_hf, export_onnx
+    from tlm_jax.model.loading import load
+    from tlm_jax.model.model import Model as Classifier
 
 __all__ = [
     "Classifier",
@@ -39,17 +40,17 @@ __all__ = [
 _HOMES = {
     "default_config": "config.loading",
     "load_config": "config.loading",
-    "build_index": "pipeline.data_steps",
-    "select_data": "pipeline.data_steps",
-    "write_records": "pipeline.data_steps",
-    "train": "pipeline.job",
-    "fit": "fitting.starting",
+    "build_index": "jobs.data_steps",
+    "select_data": "jobs.data_steps",
+    "write_records": "jobs.data_steps",
+    "train": "jobs.job",
+    "fit": "fitting.fit",
     "TextClassifier": "fitting.estimators",
     "TextRegressor": "fitting.estimators",
-    "Classifier": "inference.classifier",
-    "load": "inference.classifier",
-    "export_hf": "inference.exporting",
-    "export_onnx": "inference.exporting",
+    "Classifier": "model.model",
+    "load": "model.loading",
+    "export_hf": "model.exporting",
+    "export_onnx": "model.exporting",
 }
 
 
@@ -58,4 +59,5 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'tlm_jax' has no attribute '{name}'")
     if name in ("train", "load", "fit", "TextClassifier", "TextRegressor"):
         allocator.keep_freed_memory()
-    return getattr(importlib.import_module(f"tlm_jax.{_HOMES[name]}"), name)
+    module = importlib.import_module(f"tlm_jax.{_HOMES[name]}")
+    return getattr(module, "Model" if name == "Classifier" else name)

@@ -6,6 +6,6 @@ from pathlib import Path
 
 def main(command: str) -> None:
     sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-    from tlm_jax.commands import launcher
+    from tlm_jax.cli import launcher
 
     launcher.main(command)

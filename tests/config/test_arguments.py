@@ -1,8 +1,15 @@
 import inspect
+import subprocess
+import sys
+from collections.abc import Iterable
 
+import pandas as pd
 import pytest
+from ml_collections import ConfigDict
 
 import tlm_jax
+from tlm_jax.config import arguments
+from tlm_jax.jobs.data_steps import PathOrPaths
 
 FUNCTIONS = [name for name in tlm_jax.__all__ if name.islower() and name != "default_config"]
 
@@ -18,7 +25,7 @@ def test_every_wrong_argument_of_every_public_function_is_named(name):
     }
     for parameter in parameters:
         if parameter.kind != parameter.VAR_KEYWORD:
-            for wrong in (object(), [object()], b"bytes", {1: 2}):
+            for wrong in (object(), [object()], {1: 2}):
                 with pytest.raises(tlm_jax.TlmError, match=f"^{parameter.name} must be"):
                     function(**required | {parameter.name: wrong})
     with pytest.raises(tlm_jax.TlmError, match="colour"):
@@ -27,8 +34,36 @@ def test_every_wrong_argument_of_every_public_function_is_named(name):
         function()
 
 
-def test_what_the_first_release_took_is_still_taken(corpus, tmp_path):
-    counts = tlm_jax.build_index(
-        corpus.glob("*.jsonl"), tmp_path, max_words="50", text_column=None, overwrite=1, threads=1.0
-    )
-    assert counts["passages"] == 600
+@arguments.checked
+def echo(
+    paths: PathOrPaths = "",
+    count: int = 0,
+    texts: Iterable[str] | None = None,
+    config: ConfigDict | None = None,
+):
+    return {"paths": paths, "count": count, "texts": texts, "config": config}
+
+
+def test_a_number_may_be_given_as_text_and_a_path_arrives_as_text(tmp_path):
+    assert echo(count="50")["count"] == 50
+    assert echo(tmp_path)["paths"] == str(tmp_path)
+    assert echo((tmp_path, "gs://a/b"))["paths"] == [str(tmp_path), "gs://a/b"]
+
+
+@pytest.mark.parametrize("count", [None, 1.5, "many"])
+def test_a_wrong_value_is_shown_with_what_is_wanted(count):
+    with pytest.raises(tlm_jax.TlmError, match=f"^count must be a whole number, not {count!r}"):
+        echo(count=count)
+
+
+def test_texts_and_a_config_arrive_as_the_objects_that_were_given():
+    lazy, config = iter(["a", "b"]), ConfigDict({"seed": 1})
+    for texts in lazy, pd.Series(["a"]), ("a", None):
+        assert echo(texts=texts)["texts"] is texts
+    assert list(lazy) == ["a", "b"]
+    assert echo(config=config)["config"] is config
+
+
+def test_pydantic_is_not_imported_before_a_call():
+    code = "import sys, tlm_jax; tlm_jax.build_index; sys.exit('pydantic' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -8,8 +8,10 @@ from tests import support
 from tests.support import ROOT, mesh_for, settings
 from tlm_jax import TlmError
 from tlm_jax.config import checking, loading
-from tlm_jax.pipeline import plan_text, planning, resolving
-from tlm_jax.runtime import mesh
+from tlm_jax.config.schema import Settings
+from tlm_jax.jobs import starting
+from tlm_jax.network.runtime import mesh
+from tlm_jax.study import plan_text, planning
 
 TASKS = ["ag", "hyp", "amazon", "imdb", "citation_intent", "sciie", "chemprot", "rct-20k"]
 
@@ -25,7 +27,10 @@ TASKS = ["ag", "hyp", "amazon", "imdb", "citation_intent", "sciie", "chemprot", 
         ({"model.arch": "gpt"}, "model.arch must be one of bert, modern"),
         ({"task.metric": "f1"}, "task.metric must be one of"),
         ({"joint.external_only": "maybe"}, "joint.external_only must be true or false"),
-        ({"model.heads": 3}, r"model.width \(128\) must be a multiple of model.heads"),
+        (
+            {"model.heads": 3, "model.width": 128},
+            r"model.width \(128\) must be a multiple of model.heads",
+        ),
         ({"model.arch": "bert", "model.local_layers": 1}, "needs model.arch=modern"),
         ({"joint.muon_steps": 4}, "joint.muon_steps must be one of 3, 5"),
         ({"mesh.tensor": 0}, "mesh.tensor must be 1 or more"),
@@ -115,7 +120,7 @@ def test_paper_settings_that_flops_do_not_check():
 def test_shipped_configs_divide_over_a_cube(name):
     found = settings(name, {"mesh.data": 2, "mesh.fsdp": 2, "mesh.tensor": 2})
     grid = mesh_for(found, jax.devices())
-    mesh.check_fits(resolving.spec_for(found, 100, None), grid)
+    mesh.check_fits(starting.spec_for(found, 100, None), grid)
     assert grid.size == 8
 
 
@@ -132,3 +137,62 @@ def test_the_manual_lists_every_key_with_its_default():
     }
     for name, field in checking.KEYS.items():
         assert checking.checked(name, listed[name].strip()) == field.default, name
+
+
+def test_the_defaults_are_the_quick_recipe():
+    assert settings("quick") == Settings()
+    assert Settings().vectors.size and Settings().model.local_layers
+
+
+# What the recipes with word vectors add, each with the value that switches it off.
+NO_ADDITIONS = {
+    "vectors.size": 0,
+    "model.local_layers": 0,
+    "model.primed": False,
+    "joint.softmax": "vocabulary",
+    "joint.task_mask_rate": None,
+    "joint.beta2": 0.999,
+    "joint.centre_embeddings": False,
+    "finetune.beta2": 0.999,
+    "finetune.embedding_dropout": 0.0,
+    "finetune.keep_head": False,
+    "finetune.adversarial": 0.0,
+    "minutes": None,
+    "blend": False,
+}
+
+
+@pytest.mark.parametrize("scale", ["small", "medium", "large"])
+@pytest.mark.parametrize("task", TASKS)
+def test_the_papers_settings_have_none_of_our_additions(task, scale):
+    published = {
+        "model.arch": "bert",
+        "model.dropout": 0.1,
+        "vocabulary.name": "google-bert/bert-base-uncased",
+        "rows.packed": False,
+        "rows.windows": False,
+        "task.balance_labels": False,
+        "joint.optimizer": "adamw",
+        "joint.mask_rate": 0.15,
+        "joint.learning_rate": 1e-4,
+        "finetune.optimizer": "adamw",
+        "finetune.learning_rate": 2e-5,
+        "finetune.calibrate": False,
+    }
+    found = checking.values_of(settings(f"paper:{task},{scale}"))
+    assert found.items() >= (NO_ADDITIONS | published).items()
+
+
+def test_the_finetune_recipe_is_plain_fine_tuning():
+    plain = {
+        "joint.steps": 0,
+        "joint.optimizer": "adamw",
+        "joint.rho2": 20.0,
+        "model.dropout": 0.1,
+        "rows.task_length": 128,
+        "finetune.optimizer": "auto",
+        "finetune.learning_rate": None,
+        "finetune.muon_steps": 5,
+        "finetune.eval_every": 0.1,
+    }
+    assert checking.values_of(settings("finetune")).items() >= (NO_ADDITIONS | plain).items()

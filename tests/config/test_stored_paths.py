@@ -2,7 +2,7 @@
 
 import pytest
 
-from tlm_jax.runs import stored_paths
+from tlm_jax.model.runs import stored_paths
 
 
 def test_records_are_found_from_any_working_directory(tmp_path, monkeypatch):

@@ -71,7 +71,7 @@ def test_several_labels_numbers_and_pairs():
     ("model", "texts", "y", "message"),
     [
         (TextClassifier(minutes="soon"), X, Y, "minutes must be a number"),
-        (TextClassifier(minutes=-1), X, Y, "minutes must be from"),
+        (TextClassifier(minutes=-1), X, Y, "minutes must be at least"),
         (TextClassifier(corpus=3), X, Y, "corpus must be"),
         (TextClassifier(metric="f2"), X, Y, "metric must be one of"),
         (TextClassifier(metric="pearson"), X, Y, "metric=pearson does not apply"),

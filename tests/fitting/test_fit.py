@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import numpy as np
@@ -8,8 +9,7 @@ from tests import support
 from tests.pretending import pretend
 from tests.support import read_jsonl
 from tlm_jax import TlmError
-from tlm_jax.commands import fit as command
-from tlm_jax.scoring import mixing
+from tlm_jax.cli import summaries
 
 
 def column(path, key):
@@ -31,8 +31,8 @@ def test_too_few_minutes_give_the_linear_model_and_say_so(task, tmp_path, caplog
     with pretend():
         results = tlm_jax.fit(task, minutes=0.2, workdir=tmp_path / "run")
     assert "too few for a network" in caplog.text and results["choice"] == "linear"
-    assert results["test"] == results["baseline"]["test"] > 90
-    assert command.summary(results).endswith("the linear model's own score.")
+    assert results["test"] > 90 and results["baseline"]["test"] > 90
+    assert "The baseline, TF-IDF of the raw text" in summaries.of_choice(results)
     moved = shutil.move(tmp_path / "run", tmp_path / "moved")
     assert_predicts_as_stored(tmp_path / "moved", column(task / "test.jsonl", "text"))
     with pytest.raises(TlmError, match="no network"):
@@ -59,17 +59,17 @@ def test_the_last_lines_tell_a_gap_from_chance():
         "task": "tickets",
         "metric": "accuracy",
         "examples": {"dev": 400, "test": 500},
-        "candidates": {mixing.LINEAR: 80.0, mixing.BLEND: 83.0},
+        "candidates": {"linear": 80.0, "blend": 83.0},
         "choice": "blend",
         "test": 84.0,
         "baseline": {"test": 81.0},
         "intervals": {"split": "test", "score": [81.2, 86.9], "gap": [0.4, 5.5]},
     }
-    score, gap = command.summary(results).splitlines()[-2:]
+    score, gap = summaries.of_choice(results).splitlines()[-2:]
     assert "84.0 (95% interval 81.2 to 86.9)" in score
     assert "81.0" in gap and "+3.0 (+0.4 to +5.5) is more than chance" in gap
     results["intervals"]["gap"][0] = -0.4
-    assert command.summary(results).endswith("could be chance.")
+    assert summaries.of_choice(results).endswith("could be chance.")
 
 
 def test_a_bad_corpus_or_repeat_is_refused_before_anything_is_lost(task, index, tmp_path):
@@ -82,7 +82,7 @@ def test_a_bad_corpus_or_repeat_is_refused_before_anything_is_lost(task, index, 
         before = support.contents(run)
         for arguments, message in (
             ({"corpus": odd, "overwrite": True}, "--corpus_column"),
-            ({"corpus": run / "index", "overwrite": True}, "write over its corpus"),
+            ({"corpus": run / "index", "overwrite": True}, "would be replaced"),
             ({"repeat": tmp_path / "other"}, "no repeat of that one"),
             ({"repeat": tmp_path / "nowhere"}, "does not exist"),
         ):
@@ -90,3 +90,23 @@ def test_a_bad_corpus_or_repeat_is_refused_before_anything_is_lost(task, index, 
                 tlm_jax.fit(task, workdir=run, **arguments)
         assert support.contents(run) == before
         tlm_jax.fit(task, minutes=0.2, corpus=odd, corpus_column="two", workdir=tmp_path / "odd")
+
+
+def test_to_overwrite_spares_an_index_that_fit_did_not_make(task, index, tmp_path):
+    shutil.copytree(index, tmp_path / "index")
+    with pretend():
+        for _ in range(2):
+            tlm_jax.fit(task, minutes=0.2, workdir=tmp_path, overwrite=True)
+    assert support.contents(tmp_path / "index") == support.contents(index)
+
+
+def test_a_tiny_blend_is_trained_stored_and_predicted_with(task, tmp_path):
+    with pretend(step_seconds=10):
+        results = tlm_jax.fit(task, minutes=1.3, workdir=tmp_path, metric="accuracy")
+    assert list(results["candidates"]) == ["linear", "vectors", "network", "blend"]
+    weights = json.loads((tmp_path / "blend.json").read_text())["weights"]
+    assert results["choice"] == "blend" and weights.keys() == {"linear", "vectors", "network"}
+    texts, truth = (column(task / "test.jsonl", key) for key in ("text", "label"))
+    labels = assert_predicts_as_stored(tmp_path, texts)
+    assert results["test"] == pytest.approx(100 * np.mean(np.array(labels) == truth))
+    assert results["test"] > 90 and tlm_jax.load(tmp_path).embed(texts[:2]).shape == (2, 32)

@@ -8,10 +8,10 @@ import optax
 import pytest
 
 from tests import models, support
-from tlm_jax.model.spec import Execution
-from tlm_jax.runtime import mesh
-from tlm_jax.training import step
-from tlm_jax.training.objective import JointObjective, TaskObjective
+from tlm_jax.network.runtime import mesh
+from tlm_jax.network.spec import Execution
+from tlm_jax.network.training import step
+from tlm_jax.network.training.objective import JointObjective, TaskObjective
 
 OBJECTIVES = {
     "joint": JointObjective(models.TASK, models.MASKING, 2.0),

@@ -4,10 +4,13 @@ import json
 import os
 import shutil
 import subprocess
+import urllib.request
 
 import pytest
 
+import tlm_jax
 from tests import support
+from tests.pretending import pretend
 
 
 @pytest.fixture(scope="module")
@@ -60,3 +63,29 @@ def test_a_fresh_install_is_ready_and_trains(repository, programs, corpus, task,
     assert "macro_f1" in run(*main, "--config", "demo", *flags)
     if form == "wheel":
         assert json.loads(run("tlm", "check", "--json"))["ok"]
+
+
+def test_the_install_for_serving_has_no_jax_and_answers(repository, programs, task, tmp_path):
+    with pretend():
+        tlm_jax.fit(task, minutes=0.2, workdir=tmp_path / "run")
+    tlm_jax.export_onnx(tmp_path / "run", model := tmp_path / "model")
+    subprocess.run([programs / "python", "-m", "venv", tmp_path / "env"], check=True)
+    pip, tlm = tmp_path / "env/bin/pip", tmp_path / "env/bin/tlm"
+    options = {"cwd": tmp_path, "text": True}
+    options["env"] = {k: v for k, v in os.environ.items() if not k.startswith("PYTHON")}
+    for arguments in (["-r", support.ROOT / "requirements-serve.txt"], ["--no-deps", repository]):
+        subprocess.run([pip, "install", "-q", "--no-compile", *arguments], check=True, **options)
+    assert not list(tmp_path.glob("env/lib/*/site-packages/jax"))
+
+    (tmp_path / "texts.csv").write_bytes("id,text\n1,Crème and soup.\n".encode("cp1252"))
+    row = subprocess.check_output([tlm, "predict", "--run", model, "--input=texts.csv"], **options)
+    assert json.loads(row)["label"] == "food"
+    command = [tlm, "serve", model, "--port=0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, **options) as server:
+        try:
+            address = server.stdout.readline().split()[-1]
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            answer = json.load(direct.open(f"{address}/predict", b'{"text": "Ship and tide."}'))
+        finally:
+            server.terminate()
+    assert answer["predictions"][0]["label"] == "sea" and server.returncode == 0

@@ -2,8 +2,8 @@ import bm25s
 import numpy as np
 
 from tests.support import read_jsonl
-from tlm_jax.retrieval import search
-from tlm_jax.retrieval.index import Index
+from tlm_jax.select import search
+from tlm_jax.select.index import Index
 
 
 def test_scores_equal_bm25s(index, task):

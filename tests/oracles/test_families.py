@@ -1,7 +1,9 @@
 """RoBERTa, XLM-R, DistilBERT and sentence-transformers models, beside transformers."""
 
 import json
+from unittest import mock
 
+import huggingface_hub
 import jax
 import numpy as np
 import pytest
@@ -12,10 +14,12 @@ import tlm_jax
 from tests import support
 from tests.oracles import published
 from tests.oracles.published import LENGTH, PAIRS, TEXTS
+from tests.pretending import pretend
 from tlm_jax import TlmError
-from tlm_jax.huggingface import importing
-from tlm_jax.model.heads import pool
-from tlm_jax.model.network import Network
+from tlm_jax.model.huggingface import importing
+from tlm_jax.model.timing import sizes
+from tlm_jax.network.heads import pool
+from tlm_jax.network.network import Network
 from tlm_jax.records import vocabulary
 from tlm_jax.records.packing import Layout
 
@@ -100,7 +104,7 @@ def test_the_mlm_head_and_its_export_give_transformers_logits(tmp_path, caplog, 
 
     @jax.jit
     def logits(weights):
-        model = Network(ours.spec, (), True).bind(weights)
+        model = Network(ours.network.spec, (), True).bind(weights)
         return model.mlm_logits(model.encoder(rows))
 
     tlm_jax.export_hf(tmp_path / "model", tmp_path / "hf", head="mlm")
@@ -108,7 +112,7 @@ def test_the_mlm_head_and_its_export_give_transformers_logits(tmp_path, caplog, 
     with torch.no_grad():
         wanted = theirs(**inputs).logits[0]
         np.testing.assert_array_equal(exported(**inputs).logits[0], wanted)
-    np.testing.assert_allclose(logits(ours.weights()), wanted, atol=2e-5)
+    np.testing.assert_allclose(logits(ours.network.weights()), wanted, atol=2e-5)
 
 
 def as_pair(row):
@@ -123,7 +127,7 @@ def test_a_roberta_goes_through_both_stages_on_pairs(selection, tmp_path, caplog
         support.train(tmp_path / "long", keys | {"rows.task_length": LENGTH + 1})
     support.train(run := tmp_path / "run", keys | {"joint.steps": 9, "finetune.steps": 12})
     assert "so that is new" not in caplog.text
-    before = importing.open_model(str(base)).weights()["mlm"]["bias"]
+    before = importing.open_model(str(base)).network.weights()["mlm"]["bias"]
     raised = support.weights(run, "joint")["mlm/bias"] > before
     tokens = vocabulary.find(str(run))
     assert raised[tokens.tokenizer.token_to_id("Ġthe")] and not raised[list(tokens.special)].any()
@@ -139,6 +143,9 @@ def test_a_sentence_model_is_tuned_on_its_mean_and_exports_as_a_stock_classifier
     assert json.loads((tmp_path / "hf/config.json").read_text())["n_layers"] == 3
     again, first = (predicted(tlm_jax.load(source), TEXTS) for source in (tmp_path / "hf", run))
     np.testing.assert_allclose(again, first, atol=1e-5)
+    theirs, tokenizer = load_strictly(Classifier, tmp_path / "hf")
+    in_float16 = published.probabilities(theirs.half(), tokenizer, TEXTS)
+    np.testing.assert_allclose(in_float16, first, atol=5e-3)
 
 
 @pytest.mark.parametrize(
@@ -154,29 +161,51 @@ def test_the_pooling_is_read_and_what_is_lost_is_said(
     tmp_path, caplog, config, more, pooling, warning
 ):
     published.save(tmp_path, "distilbert", hf.AutoModel)
-    assert importing.open_model(str(tmp_path)).spec.used_pooling == "cls"
+    assert importing.open_model(str(tmp_path)).network.spec.used_pooling == "cls"
     published.add_pooling(tmp_path, config, more)
-    assert importing.open_model(str(tmp_path)).spec.used_pooling == pooling
+    assert importing.open_model(str(tmp_path)).network.spec.used_pooling == pooling
     assert warning in caplog.text and bool(warning) == ("WARNING" in caplog.text)
 
 
 def test_all_minilm_from_the_hub_pools_its_sentence_embedding():
     name = "sentence-transformers/all-MiniLM-L6-v2"
     ours = importing.open_model(name)
-    ids = ours.vocabulary.encode(TEXTS[:2])
-    rows = Layout(16, True, 0, ours.vocabulary.sep).rows([ids])
-    network = Network(ours.spec, (3,))
+    ids = ours.tokenizer.encode(TEXTS[:2])
+    rows = Layout(16, True, 0, ours.tokenizer.sep).rows([ids])
+    network = Network(ours.network.spec, (3,))
     heads = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), network.shapes["heads"])
 
     @jax.jit
     def pooled(weights):
         model = network.bind(weights)
-        return pool(ours.spec, model.encoder(rows), rows, 2)[0]
+        return pool(ours.network.spec, model.encoder(rows), rows, 2)[0]
 
     theirs = hf.AutoModel.from_pretrained(name).eval()
     with torch.no_grad():
         wanted = [theirs(torch.tensor([row]))[0][0].mean(0).numpy() for row in ids]
-    np.testing.assert_allclose(pooled(ours.weights() | {"heads": heads}), wanted, atol=2e-5)
+    np.testing.assert_allclose(pooled(ours.network.weights() | {"heads": heads}), wanted, atol=2e-5)
+
+
+def test_a_sentence_models_prompt_and_length_reach_its_run_and_both_exports(task, tmp_path):
+    theirs = published.save(base := tmp_path / "e5-small-v2", "distilbert", hf.AutoModel)
+    published.add_pooling(base, {"pooling_mode": "cls"})
+    (base / "sentence_bert_config.json").write_text('{"max_seq_length": 16}')
+    tokenizer = hf.AutoTokenizer.from_pretrained(base)
+    texts = ["Ship and tide.", "ship " * 30]
+    rows = tokenizer([f"query: {text}" for text in texts], truncation=True, max_length=16)
+    with torch.no_grad():
+        wanted = [theirs(torch.tensor([ids]))[0][0, 0].numpy() for ids in rows["input_ids"]]
+    np.testing.assert_allclose(importing.open_model(str(base)).embed(texts), wanted, atol=2e-5)
+
+    with pretend(step_seconds=20):
+        tlm_jax.fit(task, init_from=base, workdir=(run := tmp_path / "run"))
+    assert json.loads((run / "config.json").read_text())["rows"]["task_length"] == 16
+    tlm_jax.export_onnx(run, tmp_path / "onnx")
+    tlm_jax.export_hf(run, tmp_path / "hf", member="network")
+    for folder in (run, tmp_path / "onnx", tmp_path / "hf"):
+        assert tlm_jax.load(folder).tokenizer.encode(texts[:1]) == rows["input_ids"][:1]
+    exported = hf.AutoTokenizer.from_pretrained(tmp_path / "hf")
+    assert exported(texts[0])["input_ids"] == rows["input_ids"][0]
 
 
 def test_a_fine_tuned_distilbert_from_the_hub_predicts_as_transformers_does():
@@ -186,3 +215,33 @@ def test_a_fine_tuned_distilbert_from_the_hub_predicts_as_transformers_does():
     assert [row["label"] for row in ours.predict(texts[:2])] == ["POSITIVE", "NEGATIVE"]
     wanted = published.probabilities(*load_strictly(Classifier, name), texts)
     np.testing.assert_allclose(predicted(ours, texts), wanted, atol=1e-5)
+
+
+def test_fit_tunes_a_named_model_for_ten_passes_and_exports_the_blend(
+    task, corpus, tmp_path, caplog
+):
+    published.save(base := tmp_path / "base", "roberta", hf.AutoModel)
+    options = {"init_from": base, "corpus": corpus, "workdir": tmp_path / "run"}
+    with pretend(step_seconds=0.001), mock.patch.multiple(sizes, _ENOUGH_STEPS=0, _FEWEST_STEPS=1):
+        results = tlm_jax.fit(task, **options)
+        assert tlm_jax.fit(task, **options) == results
+    assert "The corpus is not read" in caplog.text and list(results["stages"]) == ["finetune"]
+    config = json.loads((tmp_path / "run/config.json").read_text())
+    assert config["finetune"]["optimizer"] == "adamw" and not config["finetune"]["adversarial"]
+    texts = [row["text"] for row in support.read_jsonl(task / "train.jsonl")]
+    a_pass = sum(map(len, published.tokenizer_of("roberta")(texts)["input_ids"]))
+    assert 9 * a_pass < results["tokens"] <= 10 * a_pass + 384  # the last batch is whole
+    facts = tlm_jax.export_onnx(tmp_path / "run", tmp_path / "onnx")
+    assert results["choice"] == "blend" and facts["dev"] == pytest.approx(results["dev"])
+
+
+def test_a_revision_after_a_hub_name_is_asked_for(monkeypatch):
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    download = mock.Mock(wraps=huggingface_hub.hf_hub_download)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    assert importing.open_model(f"{name}@main").network.spec.width == 384
+    assert {(call.args[0], call.kwargs["revision"]) for call in download.mock_calls} == {
+        (name, "main")
+    }
+    with pytest.raises(tlm_jax.TlmError, match="no-such-revision"):
+        importing.open_model(f"{name}@no-such-revision")

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import types
 
 import jax
 import numpy as np
@@ -23,14 +24,20 @@ from tests import models, support
 from tests.oracles import published
 from tests.oracles.published import PAIRS, TEXTS
 from tlm_jax import TlmError
-from tlm_jax.inference import exporting
 from tlm_jax.kinds.multilabel import Multilabel
 from tlm_jax.kinds.regression import Regression
-from tlm_jax.onnx_export import folder, graph, network, running
+from tlm_jax.model import exporting
+from tlm_jax.model.mixing import RAW
+from tlm_jax.model.model import Model
+from tlm_jax.model.network import TrainedNetwork
+from tlm_jax.model.onnx import folder, graph, network
+from tlm_jax.model.onnx.exported import Exported
+from tlm_jax.model.scoring.split import Origin
+from tlm_jax.network.runtime import mesh
+from tlm_jax.network.training.evaluation import Evaluator
 from tlm_jax.records.packing import Layout
 from tlm_jax.records.store import InMemory, Record
-from tlm_jax.runtime import mesh
-from tlm_jax.training.evaluation import Evaluator
+from tlm_jax.records.vocabulary import SPECIAL_TOKENS, Vocabulary
 
 FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
 # onnxruntime reads the switch once, as it starts. Without it, the import is stopped before that.
@@ -42,6 +49,7 @@ def refuse(event, arguments):
         assert os.environ.get("ORT_DISABLE_TELEMETRY") == "1"
 sys.addaudithook(refuse)
 """
+PIECES = {piece: number for number, piece in enumerate(SPECIAL_TOKENS)}
 LOCAL = {"sliding": (True, False), "window": 2, "sliding_rope_base": 50.0}
 TAGS = Multilabel(("a", "b", "c"))
 LIKENESS = Regression((), paired=True, mean=40.0, deviation=3.0)
@@ -71,15 +79,17 @@ def test_the_graph_computes_what_the_network_does(name):
     weights = models.random_weights(net)
     if net.spec.vector_size:
         weights["encoder"]["tokens"]["fixed"]["slots"] = np.arange(models.VOCABULARY) % 10
-    layout = Layout(24, False, 0, models.SEP, scheme)
+    in_windows = name != "the authors' head" and not scheme.paired
+    layout = Layout(24, True, 0, models.SEP, scheme, in_windows)
     evaluator = Evaluator(net, mesh.data_parallel(jax.devices()[:1]))
-    exact, rounded = (
-        network.build(empty, net.spec, weights, scheme, scheme.paired)
-        for empty in (graph.Graph(), graph.Int8Graph())
-    )
-    for data in (exact, rounded):
-        onnx.checker.check_model(data, full_check=True)
-    words = st.lists(st.integers(5, models.VOCABULARY - 1), max_size=30)
+    pieces = tokenizers.Tokenizer(tokenizers.models.WordLevel(PIECES, "[UNK]"))
+    member = TrainedNetwork(name, net.spec, (scheme,), "", lambda: weights, 24, in_windows)
+    model = Model(name, (scheme,), Vocabulary(pieces), {"network": member}, RAW, Origin("task"))
+    exact, rounded = (folder.files_of(model, {}, int8=int8) for int8 in (False, True))
+    for files in (exact, rounded):
+        onnx.checker.check_model(files["model.onnx"], full_check=True)
+    exact, rounded = Exported(name, exact), Exported(name, rounded)
+    words = st.lists(st.integers(5, models.VOCABULARY - 1), max_size=60)
 
     @settings(max_examples=10)
     @given(st.lists(st.tuples(words, words), min_size=1, max_size=4))
@@ -88,9 +98,11 @@ def test_the_graph_computes_what_the_network_does(name):
         rows = [[models.CLS, *a, *sep, *(b + sep if scheme.paired else [])] for a, b in texts]
         examples = InMemory([Record(row) for row in rows])
         wanted = scheme.readings(evaluator.outputs(weights, examples, layout, 4))
-        np.testing.assert_allclose(running.readings(exact, examples, layout), wanted, atol=2e-5)
-        found = running.readings(rounded, examples, layout)
-        np.testing.assert_allclose(found, wanted, atol=0.08 * scheme.deviation)
+        texts = [("a", "b") if scheme.paired else "a"] * len(rows)
+        chunk = types.SimpleNamespace(texts=texts, tokens=rows)
+        np.testing.assert_allclose(exact._readings_of(chunk), wanted, atol=2e-5)
+        atol = 0.08 * scheme.deviation
+        np.testing.assert_allclose(rounded._readings_of(chunk), wanted, atol=atol)
 
     check()
 
@@ -127,8 +139,7 @@ def test_the_lines_in_the_manual_serve_what_the_command_writes(run, tmp_path):
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     labels, probabilities = printed.splitlines()
     assert labels == str(["sea", "food", "sky"])
-    tlm_jax.export_hf(run, tmp_path / "hf")  # which reads only the start of a long text too
-    rows = tlm_jax.load(tmp_path / "hf").predict(texts)
+    rows = tlm_jax.load(run).predict(texts)
     wanted = [list(row["probabilities"].values()) for row in rows]
     np.testing.assert_allclose(json.loads(probabilities), wanted, atol=1e-5)
 
@@ -141,9 +152,9 @@ def test_the_embedding_is_the_mean_that_the_head_reads(run, tmp_path):
     with torch.no_grad():
         wanted = [theirs(**published.inputs_of(tokenizer, [text]))[0][0].mean(0) for text in TEXTS]
     found = served(tmp_path / "onnx", TEXTS)["embedding"]
-    np.testing.assert_allclose(found, torch.stack(wanted), atol=2e-5)
-    np.testing.assert_allclose(tlm_jax.load(tmp_path / "hf").embed(TEXTS), found, atol=1e-4)
-    np.testing.assert_allclose(tlm_jax.load(run).embed(TEXTS[:2]), found[:2], atol=1e-4)
+    np.testing.assert_allclose(found[:2], torch.stack(wanted)[:2], atol=2e-5)  # these fit one row
+    np.testing.assert_allclose(tlm_jax.load(tmp_path / "hf").embed(TEXTS), wanted, atol=1e-4)
+    np.testing.assert_allclose(tlm_jax.load(run).embed(TEXTS), found, atol=1e-4)
 
 
 def test_each_of_several_tasks_is_served_and_scored_without_pytorch(tmp_path, monkeypatch):
@@ -202,21 +213,24 @@ def test_what_rounding_costs_is_measured(run, tmp_path, caplog, monkeypatch):
     assert f"int8 moves it by -{100 - coarse['dev']:.2f}." in exporting.onnx_summary(coarse)
 
 
-def test_only_the_runs_own_records_are_scored_and_none_are_needed(
-    run, records, task, tmp_path, caplog
-):
-    moved = shutil.copytree(run, tmp_path.with_name("beside_the_run"))
-    tlm_jax.write_records(task, support.config({"vocabulary.size": 90}), moved / "records")
+def test_a_run_alone_is_scored_and_exported_even_if_its_dev_is_damaged(run, tmp_path, caplog):
+    moved = shutil.copytree(run, tmp_path / "moved")
     dev = json.loads((run / "results.json").read_text())["dev"]
-    assert tlm_jax.export_onnx(moved, tmp_path / "one")["dev"] == dev  # where its config says
-    shutil.rmtree(moved / "records")
-    (shutil.copytree(records, moved / "records") / "tokenizer.json").unlink()
-    assert tlm_jax.export_onnx(moved, tmp_path / "two").keys() == {"bytes"}
+    assert tlm_jax.export_onnx(moved, tmp_path / "one")["dev"] == dev
+    support.flip(moved / "held_out.parquet")
+    assert tlm_jax.export_onnx(moved, tmp_path / "two").keys() == {"bytes", "difference"}
     assert "The export is not scored" in caplog.text
 
 
+def test_an_export_that_answers_otherwise_is_not_written(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(network, "_HIDDEN", -1.0)  # padding is then seen
+    with pytest.raises(TlmError, match="differ from those of predict"):
+        tlm_jax.export_onnx(run, tmp_path / "onnx")
+    assert not (tmp_path / "onnx").exists()
+
+
 def test_a_model_that_one_file_cannot_hold_is_refused(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(folder, "_MOST_PARAMETERS", 1000)
+    monkeypatch.setattr(network, "_MOST_PARAMETERS", 1000)
     with pytest.raises(TlmError, match="one ONNX file holds only 1,000"):
         tlm_jax.export_onnx(run, tmp_path / "onnx")
     assert not (tmp_path / "onnx").exists()

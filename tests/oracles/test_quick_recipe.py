@@ -11,10 +11,10 @@ import transformers
 import tlm_jax
 from tests import support
 from tests.support import read_jsonl
-from tlm_jax.model.network import Network
+from tlm_jax.model import loading
+from tlm_jax.network.network import Network
 from tlm_jax.records.packing import Layout
 from tlm_jax.records.store import Records
-from tlm_jax.training import trained
 
 KEYS = {"vectors.size": 16, "vectors.free_pieces": 40, "joint.steps": 60}
 
@@ -53,11 +53,11 @@ def test_the_export_has_the_same_probabilities(quick_run, task, tmp_path):
 
 def test_the_exported_encoder_has_the_same_logits_and_knows_what_is_common(quick_run, tmp_path):
     tlm_jax.export_hf(quick_run, tmp_path, head="mlm")
-    trained_model = trained.open_run(str(quick_run), encoder=True)
-    ids = trained_model.vocabulary.encode(["The ship was near the [MASK] tide."])
-    rows = Layout(len(ids[0]), False, 0, trained_model.vocabulary.sep).rows([ids])
-    model = Network(trained_model.spec, (3,), mlm=True).bind(
-        jax.device_put(trained_model.weights())
+    trained_model = loading.open_network(quick_run, encoder=True)
+    ids = trained_model.tokenizer.encode(["The ship was near the [MASK] tide."])
+    rows = Layout(len(ids[0]), False, 0, trained_model.tokenizer.sep).rows([ids])
+    model = Network(trained_model.network.spec, (3,), mlm=True).bind(
+        jax.device_put(trained_model.network.weights())
     )
     theirs = transformers.AutoModelForMaskedLM.from_pretrained(tmp_path)
     with torch.no_grad():

@@ -10,11 +10,11 @@ import transformers as hf
 import tlm_jax
 from tests import models, support
 from tlm_jax import TlmError
-from tlm_jax.huggingface import importing, weight_names
-from tlm_jax.model.network import Network
+from tlm_jax.model.huggingface import importing, weight_names
+from tlm_jax.network.network import Network
+from tlm_jax.network.training.objective import ExternalObjective, TaskObjective
 from tlm_jax.records.packing import Layout
 from tlm_jax.records.vocabulary import SPECIAL_TOKENS
-from tlm_jax.training.objective import ExternalObjective, TaskObjective
 
 SIZES = {
     "hidden_size": 16,
@@ -68,7 +68,7 @@ def test_logits_loss_and_gradients_equal_transformers(tmp_path, caplog, arch, he
     theirs.save_pretrained(tmp_path)
     imported = importing.open_model(str(tmp_path))
     assert "not used" not in caplog.text
-    net = Network(imported.spec, (3,) * (head == "task"), head == "mlm")
+    net = Network(imported.network.spec, (3,) * (head == "task"), head == "mlm")
     batch = models.batch_of(models.random_examples(5, 20), 24, False)
     batch.rows.types[:, 6:] = 1
     labels = batch.targets[:, 0]
@@ -92,7 +92,9 @@ def test_logits_loss_and_gradients_equal_transformers(tmp_path, caplog, arch, he
         )
         return objective.terms(model, inputs, None, models.LAST_STEP)["loss"], logits
 
-    (value, logits), grads = jax.jit(jax.value_and_grad(loss, has_aux=True))(imported.weights())
+    (value, logits), grads = jax.jit(jax.value_and_grad(loss, has_aux=True))(
+        imported.network.weights()
+    )
     wanted = theirs(**as_inputs(batch.rows, arch), labels=torch.tensor(labels).long())
     wanted.loss.backward()
     wanted_logits = wanted.logits.detach().numpy()
@@ -225,9 +227,9 @@ def test_bert_base_from_the_hub_gives_transformers_logits():
     name, text = "google-bert/bert-base-uncased", "The capital of [MASK] is Paris, naïvely."
     imported = importing.open_model(name)
     inputs = hf.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt")
-    (ids,) = imported.vocabulary.encode([text])
+    (ids,) = imported.tokenizer.encode([text])
     assert ids == inputs["input_ids"][0].tolist()
-    net, rows = Network(imported.spec, (), True), Layout(16, False, 0, 102).rows([[ids]])
+    net, rows = Network(imported.network.spec, (), True), Layout(16, False, 0, 102).rows([[ids]])
 
     @jax.jit
     def logits(weights):
@@ -235,13 +237,13 @@ def test_bert_base_from_the_hub_gives_transformers_logits():
         return model.mlm_logits(model.encoder(rows, None, np.arange(len(ids))[None]))
 
     wanted = hf.BertForMaskedLM.from_pretrained(name).eval()(**inputs).logits[0].detach()
-    np.testing.assert_allclose(logits(imported.weights()), wanted, atol=2e-4)
+    np.testing.assert_allclose(logits(imported.network.weights()), wanted, atol=2e-4)
 
 
 def test_a_hub_model_with_only_a_vocab_txt_gives_transformers_ids():
     name, text = "google/bert_uncased_L-2_H-128_A-2", "Crème brûlée, unaffable 東京!"
     wanted = hf.AutoTokenizer.from_pretrained("google-bert/bert-base-uncased")(text)["input_ids"]
-    assert importing.open_model(name).vocabulary.encode([text]) == [wanted]
+    assert importing.open_model(name).tokenizer.encode([text]) == [wanted]
 
 
 @pytest.mark.parametrize("arch", ["bert", "modern"])
@@ -249,7 +251,7 @@ def test_attention_maps_equal_those_of_transformers(tmp_path, arch):
     (theirs := random_model(arch, "mlm")).save_pretrained(tmp_path)
     ours = importing.open_model(str(tmp_path))
     rows = Layout(12, False, 0, 3).rows([[[2, *range(10, 20), 3]]])
-    model = Network(ours.spec, ()).bind({"encoder": ours.weights()["encoder"]})
+    model = Network(ours.network.spec, ()).bind({"encoder": ours.network.weights()["encoder"]})
     with torch.no_grad():
         wanted = torch.stack(theirs(**as_inputs(rows, arch), output_attentions=True).attentions)
     np.testing.assert_allclose(model.encoder.attention_maps(rows), wanted, atol=1e-5)

@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 from tests.records import plain_batches
 from tests.records.plain_batches import CLS, PAD, SEP
 from tlm_jax import TlmError, kinds
-from tlm_jax.io import storage
 from tlm_jax.kinds.classification import Classification
 from tlm_jax.kinds.multilabel import Multilabel
-from tlm_jax.records import mapped_files, store, streams, tfrecord
+from tlm_jax.records import bulk_reading, store, streams, tfrecord
 from tlm_jax.records.packing import Layout
 from tlm_jax.records.store import InMemory, Record, RecordFiles, Records
+from tlm_jax.store import storage
 
 # Ids on both sides of each step in the width of a varint.
 EDGES = [0, 127, 128, 2**14 - 1, 2**14, 2**21 - 1, 2**21, 2**28 - 1]
@@ -182,7 +182,7 @@ def test_a_file_that_is_cut_short_is_named(tmp_path, already_read, size, record)
 
 @pytest.mark.parametrize("maps", [4, 1000])
 def test_hundreds_of_files_are_read_and_none_is_left_open(tmp_path, monkeypatch, maps):
-    monkeypatch.setattr(mapped_files, "_MAPS", maps)
+    monkeypatch.setattr(bulk_reading, "_MAPS", maps)
     examples = stored(tmp_path, [{"input_ids": [number]} for number in range(300)], a_file=1)
     numbers, before = np.random.default_rng(0).permutation(300), len(os.listdir("/dev/fd"))
     with in_bulk_only():

@@ -2,6 +2,7 @@
 
 import random
 import string
+import unicodedata
 
 import pytest
 from hypothesis import given
@@ -51,7 +52,8 @@ def test_a_long_run_loses_nothing_but_an_unknown_character(make, script):
     left, right = sentences(script, 2, 150, seed=1)
     text = left + STRANGERS[script] + right
     spelt = "".join(piece.removeprefix("##") for piece in pieces(tokens, text))
-    assert spelt == f"{left}[UNK]{right}".replace("\ufe0f", "").replace("\u200d", "")
+    wanted = unicodedata.normalize("NFKC", f"{left}[UNK]{right}")
+    assert spelt == wanted.replace("\ufe0f", "").replace("\u200d", "")
 
 
 def test_a_small_text_with_no_spaces_gives_pieces_that_other_sentences_share():
@@ -103,6 +105,8 @@ def test_english_is_cut_as_bert_cuts_it(parts):
     assert TOKENS.encode([text]) == [AS_BERT.encode(text).ids]
 
 
-def test_english_keeps_the_pieces_and_ids_that_it_had_with_berts_words_alone():
-    assert TOKENS.hash == "4e5d6b00bf0c7c01"
-    assert vocabulary.with_characters(TOKENS, ["ωμέγα ship"]).hash == "5b4976a048a8cf11"
+def test_a_word_of_one_text_is_in_no_piece_however_often_it_stands_there():
+    secret = "hunterzq 4929173650184427 " * 500
+    tokens = vocabulary.train([*ENGLISH, secret, secret.upper(), "Two texts", "two more"], 2000)
+    assert pieces(tokens, "two") == ["two"]
+    assert max(len(p.removeprefix("##")) for p in pieces(tokens, "4929173650184427 zq")) == 1

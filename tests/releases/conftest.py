@@ -55,7 +55,7 @@ def folders(release, unpacked, tmp_path):
 @pytest.fixture
 def command(monkeypatch):
     """Runs a command in this process and on one device, as the release did."""
-    monkeypatch.setattr("tlm_jax.io.progress.show", lambda: None)
-    monkeypatch.setattr("tlm_jax.runtime.devices.find", lambda _: jax.devices()[:1])
+    monkeypatch.setattr("tlm_jax.store.progress.show", lambda: None)
+    monkeypatch.setattr("tlm_jax.network.runtime.devices.find", lambda _: jax.devices()[:1])
     with mock.patch("jax.clear_caches"):
         yield lambda *arguments: jobs.run(ROOT, *arguments)

@@ -4,7 +4,6 @@ Paths are relative to the folder of fixtures. Little but sizes is given, so that
 the defaults of the release.
 """
 
-import argparse
 import dataclasses
 import runpy
 import sys
@@ -173,7 +172,7 @@ V2 = Jobs(
     killed_fits={
         "fit_in_training": ("fit_blend", "training"),
         "fit_before_network": ("fit_blend", "after the linear model"),
-        "fit_before_choice": ("fit_linear", "before the manifest"),
+        "fit_before_choice": ("fit_linear", "before the choice"),
     },
     estimators={
         "classifier.pickle": ("TextClassifier", 10),
@@ -197,20 +196,3 @@ def run(checkout, command, *arguments):
     ):
         file = "tlm_jax/main.py" if command == "main" else f"tools/{command}.py"
         runpy.run_path(f"{checkout}/{file}", run_name="__main__")
-
-
-def parser_of(checkout, command):
-    """The command's parser, caught as it is about to read the flags."""
-
-    class CaughtError(BaseException):
-        pass
-
-    def catch(parser, *_):
-        raise CaughtError(parser)
-
-    try:
-        with mock.patch.object(argparse.ArgumentParser, "parse_known_args", catch):
-            run(checkout, command)
-    except CaughtError as caught:
-        return caught.args[0]
-    raise AssertionError(f"{command} read no flags.")

@@ -3,12 +3,11 @@
     git worktree add RELEASE COMMIT
     python tests/releases/make.py RELEASE tests/releases/NAME
 
-`NAME.tar.xz` has the folders, and `NAME.json` the public interface and the results to expect.
+`NAME.tar.xz` has the folders, and `NAME.json` the results to expect.
 """
 
 import contextlib
 import csv
-import inspect
 import io
 import json
 import os
@@ -32,8 +31,8 @@ os.environ.update(JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="1", NO_GCE_CHECK="tr
 import tlm_jax  # noqa: E402
 from tests import support  # noqa: E402
 from tests.pretending import pretend  # noqa: E402
-from tlm_jax.io import checksums  # noqa: E402
-from tlm_jax.runs import run_folder  # noqa: E402
+from tlm_jax.model.runs import stored_paths  # noqa: E402
+from tlm_jax.store import checksums  # noqa: E402
 
 watchers = []
 sys.addaudithook(lambda event, arguments: [watch(event, arguments) for watch in watchers])
@@ -123,14 +122,12 @@ def after_the_linear_model(name):
     return watch
 
 
-def before_the_manifest(name):
-    """Interrupts a fit as soon as it has stored that there is no time for a network."""
+def before_the_choice(name):
+    """Interrupts a fit as it is about to store what it has kept."""
 
     def watch(event, arguments):
-        if event == "open" and "manifest.json" in str(arguments[0]):
-            plan = Path(name, "fit.json")
-            if plan.exists() and json.loads(plan.read_text())["data"] == {}:
-                raise KeyboardInterrupt
+        if event == "open" and "blend.json" in str(arguments[0]) and name in str(arguments[0]):
+            raise KeyboardInterrupt
 
     return watch
 
@@ -138,7 +135,7 @@ def before_the_manifest(name):
 PHASES = {
     "training": lambda _: in_stage("joint", 6),
     "after the linear model": after_the_linear_model,
-    "before the manifest": before_the_manifest,
+    "before the choice": before_the_choice,
 }
 
 
@@ -148,12 +145,12 @@ def without_scratch(data):
 
 def configs_without_scratch():
     """Changes the paths before the release writes a config, so that its checksum is true."""
-    write = run_folder.write_config
+    as_stored = stored_paths.in_config
 
-    def write_config(run, config):
-        write(run, json.loads(without_scratch(json.dumps(config).encode())))
+    def in_config(config, run):
+        return json.loads(without_scratch(json.dumps(as_stored(config, run)).encode()))
 
-    return mock.patch.object(run_folder, "write_config", write_config)
+    return mock.patch.object(stored_paths, "in_config", in_config)
 
 
 def markers_without_scratch(files):
@@ -217,45 +214,6 @@ def finished_sweep():
     return {str(path.parent): support.read_jsonl(path)[:2] for path in paths}
 
 
-def flags_of(command):
-    """Each spelling of each flag, with every set of values that it is known to take."""
-    flags = {}
-    for action in jobs.parser_of(CHECKOUT, command)._actions:
-        values = [[choice] for choice in action.choices or ["1"]]
-        if action.nargs == 0:
-            values = [[]]
-        elif action.nargs == "+":
-            values = [["1", "2"]]
-        for spelling in set(action.option_strings) - {"-h", "--help"}:
-            flags[spelling] = {"values": values, "required": action.required}
-    return flags
-
-
-def parameters_of(function):
-    parameters = inspect.signature(function).parameters.values()
-    return [[p.name, p.kind.name, p.default is p.empty] for p in parameters]
-
-
-def interface():
-    from tlm_jax.config import checking
-
-    tools = sorted(path.stem for path in CHECKOUT.glob("tools/[a-z]*.py"))
-    functions = {name: getattr(tlm_jax, name) for name in tlm_jax.__all__ if name.islower()}
-    for name in ("predict", "stream"):
-        functions[f"Classifier.{name}"] = getattr(tlm_jax.Classifier, name)
-    return {
-        "commands": {command: flags_of(command) for command in ["main", *tools]},
-        "names": tlm_jax.__all__,
-        "functions": {name: parameters_of(function) for name, function in functions.items()},
-        "keys": {
-            name: field.metadata.get("choices", [field.default])
-            for name, field in checking.KEYS.items()
-        },
-        "configs": sorted(path.stem for path in CHECKOUT.glob("configs/*.py")),
-        "studies": sorted(path.stem for path in CHECKOUT.glob("configs/studies/*.toml")),
-    }
-
-
 def pack(folder):
     """Writes the archive, with no path or user of this machine in it."""
     for name, data in markers_without_scratch(support.contents(folder)).items():
@@ -276,7 +234,6 @@ with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         make_folders()
     pack(Path.cwd())
     facts = {
-        "interface": interface(),
         "predictions": {run: tlm_jax.load(run).predict(x) for run, x in JOBS.models.items()},
         "evaluations": {run: evaluation(run, task) for run, task in JOBS.own_tasks.items()},
         "estimates": {

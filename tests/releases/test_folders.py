@@ -14,16 +14,18 @@ from tests import support
 from tests.releases import checks, jobs
 from tests.releases.checks import assert_same_predictions, each
 from tests.support import contents
-from tlm_jax.commands import train
-from tlm_jax.io import artifacts
-from tlm_jax.readers import selected
+from tlm_jax.cli import summaries
+from tlm_jax.config import checking
+from tlm_jax.config.schema import Settings
+from tlm_jax.model.runs import run as runs
+from tlm_jax.read import selected
 from tlm_jax.records import store, writing
 from tlm_jax.records.store import Records
-from tlm_jax.retrieval import selection
-from tlm_jax.retrieval.index import Index
-from tlm_jax.runs import run_folder
+from tlm_jax.select import selection
+from tlm_jax.select.index import Index
+from tlm_jax.store import artifacts, migrations
 
-first_release = pytest.mark.parametrize("release", ["v1"])
+format_1 = pytest.mark.parametrize("release", ["v1"])
 
 
 def test_the_fixtures_name_no_machine(folders):
@@ -40,6 +42,17 @@ def test_a_released_model_predicts_as_it_did(folders, made, facts, name):
         assert_same_predictions(found[:1], found[1:2], 1e-2)
     if wanted[0]["probabilities"]:
         assert [row["label"] for row in found] == [row["label"] for row in wanted]
+
+
+@pytest.mark.parametrize("release", ["v2"])
+def test_a_linear_model_of_raw_text_is_refused_by_an_export(folders, made, command):
+    pytest.importorskip("onnxruntime")
+    for name in ("fit_linear", "fit_blend"):
+        with pytest.raises(tlm_jax.TlmError, match=r"reads raw text.*again with --overwrite"):
+            tlm_jax.export_onnx(name, "onnx")
+    facts = tlm_jax.export_onnx("fit_blend", "onnx", member="network")
+    results = json.loads(Path("fit_blend/results.json").read_text())
+    assert facts["dev"] == pytest.approx(results["network"]["dev"], abs=0.01)
 
 
 @each("estimators")
@@ -81,12 +94,12 @@ def test_an_unfinished_data_step_ends_as_the_finished_one(folders, made, command
         assert found[key] == wanted[key]
     for task_name, task in wanted["counts"].get("tasks", {}).items():
         reading = found["counts"]["tasks"][task_name].pop("reading")
-        # The first release stored no `reading`.
-        assert task.pop("reading", {"reader_version": 1}).items() <= reading.items()
+        stored = task.pop("reading", {"reader_version": 1})  # format 1 has none
+        assert migrations.migrated("reading", 1, stored).items() <= reading.items()
     assert wanted["counts"].items() <= found["counts"].items()
 
 
-@first_release
+@format_1
 def test_a_released_index_keeps_its_analyser_and_gains_checksums_by_appending(folders):
     table = Path("index/analyser.bin").read_bytes()
     Path("more.txt").write_text("ไม่ดีเลย 🍕\n")
@@ -120,11 +133,11 @@ USES = {
         Records("records").tasks,
         writing.summary(artifacts.load("records", store.FORMAT)),
     ),
-    "modern": lambda: train.results_table(artifacts.load("modern", run_folder.FORMAT).counts),
+    "modern": lambda: summaries.of_networks(artifacts.load("modern", runs.FORMAT).counts),
 }
 
 
-@first_release  # later manifests have a checksum, which any missing key breaks
+@format_1  # later manifests have a checksum, which any missing key breaks
 @pytest.mark.parametrize("name", USES)
 def test_a_released_manifest_that_lacks_a_key_is_refused_or_does_without(folders, name):
     path, refused = Path(name, "manifest.json"), 0
@@ -155,7 +168,7 @@ def test_a_stopped_run_ends_as_the_unbroken_one_did(folders, made, facts, comman
     checks.assert_continues(name, made, facts, command, caplog)
 
 
-@first_release
+@format_1
 def test_half_a_sweep_keeps_its_cells_and_finishes_the_rest(folders, made, facts, command):
     checks.assert_sweep_finishes(made, facts, command)
 
@@ -174,16 +187,28 @@ def test_a_released_run_is_scored_reported_and_exported(folders, made, facts, co
     assert_same_predictions(found, facts["predictions"]["bert"], 1e-5)
 
 
-@first_release
+@format_1
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         ([*jobs.MODERN, "--config.joint.rho2=3"], "joint.rho2 was 20.0, and is now 3.0."),
         ([*jobs.MODERN, "--config.vocabulary.size=99"], "vocabulary was 4096 trained pieces"),
-        (["--config=demo", *jobs.MODERN[1:]], "model.heads was 2, and is now 4"),
     ],
 )
-def test_another_value_or_another_recipe_is_refused(folders, command, capsys, flags, message):
+def test_another_value_is_refused(folders, command, capsys, flags, message):
     with pytest.raises(SystemExit, match="2"):
         command("main", *flags, "--workdir=in_joint")
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("release", ["v2"])
+def test_another_recipe_is_refused(folders, command, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        command("main", "--config=base", *jobs.MODERN[1:], "--workdir=in_joint")
+    assert "model.heads was 4, and is now 2" in capsys.readouterr().err
+
+
+@format_1
+def test_the_migrations_give_an_old_run_every_key_that_a_run_remembers(folders):
+    wanted = set(filter(checking.is_remembered, checking.values_of(Settings())))
+    assert wanted <= runs.Run("modern").config.keys()

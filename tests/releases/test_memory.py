@@ -7,9 +7,10 @@ import pytest
 
 import tlm_jax
 from tests import support
-from tlm_jax.runs import memory
-from tlm_jax.tasks import known
-from tlm_jax.tasks.known import Known
+from tlm_jax.model.runs import memory
+from tlm_jax.model.runs.run import Run
+from tlm_jax.read.tasks import known
+from tlm_jax.read.tasks.known import Known
 
 CASES = [("v1", "modern", "tickets.csv"), ("v2", "fit_linear", "noisy.csv")]
 CASES += [("v2", "vectors", "noisy.csv")]
@@ -20,7 +21,7 @@ CASES += [("v2", "vectors", "noisy.csv")]
 def test_it_knows_replies_to_its_training_texts(folders, run, file, lost):
     shutil.rmtree(f"{run}/{lost}", ignore_errors=True)
     replies = Known.of([f"Re: {row['text']}" for row in support.read_csv(file)])
-    [(seen, _)] = known.overlaps(memory.trained_on(str(folders / run)), [replies])
+    [(seen, _)] = known.overlaps(memory.trained_on(Run(str(folders / run))), [replies])
     assert 0.78 < seen.mean() < 0.85
 
 

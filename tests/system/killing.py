@@ -10,9 +10,9 @@ import threading
 
 from tqdm import tqdm
 
-import tlm_jax.pipeline.job
-import tlm_jax.retrieval.building
-import tlm_jax.retrieval.selection  # noqa: F401
+import tlm_jax.jobs.job
+import tlm_jax.select.building
+import tlm_jax.select.selection  # noqa: F401
 from tests import support
 
 # Each phase begins with the first change to a path that fits its pattern.
@@ -20,7 +20,7 @@ PHASES = {
     "index": "",
     "selection": "selection/",
     "records": "records/",
-    "joint": r"\.?manifest",
+    "joint": r"\.?train_hashes",
     "finetune": "checkpoints/finetune",
     "end": r"\.?dev_predictions",
 }

@@ -8,6 +8,15 @@ import re
 import socket
 import threading
 import urllib.parse
+from typing import NamedTuple
+
+
+class Fault(NamedTuple):
+    status: int
+    is_done_first: bool = False  # the request has its effect, and only the answer is wrong
+
+
+FAULTS = []  # the emulator's next answers
 
 
 def free_port():
@@ -37,7 +46,14 @@ def _with_generations(handler):
             response["x-goog-generation"] = stored
             handler(request, response, storage)
 
-    return handle
+    def handle_or_fail(request, response, storage):
+        fault = FAULTS.pop() if FAULTS else None
+        if not fault or fault.is_done_first:
+            handle(request, response, storage)
+        if fault:
+            response.status = http.HTTPStatus(fault.status)
+
+    return handle_or_fail
 
 
 @contextlib.contextmanager

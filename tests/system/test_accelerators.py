@@ -3,18 +3,14 @@
 import jax
 import pytest
 
-import tlm_jax
 from tests import support
 from tests.support import mesh_for
-from tlm_jax.config import checking
-from tlm_jax.pipeline import compiling
+from tlm_jax.study import compiling
 
 
 @pytest.mark.parametrize("config", ["paper:sciie,small", "gpu"])
 def test_a_full_size_step_lowers_for_cuda(config):
-    settings = checking.freeze(
-        tlm_jax.load_config(config, {"device.dtype": "bfloat16", "model.layers": 12})
-    )
+    settings = support.settings(config, {"device.dtype": "bfloat16", "model.layers": 12})
     grid = mesh_for(settings, jax.devices())
     stepper, arguments, _ = compiling.largest_step(support.planned_stages(settings, grid), grid)
     exported = jax.export.export(stepper.step, platforms=["cuda"])(*arguments)

@@ -16,10 +16,11 @@ from tests import support
 from tests.system import killing
 from tests.system.test_interruptions import losses
 from tlm_jax import TlmError
-from tlm_jax.huggingface import weight_names
-from tlm_jax.inference import model_loading
+from tlm_jax.jobs.report import page
+from tlm_jax.model import loading
+from tlm_jax.model.huggingface import weight_names
+from tlm_jax.model.runs.run import Run
 from tlm_jax.records.store import Records
-from tlm_jax.report import page
 
 DAMAGES_A_FOLDER = 50
 JOBS = 5  # each is killed once in each of the six phases
@@ -55,10 +56,12 @@ def use_run(folder, fixture, out):
     """All that predicting and fine-tuning read, and what the run's command leaves to its user."""
     found = []
     for encoder in (False, True):
-        model = model_loading.open_model(str(folder), encoder=encoder)
-        weights = {name: a.tobytes() for name, a in weight_names.flatten(model.weights()).items()}
-        found += [weights, model.vocabulary.tokenizer.to_str(), model.identity, model.spec]
-        found += [model.schemes, model.length, model.origin, model.results, model.config]
+        model = loading.open_model(str(folder), encoder=encoder)
+        network = model.network
+        weights = {name: a.tobytes() for name, a in weight_names.flatten(network.weights()).items()}
+        found += [weights, model.tokenizer.tokenizer.to_str(), network.identity, network.spec]
+        found += [model.schemes, network.length, model.origin, model.results, model.config]
+        found.append(model.mix)  # the calibration, which the weights do not hold
     results = support.train(folder, {"records": fixture("records")}, report=True)
     files = data_files(folder).items()
     return found, results, [f for f in files if not f[0].startswith(("checkpoints", "manifest"))]
@@ -150,7 +153,7 @@ def assert_same_job(job, whole):
     found, wanted = (json.loads(files["results.json"]) for files in (found, wanted))
     for key in wanted.keys() - {"seconds", "stages"}:
         assert found[key] == wanted[key], key
-    page.write(job)  # which reads the rest
+    page.write(Run(str(job)))  # which reads the rest
 
 
 def test_a_job_that_is_killed_in_every_phase_ends_as_an_unbroken_one(

@@ -12,12 +12,14 @@ from sklearn import metrics
 import tlm_jax
 from tests import support
 from tests.fitting.test_fit import assert_predicts_as_stored, column, probabilities
-from tests.pretending import pretend
-from tlm_jax.training import loop, stages
+from tests.pretending import no_joint_stage, pretend
+from tlm_jax.jobs import scratch
+from tlm_jax.model import mean_vector
+from tlm_jax.network.training import loop, stages
 
 
-def no_joint_stage():
-    return mock.patch("tlm_jax.fitting.sizes._has_joint_stage", lambda *_: False)
+def scratch_of(run):
+    return scratch._folder_of(str(run))
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +36,8 @@ def long_task(tmp_path_factory):
 @pytest.fixture(scope="module")
 def fitted(long_task, corpus, tmp_path_factory):
     run = tmp_path_factory.mktemp("fitted")
-    with pretend(report=True):
+    # On seven dev rows, the filler would make the mean of the vectors cost the blend its place.
+    with pretend(report=True), mock.patch.object(mean_vector, "_MOST_ROWS", 0):
         return run, tlm_jax.fit(long_task, corpus=corpus, workdir=run, metric="accuracy")
 
 
@@ -56,12 +59,31 @@ def test_a_blend_is_stored_scored_and_predicted_with(fitted, long_task):
     assert abs(endings[0] - endings[1]).max() > 1e-3
 
 
-def test_an_export_has_the_network_alone_and_gives_its_score(fitted, tmp_path, caplog):
+def test_transformers_gets_a_blends_network_only_if_that_is_asked_for(fitted, long_task, tmp_path):
     run, results = fitted
-    tlm_jax.export_hf(run, tmp_path)
+    with pytest.raises(tlm_jax.TlmError, match=r"kept its blend.*--member network"):
+        tlm_jax.export_hf(run, tmp_path)
+    out, _ = support.command("export_hf", "--run", run, "--out", tmp_path, "--member", "network")
+    texts, truth = (column(long_task / "dev.jsonl", key) for key in ("text", "label"))
+    labels = [row["label"] for row in tlm_jax.load(tmp_path).predict(texts)]  # of one row each
+    assert out.endswith(f" {100 * metrics.accuracy_score(truth, labels):.2f} on dev.\n")
     card = (tmp_path / "README.md").read_text()
     assert f"| test | 30 | {results['network']['test']:.2f} |" in card and "network alone" in card
-    assert "network alone" in caplog.text
+
+
+def test_a_finished_run_needs_no_data_steps(fitted, long_task, corpus, records, monkeypatch):
+    run, results = fitted
+    names = {path.name for path in run.rglob("*")}
+    assert not names & {"index", "selection", "records", "corpus_sample.jsonl", "optimizer"}
+    assert not scratch_of(run).exists()
+    keys = {"task.path": long_task, "corpus.path": corpus, "vocabulary.name": records}
+    with pytest.raises(tlm_jax.TlmError, match="other inputs"), pretend():
+        tlm_jax.train(tlm_jax.load_config("fit", keys), run)
+    monkeypatch.delattr("tlm_jax.jobs.preparation.records_for")
+    assert tlm_jax.fit(long_task, corpus=corpus, workdir=run) == results
+    assert not scratch_of(run).exists()
+    out, _ = support.command("evaluate", "--run", run, "--task", long_task, "--json")
+    assert json.loads(out)["scores"] == pytest.approx(results["test_scores"])
 
 
 def test_the_steps_fill_the_minutes_and_the_run_remembers_them(fitted):
@@ -83,35 +105,26 @@ def test_a_repeat_that_is_stopped_and_continued_gives_the_same_model(
             raise KeyboardInterrupt
         return train(self, *rest)
 
-    with pretend(step_seconds=1e9):  # a machine that is far slower
+    # This machine is far slower.
+    with pretend(step_seconds=1e9), mock.patch.object(mean_vector, "_MOST_ROWS", 0):
         stopping = mock.patch.object(loop.StageLoop, "train", stop_at_finetuning)
         with stopping, pytest.raises(KeyboardInterrupt):
             tlm_jax.fit(long_task, repeat=run, **arguments)
+        assert list(scratch_of(tmp_path).glob("*/records/manifest.json"))
+        assert scratch_of(tmp_path).parent.stat().st_mode & 0o77 == 0
         again = tlm_jax.fit(long_task, **arguments)
+    assert not scratch_of(tmp_path).exists()
     assert again["metric"] == "accuracy" and again["best_step"] == results["best_step"]
     for name in ("dev_predictions.jsonl", "test_predictions.jsonl"):
         assert (tmp_path / name).read_bytes() == (run / name).read_bytes()
 
 
 def test_pairs_get_an_aligner(tmp_path):
-    def pairs(count, seed):
-        first = support.examples(count, seed)
-        second = support.examples(count + 1, seed + 50)
-        return [
-            {
-                "text": a["text"],
-                "text_pair": second[n + n % 2]["text"],
-                "label": 4.5 - 3 * (n % 2) + n / 999,
-            }
-            for n, a in enumerate(first)
-        ]
-
-    for seed, (split, count) in enumerate({"train": 200, "dev": 40, "test": 40}.items()):
-        support.write_jsonl(tmp_path / f"task/{split}.jsonl", pairs(count, seed))
+    support.write_scored_pairs(tmp_path / "task")
     with pretend(step_seconds=30), no_joint_stage():
         results = tlm_jax.fit(tmp_path / "task", workdir=tmp_path / "run")
     assert results["candidates"]["aligner"] > 70 and results["test"] > 70
-    texts = [(row["text"], row["text_pair"]) for row in pairs(40, 2)]
+    texts = [(row["text"], row["text_pair"]) for row in support.scored_pairs(40, 2)]
     values = [row["label"] for row in tlm_jax.load(tmp_path / "run").predict(texts)]
     assert values == pytest.approx(
         column(tmp_path / "run/test_predictions.jsonl", "label"), abs=1e-3

@@ -9,7 +9,7 @@ import numpy as np
 from tests import support
 from tests.support import read_jsonl
 from tests.system.servers import free_port
-from tlm_jax.training import checkpoints
+from tlm_jax.network.training import checkpoints
 
 LONG = {"joint.steps": 120, "finetune.steps": 120, "checkpoint.every": 10}
 # Rounding differs between meshes, and Adam's usual epsilon would magnify it.

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.runtime.test_mesh import SHIPPED, assert_starts
-from tlm_jax.runtime import topologies
+from tests.network.runtime.test_mesh import SHIPPED, assert_starts
+from tlm_jax.network.runtime import topologies
 
 
 @pytest.mark.parametrize("generation", ["v4", "v5p"])

@@ -1,8 +1,8 @@
 """`fit` and `--overwrite` under kills, on each release's folders, in a bucket and on two hosts."""
 
-import json
 import shutil
 import tarfile
+from unittest import mock
 
 import pytest
 
@@ -11,11 +11,11 @@ from tests import killing, support
 from tests.pretending import pretend
 from tests.system.test_interruptions import start_hosts
 from tlm_jax import TlmError
-from tlm_jax.io import artifacts, replacing, storage
-from tlm_jax.pipeline import overwriting
-from tlm_jax.readers import selected
+from tlm_jax.jobs import overwriting, scratch
+from tlm_jax.read import selected
 from tlm_jax.records import store
-from tlm_jax.retrieval import index
+from tlm_jax.select import index
+from tlm_jax.store import artifacts, replacing, storage
 
 RELEASES = sorted((support.ROOT / "tests/releases").glob("*.tar.xz"))
 TEXTS = ["ship wave tide"]
@@ -82,18 +82,15 @@ def test_a_released_folder_is_replaced_whole_but_for_a_users_files(archive, task
         assert left == new | theirs, folder.name
 
 
-def test_a_fit_with_a_network_replaces_its_data_and_finds_it_afterwards(task, corpus, tmp_path):
+def test_a_fit_with_a_network_is_replaced_and_leaves_no_data_behind(task, corpus, tmp_path):
     other = support.write_task(tmp_path / "other", lambda row: row | {"label": row["label"] + "!"})
-    fit(task, run := tmp_path / "run", corpus=corpus, minutes=3)
-    indexed = (run / "index/manifest.json").stat().st_ino
+    stopping = mock.patch("tlm_jax.jobs.job._fit_members", side_effect=KeyboardInterrupt)
+    with stopping, pytest.raises(KeyboardInterrupt):
+        fit(task, run := tmp_path / "run", corpus=corpus, minutes=3)
+    assert scratch._folder_of(str(run)).exists()
     results = fit(other, run, corpus=corpus, minutes=3, overwrite=True)
     assert results["network"] and not (run / replacing.DRAFT).exists()
-    assert (run / "index/manifest.json").stat().st_ino == indexed
-    stored = json.loads((run / "config.json").read_text())["records"]
-    assert (run / stored).resolve() == run / "records"
-    records = store.Records(str(run / "records"))
-    records.verify()
-    assert [task.name for task in records.tasks] == ["other"]
+    assert not any(scratch._folder_of(str(at)).exists() for at in (run, run / replacing.DRAFT))
     assert tlm_jax.load(run).predict(TEXTS)[0]["label"] == "sea!"
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import tlm_jax
 from tests import support
-from tlm_jax.commands import launcher
+from tlm_jax.cli import launcher
 
 CONTROLS = "\x1b\x7f\x9b\u202e"
 SHORT = {"joint.steps": 0, "finetune.steps": 4}
@@ -82,7 +82,7 @@ def test_predictions_of_a_private_model_are_private(home, monkeypatch):
     out = home / "labels.csv"
     flags = ["--run", home / "run", "--input", home / "public/dev.jsonl", "--out", out]
     monkeypatch.setattr(sys, "argv", ["tlm", *map(str, flags)])
-    monkeypatch.setattr("tlm_jax.io.progress.show", lambda: None)
+    monkeypatch.setattr("tlm_jax.store.progress.show", lambda: None)
     launcher.main("predict")
     assert modes(out) == {0o600}
 

@@ -12,7 +12,7 @@ from tests import support
 from tests.support import contents, flip, train
 from tests.system.test_interruptions import losses, start_hosts
 from tlm_jax import TlmError
-from tlm_jax.training import checkpoints, loop
+from tlm_jax.network.training import checkpoints, loop
 
 
 def stop_after(stage, step, workdir, keys):

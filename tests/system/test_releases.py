@@ -1,5 +1,7 @@
 """What later releases left half-finished continues to the results that they gave."""
 
+from unittest import mock
+
 import pytest
 
 import tlm_jax
@@ -7,6 +9,7 @@ from tests.pretending import pretend
 from tests.releases import checks, jobs
 from tests.releases.checks import each, read_json
 from tests.releases.conftest import command, facts, folders, made, unpacked  # noqa: F401
+from tlm_jax.model.timing.budget import Budget
 
 # ruff: noqa: F811
 
@@ -26,16 +29,24 @@ def test_half_a_sweep_keeps_its_cells_and_finishes_the_rest(folders, made, facts
 def continue_fit(name, made, command):
     """Runs a killed fit's command again, and returns the name of the fit that was not killed."""
     twin, _ = made.killed_fits[name]
-    with pretend(jobs.STEP_SECONDS):
+    # No time passed for the twin, so none is charged for the steps before the kill.
+    with pretend(jobs.STEP_SECONDS), mock.patch.object(Budget, "set_spent"):
         command("fit", *made.fits[twin], f"--workdir={name}")
     return twin
 
 
 @pytest.mark.parametrize("release", LATER)
-def test_a_fit_stopped_in_training_ends_as_the_unbroken_one(folders, made, facts, command, caplog):
+def test_a_fit_stopped_in_training_gets_the_unbroken_ones_network(folders, made, command, caplog):
     twin = continue_fit("fit_in_training", made, command)
     assert "Continuing from joint step" in caplog.text
-    checks.assert_trained_alike("fit_in_training", twin, facts)
+    # The release had not stored its linear model, so the blend gets one that reads tokens.
+    runs = ("fit_in_training", twin)
+    results, wanted = (read_json(run, "results.json") for run in runs)
+    for key in ("network", "baseline", "best_step", "tokens", "flops", "choice"):
+        assert results[key] == pytest.approx(wanted[key]), key
+    networks = (tlm_jax.load(f"{run}/checkpoints/finetune/{wanted['best_step']}") for run in runs)
+    found, theirs = (network.predict(jobs.TEXTS) for network in networks)
+    checks.assert_same_predictions(found, theirs, checks.AFTER_TRAINING)
 
 
 @pytest.mark.parametrize("release", LATER)

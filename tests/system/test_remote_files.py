@@ -5,10 +5,10 @@ import json
 import pytest
 
 from tlm_jax import TlmError
-from tlm_jax.io import storage
-from tlm_jax.readers import model_files
+from tlm_jax.read import model_files
 from tlm_jax.records import vocabulary
 from tlm_jax.records.store import Records
+from tlm_jax.store import storage
 
 PIECES = [*vocabulary.SPECIAL_TOKENS, "Paris", "paris"]
 CASED, LOWER = [[2, 5, 3]], [[2, 6, 3]]

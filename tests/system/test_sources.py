@@ -15,7 +15,7 @@ import pytest
 from tests import support
 from tests.support import command, contents, selected_rows
 from tests.system import test_interruptions as processes
-from tlm_jax.retrieval.index import Index
+from tlm_jax.select.index import Index
 
 TWO_WORKERS = (
     "--runner",

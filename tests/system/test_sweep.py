@@ -8,16 +8,15 @@ import pytest
 
 from tests import support
 from tests.system.test_interruptions import wait_for
-from tlm_jax.experiments import studies, sweeps
-from tlm_jax.pipeline import job
-from tlm_jax.training import loop
+from tlm_jax.network.training import loop
+from tlm_jax.study import studies, sweeps
 
 
 def test_a_sweep_shares_its_work_survives_a_kill_and_picks_by_dev(corpus, task, run, tmp_path):
     arguments = [
         *("--config", "base", "--workdir", tmp_path, "--task", task, "--seeds", 2),
         *support.flags({"corpus.path": corpus, "selection.top_k": 5}),
-        *("--grid", "joint.rho2", 1, 5, "--tune", "finetune.learning_rate", 1e-9, 5e-3),
+        *("--grid", "joint.rho2", 1, 5, "--tune", "finetune.learning_rate", 0.5, 5e-3),
     ]
     process = support.start("sweep", *arguments)
     wait_for(process, lambda: len(list(tmp_path.glob("runs/*/*/metrics.jsonl"))) == 2)
@@ -49,9 +48,11 @@ def test_a_sweep_shares_its_work_survives_a_kill_and_picks_by_dev(corpus, task, 
 
 def test_a_sweep_continues_on_another_number_of_devices(records, tmp_path, monkeypatch, caplog):
     def sweep(devices, keys):
-        monkeypatch.setattr("tlm_jax.runtime.devices.find", lambda _: jax.devices()[:devices])
+        monkeypatch.setattr(
+            "tlm_jax.network.runtime.devices.find", lambda _: jax.devices()[:devices]
+        )
         cells = studies.plan("base", support.TINY | {"records": str(records)} | keys)
-        return list(sweeps.run(cells, str(tmp_path), job.train, seeds=2, whole_seeds=False))
+        return list(sweeps.run(cells, str(tmp_path), seeds=2, whole_seeds=False))
 
     def pause_or_fail(self, state, monitor, *rest):
         pause(self, state, monitor, *rest)

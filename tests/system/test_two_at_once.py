@@ -7,9 +7,9 @@ import pytest
 
 import tlm_jax
 from tlm_jax import TlmError
-from tlm_jax.io import artifacts, locking, storage
-from tlm_jax.retrieval import building
-from tlm_jax.retrieval.index import Index
+from tlm_jax.select import building
+from tlm_jax.select.index import Index
+from tlm_jax.store import artifacts, locking, storage
 
 
 @pytest.fixture

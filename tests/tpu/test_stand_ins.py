@@ -5,8 +5,8 @@ import collections
 import pytest
 
 from tests.support import mesh_for, settings
-from tlm_jax.pipeline import compiling
-from tlm_jax.runtime import topologies
+from tlm_jax.network.runtime import topologies
+from tlm_jax.study import compiling
 
 
 def place(device):

@@ -1,25 +1,23 @@
 """Checks the arguments of a public function against its annotations, before it does any work."""
 
-import collections.abc
 import functools
 import inspect
-import numbers
 import os
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from ml_collections import ConfigDict
 
-from tlm_jax.config import checking
 from tlm_jax.errors import TlmError
-from tlm_jax.io import privacy
-from tlm_jax.io.progress import excerpt
+from tlm_jax.store import privacy
+from tlm_jax.store.progress import excerpt
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
+# Pydantic's own messages name Python's classes, and it has one for each member of a union.
 _NAMES: dict[Any, str] = {
     str: "text",
     int: "a whole number",
@@ -27,73 +25,47 @@ _NAMES: dict[Any, str] = {
     bool: "True or False",
     os.PathLike: "a path",
     ConfigDict: "a config from load_config",
-    dict: "a dictionary",
-    collections.abc.Mapping: "a dictionary",
-    collections.abc.Sequence: "a list",
-    collections.abc.Iterable: "a list of texts",
     types.NoneType: "None",
+    **dict.fromkeys([dict, Mapping], "a dictionary"),
+    **dict.fromkeys([list, Sequence, Iterable], "a list"),
 }
 
 
-def _choices(hint: Any) -> tuple[Any, ...]:
+@functools.cache
+def _validator(hint: Any) -> Callable[[Any], Any]:
+    import pydantic  # slow to import
+
+    config = pydantic.ConfigDict(arbitrary_types_allowed=True)
+    return pydantic.TypeAdapter(hint, config=config).validate_python
+
+
+def _with_paths_as_text(value: Any) -> Any:
+    """Turns a path, or those in a list, into text, since all the code below takes paths so."""
+    if isinstance(value, list | tuple):
+        return [_with_paths_as_text(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _validated(name: str, value: Any, hint: Any) -> Any:
+    """Returns the value in the type that `hint` names."""
     is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
-    return typing.get_args(hint) if is_union else (hint,)
-
-
-def _as_number(value: Any, kind: type) -> Any:
-    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
-        raise TypeError
-    if kind is int and not float(value).is_integer():
-        raise TypeError
-    return kind(float(value))
-
-
-def _as_one(value: Any, hint: Any) -> Any:
-    """The value in that type. Raises TypeError or ValueError if it cannot stand for one."""
-    kind = typing.get_origin(hint) or hint
-    if kind in (int, float):
-        return _as_number(value, kind)
-    if kind is bool and str(value).lower() in checking.TRUTH:
-        return checking.TRUTH[str(value).lower()]
-    if kind is str and isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if kind is collections.abc.Sequence:
-        if isinstance(value, str | bytes | collections.abc.Mapping):
-            raise TypeError
-        return [_as(item, typing.get_args(hint)[0]) for item in value]
-    if kind in (ConfigDict, dict, collections.abc.Mapping):
-        is_mapping = isinstance(value, ConfigDict | collections.abc.Mapping)
-        if is_mapping and all(isinstance(key, str) for key in value):
-            return value
-    elif kind is Any or isinstance(value, kind):
-        return value
-    raise TypeError
-
-
-def _as(value: Any, hint: Any) -> Any:
-    if type(value) is int and hint == str | None:  # a column's number
-        return str(value)
-    for choice in _choices(hint):
-        try:
-            return _as_one(value, choice)
-        except (TypeError, ValueError):
-            continue
-    raise TypeError
-
-
-def _checked(parameter: inspect.Parameter, value: Any, hint: Any) -> Any:
-    if value is None and parameter.default is not parameter.empty:
-        return parameter.default
+    choices = typing.get_args(hint) if is_union else [hint]
+    kinds = [typing.get_origin(choice) or choice for choice in choices]
+    if Iterable in kinds and isinstance(value, Iterable):
+        return value  # pydantic would wrap it in an iterator of its own
     try:
-        return _as(value, hint)
-    except TypeError:
-        names = [_NAMES[typing.get_origin(choice) or choice] for choice in _choices(hint)]
-        wanted = " or ".join(name for name in names if name != "text" or "a path" not in names)
-        raise TlmError(f"{parameter.name} must be {wanted}, not {excerpt(repr(value))}.") from None
+        return _validator(hint)(_with_paths_as_text(value))
+    except ValueError:
+        names = [_NAMES.get(kind, str(kind)) for kind in kinds]
+        wanted = " or ".join(each for each in names if each != "text" or "a path" not in names)
+        raise TlmError(f"{name} must be {wanted}, not {excerpt(repr(value))}.") from None
 
 
 def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """None stands for an argument's default, and a number may be given as text, as by a flag."""
+    """Validates each call's arguments with pydantic, and runs the call as a `privacy.job`.
+
+    A number may be given as text, as it is by a flag.
+    """
     signature = inspect.signature(function)
 
     @functools.wraps(function)
@@ -105,7 +77,7 @@ def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Resu
         for name, value in bound.arguments.items():
             parameter = signature.parameters[name]
             if parameter.kind != parameter.VAR_KEYWORD and name != "self":
-                bound.arguments[name] = _checked(parameter, value, parameter.annotation)
+                bound.arguments[name] = _validated(name, value, parameter.annotation)
         with privacy.job():
             return function(*bound.args, **bound.kwargs)
 

@@ -1,4 +1,4 @@
-"""Turns a mutable config into frozen `Settings`, or says which key is wrong."""
+"""Reads and sets the keys of `Settings` by their dotted names, and checks each value."""
 
 import dataclasses
 import difflib
@@ -11,10 +11,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from tlm_jax.config.architectures import ARCHITECTURES
 from tlm_jax.config.schema import Paths, Settings
 from tlm_jax.errors import TlmError
-from tlm_jax.io import storage
+from tlm_jax.store import storage
 
 _BOUNDS = {
     "low": (operator.ge, "at least"),
@@ -30,36 +29,50 @@ def _walk(section: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Fie
         value = getattr(section, field.name)
         if dataclasses.is_dataclass(value):
             yield from _walk(value, f"{prefix}{field.name}.")
-        else:
+        elif "doc" in field.metadata:
             yield prefix + field.name, field, value
 
 
-KEYS = {name: field for name, field, _ in _walk(Settings())}
+_FIELDS = {name: field for name, field, _ in _walk(Settings())}
+KEYS = {name: field for name, field in _FIELDS.items() if not field.metadata.get("internal")}
 
 
 def values_of(settings: Settings) -> dict[str, Any]:
-    """Every value, by dotted key."""
-    return {name: value for name, _, value in _walk(settings)}
+    """Returns every value by its dotted key, as JSON holds it."""
+    return {name: list(v) if isinstance(v, tuple) else v for name, _, v in _walk(settings)}
 
 
 def is_binding(name: str) -> bool:
-    """Whether a resumed run may not change that key."""
-    return not KEYS[name].metadata.get("free")
+    """Returns whether a run that is continued may not change that key."""
+    return name in _FIELDS and not _FIELDS[name].metadata.get("free")
 
 
 def is_remembered(name: str) -> bool:
-    """Whether a resumed run takes that key from its folder, where the user does not give it."""
-    return is_binding(name) or KEYS[name].metadata.get("remembered", False)
+    """Returns whether a continued run takes that key from its folder, unless it is given."""
+    return is_binding(name) or (name in _FIELDS and "remembered" in _FIELDS[name].metadata)
 
 
-def binding_values(settings: Settings) -> dict[str, Any]:
-    """As JSON holds them."""
-    values = {name: v for name, v in values_of(settings).items() if is_binding(name)}
-    return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
+def is_open(name: str, value: Any) -> bool:
+    """Returns whether that value leaves the key for the job to choose."""
+    rules = _FIELDS[name].metadata
+    return "open" in rules and value == rules["open"]
+
+
+def remembered_values(settings: Settings) -> dict[str, Any]:
+    return {name: value for name, value in values_of(settings).items() if is_remembered(name)}
+
+
+def nested(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns values by dotted key as nested sections."""
+    sections: dict[str, Any] = {}
+    for name, value in values.items():
+        section, _, leaf = name.rpartition(".")
+        (sections.setdefault(section, {}) if section else sections)[leaf] = value
+    return sections
 
 
 def flatten(config: ConfigDict | dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested sections as values by dotted key."""
+    """Returns nested sections as values by dotted key."""
     flat: dict[str, Any] = {}
     for name, value in config.items():
         if isinstance(value, ConfigDict | dict):
@@ -76,7 +89,7 @@ def unknown_key(name: str) -> TlmError:
 
 
 def as_paths(value: Any) -> Paths:
-    """One path, several separated by commas, or a sequence of them."""
+    """Reads one path, several that are separated by commas, or a sequence of them."""
     if value is None:
         return ()
     if not isinstance(value, str | os.PathLike):
@@ -97,7 +110,7 @@ def _number(value: Any, whole: bool) -> int | float:
 
 
 def _convert(name: str, value: Any) -> Any:
-    field = KEYS[name]
+    field = _FIELDS[name]
     if field.type in (int | None, float | None) and str(value).lower() in ("none", ""):
         return None
     whole = field.type in (int, int | None)
@@ -118,11 +131,11 @@ def _convert(name: str, value: Any) -> Any:
 
 
 def checked(name: str, value: Any) -> Any:
-    """The value of a key in its declared type. Text is parsed, as it comes from a flag."""
-    if name not in KEYS:
+    """Returns the value in its key's type. Text is parsed, as it comes from a flag."""
+    if name not in _FIELDS:
         raise unknown_key(name)
     value = _convert(name, value)
-    rules = KEYS[name].metadata
+    rules = _FIELDS[name].metadata
     if value is None:
         return None
     if "choices" in rules:
@@ -137,42 +150,8 @@ def checked(name: str, value: Any) -> Any:
     return value
 
 
-def conflicts(settings: Settings) -> Iterator[str]:
-    """What is at odds between keys that are each right alone."""
-    model = settings.model
-    joint = settings.joint
-    if model.width % model.heads:
-        yield f"model.width ({model.width}) must be a multiple of model.heads ({model.heads})."
-    elif ARCHITECTURES[model.arch].positions == "rotary" and model.width // model.heads % 2:
-        yield "model.width / model.heads must be even, for rotary positions."
-    if model.local_layers and ARCHITECTURES[model.arch].positions != "rotary":
-        yield f"model.local_layers needs model.arch=modern, as a stock {model.arch} has none."
-    if model.local_layers >= model.layers:
-        yield f"model.local_layers ({model.local_layers}) must leave one of model.layers global."
-    if settings.vectors.size % 4:
-        yield f"vectors.size ({settings.vectors.size}) must be a multiple of 4."
-    for name, stage in settings.stages.items():
-        if stage.batch_size % stage.accumulation:
-            yield (
-                f"{name}.batch_size ({stage.batch_size}) must be a multiple of "
-                f"{name}.accumulation ({stage.accumulation})."
-            )
-    if joint.external_only and settings.selection.method == "none":
-        yield "joint.external_only needs selected text, but selection.method is none."
-    if joint.external_only and joint.steps and not settings.finetune.steps:
-        yield "finetune.steps=0 scores the joint head, which joint.external_only never trains."
-    if not (settings.trains or settings.init_from):
-        yield "joint.steps and finetune.steps are both 0, so there is nothing to train."
-    axes = dataclasses.asdict(settings.mesh)
-    for axis, size in axes.items():
-        if size == 0:
-            yield f"mesh.{axis} must be 1 or more, or -1 for the devices that are left."
-    if settings.device.attention in ("splash", "cudnn") and model.attention_dropout:
-        yield f"device.attention={settings.device.attention} needs model.attention_dropout=0."
-
-
 def with_values(settings: Settings, values: Mapping[str, Any]) -> Settings:
-    """Sets dotted keys, and checks each one alone."""
+    """Returns the settings with those dotted keys set, each of which is checked alone."""
     for name, value in values.items():
         value = checked(name, value)
         section, _, leaf = name.rpartition(".")
@@ -182,12 +161,14 @@ def with_values(settings: Settings, values: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def consistent(settings: Settings) -> Settings:
-    """The same settings, if no key is at odds with another."""
-    if conflict := next(conflicts(settings), None):
-        raise TlmError(conflict)
-    return settings
+def giving(settings: Settings, values: Mapping[str, Any]) -> Settings:
+    """Returns the settings with those keys set by the user."""
+    if unknown := values.keys() - KEYS.keys():
+        raise unknown_key(min(unknown))
+    given = {name: checked(name, value) for name, value in values.items()}
+    return dataclasses.replace(with_values(settings, given), given={**settings.given, **given})
 
 
-def freeze(config: ConfigDict | dict[str, Any]) -> Settings:
-    return consistent(with_values(Settings(), flatten(config)))
+def of_arguments(values: Mapping[str, Any], settings: Settings | None = None) -> Settings:
+    """Like `giving`, for a function's arguments, of which one that is None was not given."""
+    return giving(settings or Settings(), {k: v for k, v in values.items() if v is not None})

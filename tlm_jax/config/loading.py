@@ -1,5 +1,6 @@
 """Config files, by path or by shipped name, and the `--config.KEY=VALUE` flags that change them."""
 
+import dataclasses
 import inspect
 import re
 import runpy
@@ -10,27 +11,26 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from tlm_jax.config import arguments, checking, tracking
-from tlm_jax.config.request import Request
+from tlm_jax.config import arguments, checking, settling, tracking
 from tlm_jax.config.schema import Paths, Settings
 from tlm_jax.errors import TlmError
-from tlm_jax.io import storage
+from tlm_jax.store import storage
 
 _PREFIX = "--config."
-# The shipped configs whose values are defaults. Any other file's values are the user's own.
-RECIPES = ("demo", "quick", "cpu", "base", "gpu_quick", "gpu", "tpu", "finetune")
+# The shipped configs that take no argument. What any other file sets, but `paper.py`, is given.
+RECIPES = ("demo", "quick", "cpu", "base", "fit", "gpu_quick", "gpu", "tpu", "finetune")
 
 
 def configs_dir() -> Path:
-    """The shipped configs: inside the package in a wheel, and beside it in a checkout."""
+    """Returns the shipped configs' folder, which is in the package only in a wheel."""
     package = Path(__file__).parents[1]
     installed = package / "_shipped/configs"
     return installed if installed.is_dir() else package.parent / "configs"
 
 
 def default_config() -> ConfigDict:
-    """Every key at its default, locked against new keys. A config file starts from this."""
-    return tracking.as_config(Request())
+    """Returns every key at its default, which is that of `quick`, locked against new keys."""
+    return tracking.as_config(Settings())
 
 
 def _find_config_file(file: str) -> Path:
@@ -45,9 +45,13 @@ def _find_config_file(file: str) -> Path:
 
 
 def _is_recipe(path: Path) -> bool:
-    """By its content, as a checkout's `configs/` lies apart from the installed ones."""
+    """Goes by the content, as a checkout's `configs/` lies apart from the installed ones."""
     ours = configs_dir() / path.name
-    return path.stem in RECIPES and ours.is_file() and ours.read_bytes() == path.read_bytes()
+    return (
+        path.stem in (*RECIPES, "paper")
+        and ours.is_file()
+        and ours.read_bytes() == path.read_bytes()
+    )
 
 
 def _run_config_file(path: Path, name: str) -> ConfigDict:
@@ -76,16 +80,15 @@ def _run_config_file(path: Path, name: str) -> ConfigDict:
     return config
 
 
-def load_request(name: storage.PathLike, overrides: Mapping[str, Any] | None = None) -> Request:
-    """Keys are checked alone, and not yet against each other, as a folder may still change some."""
-    path = _find_config_file(str(name).partition(":")[0])
-    config = _run_config_file(path, str(name))
-    overrides = dict(overrides or {})
-    settings = checking.with_values(Settings(), checking.flatten(config) | overrides)
+def load_settings(name: storage.PathLike, overrides: Mapping[str, Any] | None = None) -> Settings:
+    """Returns a config's settings, whose keys are not yet settled against each other."""
+    file, colon, argument = str(name).partition(":")
+    path = _find_config_file(file)
+    settings = tracking.as_settings(_run_config_file(path, str(name)))
     if _is_recipe(path):
-        return Request(settings, frozenset(overrides), path.stem)
-    given = tracking.given_keys(config) | frozenset(overrides)
-    return Request(settings, given, tracking.recipe_of(config))
+        recipe = path.stem + colon + argument.replace(" ", "")
+        settings = dataclasses.replace(settings, recipe=recipe, given={})
+    return checking.giving(settings, overrides or {})
 
 
 @arguments.checked
@@ -96,9 +99,7 @@ def load_config(name: storage.PathLike, overrides: Mapping[str, Any] | None = No
         name: a file or a shipped name, with its argument if it takes one: `paper:sciie,small`.
         overrides: new values by dotted key, such as `{"joint.steps": 100}`.
     """
-    request = load_request(name, overrides).or_as_released()
-    checking.consistent(request.settings)
-    return tracking.as_config(request)
+    return tracking.as_config(settling.settled(load_settings(name, overrides)))
 
 
 def given_twice(flag: str, first: str, second: str) -> TlmError:

@@ -1,13 +1,16 @@
-"""Every config key with its default, declared once. The defaults are `configs/base.py`."""
+"""Every config key with its default, declared once. The defaults are the recipe `quick`."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 from tlm_jax import kinds
 from tlm_jax.config.architectures import ARCHITECTURES
-from tlm_jax.io.runners import DEFAULT_MEMORY_GB
+from tlm_jax.store.runners import DEFAULT_MEMORY_GB
 
 Paths = tuple[str, ...]
+
+FIT_RECIPE = "fit"  # its runs are kept small: their data steps are made in the cache
 
 
 def key(default: Any, doc: str, **rules: Any) -> Any:
@@ -19,8 +22,10 @@ def key(default: Any, doc: str, **rules: Any) -> Any:
         free: it may change when a run is resumed, because the records or the weights vouch for
             it or because it leaves the updates as they are.
         remembered: though free, it shapes the data, so a resumed run keeps it by default.
-        before: the value that does what was done before there was such a key. Every key that is
-            added needs one, unless it is free and not remembered.
+        open: the value that leaves the key to the job, which stores what it chose.
+        internal: only a stored folder sets it.
+
+    A new key needs a line in `store/migrations.py`, unless it is free and not remembered.
     """
     return dataclasses.field(default=default, metadata={"doc": doc, **rules})
 
@@ -51,7 +56,6 @@ class TaskOptions:
         "The labels that mean no label, with commas, as in `-1,NA,[]`. If empty, none does.",
         free=True,
         remembered=True,
-        before="auto",
     )
     encoding: str = key("", "The files' encoding; detected if empty.", free=True)
     sheet: str = key("", "The sheet of a workbook; the active one if empty.", free=True)
@@ -65,13 +69,13 @@ class TaskOptions:
     split_seed: int = key(
         0, "Seeds the cutting of missing splits.", low=0, free=True, remembered=True
     )
-    reader_version: int = key(
+    rules: int = key(
         3,
-        "The rules that read labels and cut splits. A folder keeps those that it was made with.",
+        "The version of the rules that read labels and cut splits.",
         choices=(1, 2, 3),
         free=True,
         remembered=True,
-        before=1,
+        internal=True,
     )
     metric: Paths = key(
         ("macro_f1",),
@@ -80,12 +84,11 @@ class TaskOptions:
     )
     class_weights: bool = key(False, "Weigh each class by the inverse of its frequency.")
     class_weight_power: float = key(
-        1.0, "Those weights are raised to this power; 0.5 is milder.", low=0, high=1, before=1.0
+        1.0, "Those weights are raised to this power; 0.5 is milder.", low=0, high=1
     )
     balance_labels: bool = key(
         True,
         "With several labels, shrink ρ2 with their number, and for macro-F1 weigh the rare ones.",
-        before=False,
     )
     score_trained_on: bool = key(
         False, "Score dev and test as they stand, with the texts that were trained on.", free=True
@@ -94,7 +97,7 @@ class TaskOptions:
     @property
     def finds_missing_labels(self) -> bool:
         """Whether it is left to the reader to tell which labels mean no label."""
-        return self.missing_labels == "auto" and self.reader_version > 1
+        return self.missing_labels == "auto" and self.rules > 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,6 +108,7 @@ class SelectionOptions:
         None,
         "Passages for each query. Unset: by the task's size, or all of `selection.path`.",
         low=1,
+        open=None,
         free=True,
         remembered=True,
     )
@@ -121,7 +125,6 @@ class SelectionOptions:
         low=0,
         free=True,
         remembered=True,
-        before=0,
     )
     overlap_words: int = key(
         12,
@@ -138,8 +141,15 @@ class SelectionOptions:
 @dataclasses.dataclass(frozen=True)
 class VocabularyOptions:
     name: str = key("", "A hub name, folder or file; one is trained if empty.", free=True)
+    prompt: str = key(
+        "auto",
+        "Put before every text. `auto` is the one that the model of `init_from` states, if any.",
+        open="auto",
+        free=True,
+        remembered=True,
+    )
     size: int = key(
-        4096,
+        32768,
         "The most pieces to train. `plan` assumes it of a hub name.",
         low=64,
         free=True,
@@ -149,57 +159,58 @@ class VocabularyOptions:
 
 @dataclasses.dataclass(frozen=True)
 class VectorOptions:
-    size: int = key(0, "Numbers in a word vector; 0 trains a plain table.", low=0, before=0)
-    free_pieces: int = key(
-        4096, "The commonest pieces, which get a trained vector too.", low=8, before=4096
+    size: int = key(384, "Numbers in a word vector; 0 trains a plain table.", low=0)
+    selected_mb: float = key(
+        24.0,
+        "The MB of the corpus, nearest to the task, that they are counted in; 0 takes it all.",
+        low=0,
+        high=320,
+        free=True,
+        remembered=True,
     )
+    free_pieces: int = key(4096, "The commonest pieces, which get a trained vector too.", low=8)
 
 
 @dataclasses.dataclass(frozen=True)
 class ModelOptions:
     arch: str = key("modern", "The encoder.", choices=tuple(ARCHITECTURES))
-    layers: int = key(3, "Transformer layers.", low=1)
+    layers: int = key(2, "Transformer layers.", low=1)
     width: int = key(128, "Hidden size.", low=2)
-    heads: int = key(2, "Attention heads.", low=1)
+    heads: int = key(4, "Attention heads.", low=1)
     mlp_width: int = key(256, "Inner size of the MLP.", low=1)
     dropout: float = key(0.0, "Dropout on embeddings and residual branches.", low=0, below=1)
     attention_dropout: float = key(0.0, "Any of it rules out the fused kernels.", low=0, below=1)
     # The paper's authors use GELU, but stock BERT's head has tanh, so only tanh can be exported.
     head_activation: str = key("tanh", "In the task head of `bert`.", choices=("tanh", "gelu"))
-    primed: bool = key(False, "Start some heads of a `modern` encoder on a token's neighbours.")
-    local_layers: int = key(0, "The first layers that see only a window.", low=0, before=0)
-    window: int = key(64, "Tokens that a local layer sees to either side.", low=1, before=64)
+    primed: bool = key(True, "Start some heads of a `modern` encoder on a token's neighbours.")
+    local_layers: int = key(1, "The first layers that see only a window.", low=0)
+    window: int = key(2, "Tokens that a local layer sees to either side.", low=1)
 
 
 @dataclasses.dataclass(frozen=True)
 class RowOptions:
-    task_length: int = key(128, "Tokens in a row of the task.", low=8)
+    task_length: int = key(96, "Tokens in a row of the task.", low=8)
     external_length: int = key(64, "Tokens in a row of selected text.", low=8)
     packed: bool = key(True, "Fill rows with several texts, which do not attend to each other.")
-    windows: bool = key(
-        True, "Read all of a longer text, in windows whose outputs are averaged.", before=False
-    )
+    windows: bool = key(True, "Read all of a longer text, in windows whose outputs are averaged.")
 
 
 @dataclasses.dataclass(frozen=True)
 class StageOptions:
-    """The keys that every stage has, with the joint stage's defaults, which are barely tuned."""
+    """The keys that every stage has, with the joint stage's defaults."""
 
-    steps: int = key(6000, "Optimiser updates.", low=0)
-    batch_size: int = key(64, "Rows in an update, over all devices.", low=1)
+    steps: int = key(1400, "Optimiser updates.", low=0)
+    batch_size: int = key(32, "Rows in an update, over all devices.", low=1)
     accumulation: int = key(1, "Passes that a batch is split into.", low=1, free=True)
     optimizer: str = key("muon", "`muon` uses AdamW outside the layers.", choices=("adamw", "muon"))
     muon_steps: int = key(
-        5,
-        "Iterations that even out an update. 3 are rougher and cheaper.",
-        choices=(3, 5),
-        before=5,
+        3, "Iterations that even out an update. 3 are rougher and cheaper.", choices=(3, 5)
     )
     learning_rate: float = key(4e-3, "The peak rate.", above=0)
     warmup: float = key(0.05, "Share of the steps before the linear decay.", low=0, high=1)
     weight_decay: float = key(0.01, "On matrices only.", low=0)
     epsilon: float = key(1e-8, "Adam's epsilon.", above=0)
-    beta2: float = key(0.999, "The decay of Adam's second moment.", low=0, below=1)
+    beta2: float = key(0.98, "The decay of Adam's second moment.", low=0, below=1)
     centre_embeddings: bool = key(False, "Take the mean over tokens out of their updates.")
     clip_norm: float = key(1.0, "Bound on the gradient's norm; 0 for none.", low=0)
 
@@ -213,61 +224,65 @@ def _stage_key(name: str, default: Any) -> Any:
 @dataclasses.dataclass(frozen=True)
 class JointOptions(StageOptions):
     rho1: int | None = key(
-        None, "ρ1: batches of selected text for each of the task. Unset: by the task's size.", low=0
+        None,
+        "ρ1: batches of selected text for each of the task. Unset: by the task's size.",
+        low=0,
+        open=None,
     )
-    rho2: float = key(20.0, "ρ2: weight of the MLM loss in a batch of the task.", low=0)
+    # A short run must learn the task in this stage too, so ρ2 is low and its masking light.
+    rho2: float = key(0.3, "ρ2: weight of the MLM loss in a batch of the task.", low=0)
     external_only: bool = key(False, "Train on the selected text alone.")
     mask_rate: float = key(0.25, "Share of ordinary tokens to predict.", above=0, high=1)
     task_mask_rate: float | None = key(
-        None, "Replaces `mask_rate` in a batch of the task.", above=0, high=1, before=None
+        0.08, "Replaces `mask_rate` in a batch of the task.", above=0, high=1
     )
     softmax: str = key(
-        "vocabulary",
+        "batch",
         "What a masked token is told apart from: every piece, or the batch's own targets.",
         choices=("vocabulary", "batch"),
-        before="vocabulary",
     )
 
 
 @dataclasses.dataclass(frozen=True)
 class FinetuneOptions(StageOptions):
-    """The second stage. Its defaults were chosen on the dev sets of SciERC and ChemProt.
+    """The keys of the second stage."""
 
-    The optimiser, rate and steps rest on one seed, with a new head, dropout and no adversary.
-    A moving average of the weights and label smoothing gained nothing, so they have no keys.
-    """
-
-    # Half as many steps did as well on SciERC, and a point worse on ChemProt.
     steps: int = _stage_key("steps", 800)
-    batch_size: int = _stage_key("batch_size", 16)
-    # Muon beat AdamW (at 2e-3, for as many steps) by 2 to 4 points.
+    passes: float = key(
+        0.0,
+        "End after so many over the task, or 150 steps. 0 does not, nor do `steps` given alone.",
+        low=0,
+    )
+    batch_size: int = _stage_key("batch_size", 8)
     optimizer: str = key(
         "muon",
         "`auto` is that of the run in `init_from`, or else `adamw`.",
         choices=("adamw", "muon", "auto"),
+        open="auto",
     )
-    # 1.5e-3 is about as good. 5e-4 lost over 7 points on both tasks, and 8e-3 lost 2 to 9.
     learning_rate: float | None = key(  # type: ignore[assignment]
-        3e-3, "The peak rate. `none` takes one that suits the model of `init_from`.", above=0
+        3e-3,
+        "The peak rate. `none` takes one that suits the model of `init_from`.",
+        above=0,
+        open=None,
     )
     warmup: float = _stage_key("warmup", 0.1)
-    # The adversary takes the place of dropout. Without one, 0.1 did better than 0.2.
+    beta2: float = _stage_key("beta2", 0.999)
+    # The adversary takes the place of dropout.
     dropout: float | None = key(None, "Replaces `model.dropout` in this stage.", low=0, below=1)
     embedding_dropout: float = key(
-        0.0, "Unless 0, replaces the dropout on the embeddings.", low=0, below=1, before=0.0
+        0.15, "Unless 0, replaces the dropout on the embeddings.", low=0, below=1
     )
-    # The kept head and the adversary were scored together, and raise dev on both tasks
-    # (docs/results.md, "What helps").
     keep_head: bool = key(True, "Start from the joint stage's head for this task, if there is one.")
     keep_classes: bool = key(
-        True, "If the task adds classes to those of `init_from`, keep its head.", before=False
+        True, "If the task adds classes to those of `init_from`, keep its head."
     )
     adversarial: float = key(
         0.13, "How far each text is moved to raise its loss, in embedding lengths.", low=0
     )
-    eval_every: float = key(0.1, "Share of the steps between scores on dev.", above=0, high=1)
+    eval_every: float = key(0.2, "Share of the steps between scores on dev.", above=0, high=1)
     calibrate: bool = key(
-        True, "Fit the probabilities, and the thresholds of several labels, on dev.", before=False
+        True, "Fit the probabilities, and the thresholds of several labels, on dev."
     )
     seed: int | None = key(None, "Seeds this stage alone; `seed` if unset.", low=0, below=2**31)
 
@@ -310,8 +325,26 @@ class CheckpointOptions:
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """A checked, frozen config."""
+    """A checked, frozen config. It is the one object that holds a job's settings.
 
+    Attributes:
+        recipe: the shipped config that the values are from, apart from those that were given.
+        given: the values that the user set, by dotted key. These never yield to another.
+    """
+
+    recipe: str = dataclasses.field(default="default", compare=False)
+    given: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+
+    minutes: float | None = key(
+        None, "The time for the whole job, which then sizes its steps.", low=0.1, high=10_000
+    )
+    shape_by_minutes: bool = key(False, "The minutes also choose the network's shape and rates.")
+    blend: bool = key(False, "Keep the best on dev of every member and their blend.")
+    few_rows: int = key(
+        0,
+        "With `minutes` and `blend`, cross-validate if train and dev have no more rows than this.",
+        low=0,
+    )
     seed: int = key(0, "Seeds weights, order, masks and a random selection.", low=0, below=2**31)
     init_from: str = key("", "A run, one of its checkpoints, or a Hugging Face model.", free=True)
     index: str = key("", "An existing INDEX.", free=True)

@@ -1,25 +1,24 @@
-"""A `ConfigDict` that knows which of its keys a user has set."""
+"""The `ConfigDict` that users edit, and its way to and from `Settings`."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from tlm_jax.config import checking
-from tlm_jax.config.request import DEFAULT_RECIPE, Request
 from tlm_jax.config.schema import Settings
 
 _NOTES = "_tlm_notes"  # in `__dict__`, as `ConfigDict` takes any other attribute for a key
 
 
-class TrackedConfig(ConfigDict):
-    """Its notes are the name of its recipe, and the keys that still have that recipe's value."""
+class _TrackedConfig(ConfigDict):
+    """Notes the name of its recipe, and the keys that nobody has assigned since."""
 
     def __setitem__(self, key: str, value: Any) -> None:
         super().__setitem__(key, value)
-        recipe, defaults = _notes(self)
-        self.__dict__[_NOTES] = recipe, defaults - {key}
+        recipe, untouched = _notes(self)
+        self.__dict__[_NOTES] = recipe, untouched - {key}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -32,48 +31,44 @@ class TrackedConfig(ConfigDict):
 
 
 def _notes(config: Any) -> tuple[str, frozenset[str]]:
-    """In a plain `ConfigDict` or a dictionary, every key counts as set."""
-    return getattr(config, "__dict__", {}).get(_NOTES, (DEFAULT_RECIPE, frozenset()))
+    """In a plain `ConfigDict` or a dictionary, every key counts as assigned."""
+    return getattr(config, "__dict__", {}).get(_NOTES, (Settings.recipe, frozenset()))
 
 
-def _section(values: Mapping[str, Any], given: Collection[str], recipe: str, prefix: str) -> Any:
-    # `freeze` checks types, so a key may be given a Path, or a list in place of one path.
-    config = TrackedConfig(type_safe=False)
+def _section(values: Mapping[str, Any], settings: Settings, prefix: str) -> ConfigDict:
+    # `as_settings` checks types, so a key may be given a Path, or a list in place of one path.
+    config = _TrackedConfig(type_safe=False)
     for name, value in values.items():
         if isinstance(value, dict):
-            config[name] = _section(value, given, recipe, f"{prefix}{name}.")
-        elif isinstance(value, tuple) and len(value) < 2:
-            config[name] = value[0] if value else ""
+            config[name] = _section(value, settings, f"{name}.")
+        elif isinstance(value, list):
+            config[name] = tuple(value) if len(value) > 1 else "".join(value)
         else:
             config[name] = value
-    config.__dict__[_NOTES] = recipe, frozenset(k for k in values if prefix + k not in given)
+    untouched = frozenset(name for name in values if prefix + name not in settings.given)
+    config.__dict__[_NOTES] = settings.recipe, untouched
     return config
 
 
-def as_config(request: Request) -> ConfigDict:
-    """Locked against new keys."""
-    values = dataclasses.asdict(request.settings)
-    return _section(values, request.given, request.recipe, "").lock()
+def as_config(settings: Settings) -> ConfigDict:
+    """Returns a config that is locked against new keys."""
+    values = {name: v for name, v in checking.values_of(settings).items() if name in checking.KEYS}
+    return _section(checking.nested(values), settings, "").lock()
 
 
-def given_keys(config: ConfigDict | dict[str, Any], prefix: str = "") -> frozenset[str]:
-    _, defaults = _notes(config)
-    given: set[str] = set()
+def _assigned(config: ConfigDict | dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    _, untouched = _notes(config)
+    assigned: dict[str, Any] = {}
     for name, value in config.items():
-        if name not in defaults:  # a section that was assigned gives all of its keys
-            given |= set(checking.flatten({name: value}, prefix))
+        if name not in untouched:  # a section that was assigned gives all of its keys
+            assigned |= checking.flatten({name: value}, prefix)
         elif isinstance(value, ConfigDict):
-            given |= given_keys(value, f"{prefix}{name}.")
-    return frozenset(given)
+            assigned |= _assigned(value, f"{prefix}{name}.")
+    return assigned
 
 
-def recipe_of(config: ConfigDict | dict[str, Any]) -> str:
-    return _notes(config)[0]
-
-
-def as_request(config: ConfigDict | dict[str, Any]) -> Request:
-    return Request(
-        checking.with_values(Settings(), checking.flatten(config)),
-        given_keys(config),
-        recipe_of(config),
-    )
+def as_settings(config: ConfigDict | dict[str, Any]) -> Settings:
+    """Checks each key alone, and not yet against the others, as a folder may still change some."""
+    settings = dataclasses.replace(Settings(), recipe=_notes(config)[0])
+    settings = checking.with_values(settings, checking.flatten(config))
+    return checking.giving(settings, _assigned(config))

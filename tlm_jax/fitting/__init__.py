@@ -1,1 +1,1 @@
-"""`tlm fit`: the pipeline, sized to a task, a machine and a number of minutes."""
+"""`fit` and its scikit-learn estimators. Stored pickles name this package, so it cannot move."""

@@ -1,6 +1,5 @@
 """`fit` as scikit-learn estimators."""
 
-import dataclasses
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,20 +8,31 @@ from typing import Any, Self
 import numpy as np
 from sklearn import base, exceptions
 
-from tlm_jax.config import arguments
-from tlm_jax.config.schema import TaskOptions
+from tlm_jax.config import arguments, checking
+from tlm_jax.config.schema import Settings
 from tlm_jax.errors import TlmError
-from tlm_jax.fitting import corpora, samples, starting
-from tlm_jax.inference.predictor import Predictor
+from tlm_jax.fitting import fit, samples
+from tlm_jax.jobs import job, scratch
+from tlm_jax.jobs.data_steps import PathOrPaths
 from tlm_jax.kinds.classification import Classification
 from tlm_jax.kinds.label_names import Label
 from tlm_jax.kinds.multilabel import Multilabel
 from tlm_jax.kinds.regression import Regression
 from tlm_jax.kinds.scheme import Scheme
-from tlm_jax.pipeline.data_steps import PathOrPaths
-from tlm_jax.runs.run_folder import Results
-from tlm_jax.tasks import known
-from tlm_jax.training import stages
+from tlm_jax.model import loading
+from tlm_jax.model.member import MEMBERS
+from tlm_jax.model.model import Model
+from tlm_jax.model.runs.run import (
+    BLEND_FILE,
+    CONFIG_FILE,
+    MODEL_FILE,
+    Results,
+    member_file,
+)
+from tlm_jax.network import TABLE_FILE
+from tlm_jax.network.training import checkpoints, stages
+from tlm_jax.records import vocabulary
+from tlm_jax.store import artifacts, storage
 
 
 class NotFittedError(TlmError, exceptions.NotFittedError):
@@ -30,27 +40,19 @@ class NotFittedError(TlmError, exceptions.NotFittedError):
 
 
 def _files_to_predict(run: Path, results: Results) -> dict[str, bytes]:
-    best = ("checkpoints", stages.LAST, str(results.get("best_step")))
-    kept = {}
-    for path in run.rglob("*"):
-        parts = path.relative_to(run).parts
-        is_wanted = parts[:3] == best if parts[0] == "checkpoints" else len(parts) == 1
-        if (
-            path.is_file()
-            and is_wanted
-            and "optimizer" not in parts
-            and corpora.SAMPLE_FILE not in path.name
-            and path.name != known.SKETCHES_FILE
-        ):
-            kept["/".join(parts)] = path.read_bytes()
-    return kept
+    """Returns no file that holds a text, or that one could be known again by."""
+    best = f"checkpoints/{stages.LAST}/{results.get('best_step')}"
+    names = [artifacts.MANIFEST, CONFIG_FILE, MODEL_FILE, BLEND_FILE, TABLE_FILE, vocabulary.FILE]
+    names += [*map(member_file, MEMBERS), f"{best}/{checkpoints.CHECKSUMS_FILE}"]
+    paths = [*(run / name for name in names), *run.glob(f"{best}/weights/**/*")]
+    return {path.relative_to(run).as_posix(): path.read_bytes() for path in paths if path.is_file()}
 
 
 @arguments.checked
-def _order(
+def _settings(
     minutes: float, corpus: PathOrPaths | None, metric: str | None, random_state: int | None
-) -> starting.Order:
-    return starting.Order(corpus, minutes, metric, random_state)
+) -> Settings:
+    return fit.settings_for(corpus, minutes, metric, random_state)
 
 
 class _TextEstimator(base.BaseEstimator):
@@ -67,7 +69,7 @@ class _TextEstimator(base.BaseEstimator):
 
     def __init__(
         self,
-        minutes: float = starting.DEFAULT_MINUTES,
+        minutes: float = 10.0,
         corpus: PathOrPaths | None = None,
         metric: str | None = None,
         random_state: int | None = None,
@@ -89,15 +91,17 @@ class _TextEstimator(base.BaseEstimator):
         return {key: v for key, v in super().__getstate__().items() if key != "_opened"}
 
     def _fit(self, X: Any, labels: Sequence[Label | None], kind: type[Scheme]) -> None:
-        order = _order(**self.get_params())
+        settings = checking.giving(_settings(**self.get_params()), {"task.kind": kind.kind})
         task = samples.task_of(samples.training_texts_of(X), labels, kind)
         with tempfile.TemporaryDirectory() as run:
-            order = dataclasses.replace(order, workdir=run)
-            _, self.results_ = starting.fit_task(task, TaskOptions(kind=kind.kind), order)
+            try:
+                self.results_ = job.run(settings, run, tasks=[task])
+            finally:
+                scratch.remove(storage.resolve(run))  # nothing can continue this job
             self._files = _files_to_predict(Path(run), self.results_)
         self.__dict__.pop("_opened", None)
 
-    def _predictor(self) -> Predictor:
+    def _model(self) -> Model:
         if not hasattr(self, "results_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit(X, y).")
         if not hasattr(self, "_opened"):
@@ -105,13 +109,11 @@ class _TextEstimator(base.BaseEstimator):
                 for name, content in self._files.items():
                     Path(run, name).parent.mkdir(parents=True, exist_ok=True)
                     Path(run, name).write_bytes(content)
-                self._opened = Predictor(run)
+                self._opened = loading.load(run)
         return self._opened
 
     def _readings(self, X: Any) -> np.ndarray:
-        predictor = self._predictor()
-        chunks = [readings for readings, _ in predictor.readings(samples.texts_of(X))]
-        return np.concatenate([np.empty((0, predictor.scheme.outputs)), *chunks])
+        return self._model().all_readings(samples.texts_of(X))
 
 
 class TextClassifier(base.ClassifierMixin, _TextEstimator):
@@ -127,15 +129,15 @@ class TextClassifier(base.ClassifierMixin, _TextEstimator):
     def _by_class(self, values_NC: np.ndarray) -> np.ndarray:
         """The model lacks a class whose every row had no text."""
         widened = np.zeros((len(values_NC), len(self.classes_)), values_NC.dtype)
-        widened[:, list(map(int, self._predictor().scheme.labels))] = values_NC
+        widened[:, list(map(int, self._model().labels))] = values_NC
         return widened
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """[N, classes], in the order of `classes_`."""
+        """Returns [N, classes], in the order of `classes_`."""
         return self._by_class(self._readings(X))
 
     def predict(self, X: Any) -> np.ndarray:
-        scheme = self._predictor().scheme
+        scheme = self._model().scheme
         if isinstance(scheme, Multilabel):
             return self._by_class(scheme.guess(self._readings(X))).astype(int)
         return self.classes_[self.predict_proba(X).argmax(1)]

@@ -8,15 +8,15 @@ import numpy as np
 
 from tlm_jax.config.schema import TaskOptions
 from tlm_jax.errors import TlmError
-from tlm_jax.io.progress import log
 from tlm_jax.kinds.label_names import Label
 from tlm_jax.kinds.scheme import Scheme
-from tlm_jax.readers import advice
-from tlm_jax.readers.tables import clean_text
+from tlm_jax.read import advice
+from tlm_jax.read.tables import clean_text
+from tlm_jax.read.tasks import labels as label_reading
+from tlm_jax.read.tasks import reading
+from tlm_jax.read.tasks.reading import Example, Task, labels_of
 from tlm_jax.records.vocabulary import TextOrPair
-from tlm_jax.tasks import labels as label_reading
-from tlm_jax.tasks import reading
-from tlm_jax.tasks.reading import Example, Task, labels_of
+from tlm_jax.store.progress import log
 
 
 def _table(values: Any, name: str, wanted: str) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The kinds of task. Each is one subclass of `Scheme`, listed in `KINDS`."""
+"""Lists the kinds of task in `KINDS`. Each is one subclass of `Scheme`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +17,7 @@ METRICS = tuple(dict.fromkeys(name for kind in KINDS.values() for name in kind.m
 
 
 def infer(labels: Sequence[Label], metric: str) -> type[Scheme]:
-    """A metric that the default kind lacks, such as a correlation, decides by itself."""
+    """Returns the kind that fits the labels. A metric that the default lacks decides alone."""
     default, *others = KINDS.values()
     if metric and metric not in default.metrics:
         return next(kind for kind in others if metric in kind.metrics)

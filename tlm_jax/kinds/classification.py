@@ -1,4 +1,4 @@
-"""One class for each text. A truth or a guess is [N] class numbers."""
+"""Classification gives each text one class. A truth or a guess is [N] class numbers."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -42,7 +42,7 @@ class Classification(Scheme):
         return targets
 
     def class_weights(self, counts: Sequence[int], examples: int) -> tuple[float, ...]:
-        """Each class weighs as much in all as any other."""
+        """Returns weights under which each class weighs as much in all as any other."""
         return tuple(examples / (len(counts) * count) for count in counts)
 
     def example_weights(self, parts: LossParts, targets: Array, weights: Sequence[float]) -> Array:

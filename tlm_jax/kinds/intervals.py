@@ -1,4 +1,4 @@
-"""How far a score, and its gap to the baseline's, could be from those on the whole population.
+"""Says how far a score, and its gap to the baseline's, could be from the whole population's.
 
 The jackknife leaves out one draw at a time, which measures how much a score varies. A draw is a
 row with its near-copies. A few draws may happen not to vary at all, so no interval rests on that
@@ -9,7 +9,8 @@ measure alone:
 - A correlation gets Fisher's interval, with the jackknife's variance where that is larger.
 - A gap joins the intervals of its two scores (Newcombe, 1998; Zou, 2007).
 
-`benchmarks/intervals.py` measures how often they cover the truth.
+`benchmarks/intervals.py` measures how often they cover the truth. `scipy.stats.bootstrap` is not
+used, because it is a hundred times slower, and covers the truth too seldom on a small test set.
 
 Shapes: N rows, D draws, C classes.
 """
@@ -32,7 +33,7 @@ _TOO_FEW = 3  # rows, to say anything of a correlation
 
 
 class _Estimate(NamedTuple):
-    """A score and its interval, out of 100.
+    """Holds a score and its interval, out of 100.
 
     Attributes:
         changes_D: what leaving out each draw does to the score, on a scale that ends near 1.
@@ -143,7 +144,7 @@ def _of_classes(
     draw_N: np.ndarray,
     size: float,
 ) -> _Estimate:
-    """Takes the score for a share of successes, in as many trials as give it its variance."""
+    """Returns the interval of a share of successes, in as many trials as give it its variance."""
     from scipy import special  # slow to import
 
     worst = -100.0 if metric == "matthews" else 0.0
@@ -183,13 +184,13 @@ def _pearson_changes(r: float, x: np.ndarray, y: np.ndarray, draw_N: np.ndarray)
 
 
 def _spearman_changes(r: float, x: np.ndarray, y: np.ndarray, draw_N: np.ndarray) -> np.ndarray:
-    """Returns the same for Spearman's, to first order, so that no draw needs a sort of its own."""
+    """Returns those changes for Spearman's correlation, to first order, so that one sort does."""
     x, y = (metrics.ranks(values) - (len(values) + 1) / 2 for values in (x, y))
     if not x.any() or not y.any():
         return np.zeros(draw_N.max() + 1)
 
     def shift(ranks: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """What each row adds to `ranks @ values` by moving the ranks of the other rows."""
+        """Returns what each row adds to `ranks @ values` by moving the other rows' ranks."""
         place = (2 * (ranks - ranks.min())).astype(int)
         sums = np.bincount(place, values)
         return (sums / 2 - sums.cumsum())[place]
@@ -202,7 +203,7 @@ def _spearman_changes(r: float, x: np.ndarray, y: np.ndarray, draw_N: np.ndarray
 def _of_correlation(
     score: float, truth: np.ndarray, guess: np.ndarray, metric: str, draw_N: np.ndarray, size: float
 ) -> _Estimate:
-    """Works on Fisher's z, whose error is about the same at any correlation."""
+    """Returns a correlation's interval, from Fisher's z, whose error varies little with it."""
     from scipy import special  # slow to import
 
     r = score / 100

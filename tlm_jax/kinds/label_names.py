@@ -1,4 +1,4 @@
-"""A label as it is held once it has been read: a name or a number as text, or several names."""
+"""Compares, counts and orders labels. A label is a name, a number as text, or several names."""
 
 import collections
 import math
@@ -17,7 +17,7 @@ _ENDINGS = " .,;:!\u3002\u3001"
 
 
 def as_number(label: Label) -> float | None:
-    """The label's value, with a decimal point or comma, or None if it is not a finite number."""
+    """Returns the label as a finite number, or None. It may have a decimal point or comma."""
     if not isinstance(label, str):
         return None
     text = label.replace("\u2212", "-")
@@ -72,7 +72,7 @@ def matches(names: Iterable[str], classes: Collection[str]) -> dict[str, str]:
 
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:
-    """Numbers by their value, then the rest by their spelling."""
+    """Sorts the distinct names: numbers by their value, and then the rest by their spelling."""
 
     def position(name: str) -> tuple[bool, float, str, str]:
         number = as_number(name)

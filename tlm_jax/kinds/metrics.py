@@ -1,4 +1,4 @@
-"""The arithmetic of the scores, out of 100. One that is undefined is 0."""
+"""Computes the scores, out of 100. A score that is undefined is 0."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ def _percent(above: Any, below: Any) -> Any:
 
 
 class ClassCounts(NamedTuple):
-    """How often each class is rightly predicted, is true, and is predicted.
+    """Counts how often each class is rightly predicted, is true, and is predicted.
 
     Each is [..., classes]. Leading axes hold several sets of examples, and give a score for each.
     """
@@ -26,7 +26,7 @@ class ClassCounts(NamedTuple):
 
     @property
     def macro_f1(self) -> np.ndarray:
-        """The mean F1 of the classes that some example has. Nothing is known of the others."""
+        """Averages F1 over the classes that some example has. Nothing is known of the others."""
         return self.f1.sum(-1) / np.maximum(1, (self.true > 0).sum(-1))
 
     @property
@@ -35,7 +35,7 @@ class ClassCounts(NamedTuple):
 
     @property
     def matthews(self) -> np.ndarray:
-        """For examples of one class each."""
+        """Gives Matthews' correlation, for examples that have one class each."""
         true = self.true.astype(np.float64)
         predicted = self.predicted.astype(np.float64)
         total = true.sum(-1)
@@ -62,7 +62,7 @@ def pearson(x: np.ndarray, y: np.ndarray) -> float:
 
 
 def ranks(x: np.ndarray) -> np.ndarray:
-    """Equal values share their mean rank."""
+    """Returns each value's rank from 1. Equal values share their mean rank."""
     _, group, sizes = np.unique(x, return_inverse=True, return_counts=True)
     return (np.cumsum(sizes) - (sizes - 1) / 2)[group]
 

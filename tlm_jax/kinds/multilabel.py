@@ -1,4 +1,7 @@
-"""Any number of classes for each text. A truth or a guess is [N, classes] booleans."""
+"""A multi-label task gives each text any number of classes.
+
+A truth or a guess is [N, classes] booleans.
+"""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -16,7 +19,7 @@ _ENOUGH_EXAMPLES = 30  # for a class to have a threshold of its own
 
 
 def _widened(guess: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """A class that the scheme lacks is never predicted."""
+    """Pads the guess with the classes that the scheme lacks, which are never predicted."""
     return np.pad(guess.astype(bool), [(0, 0), (0, truth.shape[1] - guess.shape[1])])
 
 
@@ -47,7 +50,7 @@ class Multilabel(Scheme):
         return targets
 
     def class_weights(self, counts: Sequence[int], examples: int) -> tuple[float, ...]:
-        """Each class weighs as much in all as its absence."""
+        """Returns weights under which each class weighs as much in all as its absence."""
         return tuple(max(1, examples - count) / count for count in counts)
 
     def losses(
@@ -63,11 +66,11 @@ class Multilabel(Scheme):
         return [name for name, p in zip(self.labels, reading_C, strict=True) if p > _THRESHOLD]
 
     def confidences(self, readings_NC: np.ndarray) -> np.ndarray:
-        """That of the least sure of a text's decisions, whether for a label or against it."""
+        """Returns the probability of each text's least sure decision, for a label or against."""
         return np.where(self.guess(readings_NC), readings_NC, 1 - readings_NC).min(-1)
 
     def threshold_choices(self, truth: np.ndarray, readings_NC: np.ndarray) -> list[list[float]]:
-        """Each threshold for all classes, and then each class's own best by F1."""
+        """Returns each threshold for all classes at once, and then each class's best by F1."""
         truth = truth[:, : self.outputs]
         f1_TC = np.array([_class_counts(truth, readings_NC > t).f1 for t in _THRESHOLDS])
         best_C = np.where(truth.sum(0) < _ENOUGH_EXAMPLES, f1_TC.mean(1).argmax(), f1_TC.argmax(0))
@@ -135,7 +138,7 @@ class Multilabel(Scheme):
 
 @dataclasses.dataclass(frozen=True)
 class _Thresholded(Multilabel):
-    """Each class has a probability of its own above which it is predicted."""
+    """Predicts each class above a probability of its own."""
 
     thresholds: tuple[float, ...] = ()
 

@@ -1,4 +1,4 @@
-"""The parts of a loss on the host, for the few numbers that are fitted after training."""
+"""Gives the parts of a loss in NumPy, for the few numbers that are fitted after training."""
 
 import numpy as np
 

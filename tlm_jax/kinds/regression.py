@@ -1,4 +1,4 @@
-"""A number for each text. A truth or a guess is [N] numbers in the task's units."""
+"""Regression gives each text a number. A truth or a guess is [N] numbers in the task's units."""
 
 import collections
 import re
@@ -22,7 +22,7 @@ def _values(labels: Sequence[Label]) -> list[float]:
 
 
 def _first_with_thousands(values: Mapping[Label, float]) -> Label | None:
-    """The first label like `1,200`, if the rest suggest that its comma parts thousands."""
+    """Returns the first label like `1,200`, if the rest suggest that its comma parts thousands."""
     commas = [label for label in values if "," in label]
     if not commas or not all(_GROUPED.fullmatch(str(label)) for label in commas):
         return None
@@ -38,7 +38,7 @@ class Regression(Scheme):
 
     @classmethod
     def recognises(cls, labels: Sequence[Label]) -> bool:
-        """Numbers, of which some are fractions and many differ."""
+        """Returns whether the labels are numbers, of which some are fractions and many differ."""
         counts: collections.Counter[float | None] = collections.Counter()
         for label, count in collections.Counter(labels).items():
             counts[as_number(label)] += count

@@ -1,4 +1,4 @@
-"""All that differs between kinds of task, from reading a label to scoring a prediction.
+"""Defines all that differs between kinds of task, from reading a label to scoring a prediction.
 
 Shapes: N examples, B rows, M slots of a row, C outputs of the head.
 """
@@ -18,7 +18,7 @@ LOGITS_A_MARGIN = 3.0  # roughly turns a support vector machine's margin into lo
 
 
 class LossParts(NamedTuple):
-    """What training lends a kind to write its loss with, so that reading a task needs no JAX."""
+    """Lends a kind the functions to write its loss with, so that reading a task needs no JAX."""
 
     numpy: Any
     softmax_cross_entropy: Callable[[Array, Array], Array]  # of logits and class numbers
@@ -27,7 +27,7 @@ class LossParts(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Scheme(abc.ABC):
-    """What one task predicts. The methods with a body suit a kind whose labels name classes.
+    """Says what one task predicts. The methods with a body suit a kind whose labels name classes.
 
     Attributes:
         kind: its name in `task.kind` and in stored folders.
@@ -61,22 +61,22 @@ class Scheme(abc.ABC):
 
     @classmethod
     def recognises(cls, labels: Sequence[Label]) -> bool:
-        """Whether a task with these labels is of this kind, if the user has not said."""
+        """Returns whether a task with these labels is of this kind, if the user has not said."""
         return False
 
     @classmethod
     def faults(cls, labels: Sequence[Label]) -> dict[Label, str]:
-        """Those of a file's labels that this kind cannot take, each with what to tell the user."""
+        """Returns the labels that this kind cannot take, each with what to tell the user."""
         return {}
 
     @classmethod
     @abc.abstractmethod
     def respelt(cls, label: Label, spellings: Mapping[str, str]) -> Label:
-        """The label in this kind's form, with each name in its main spelling."""
+        """Returns the label in this kind's form, with each name in its main spelling."""
 
     @classmethod
     def strata(cls, labels: Sequence[Label]) -> Sequence[object]:
-        """A group for each example, of which a split that is cut gets its share."""
+        """Returns a stratum for each example. The rules 1 and 2 give each split a share of each."""
         counts = label_names.count_names(labels)
         rarest = {
             label: min(label_names.names_in(label), key=lambda n: (counts[n], n), default="")
@@ -86,11 +86,11 @@ class Scheme(abc.ABC):
 
     @classmethod
     def of(cls, labels: Sequence[Label], paired: bool) -> Self:
-        """The scheme of a training split."""
+        """Returns the scheme of a training split with these labels."""
         return cls(label_names.in_order(label_names.count_names(labels)), paired)
 
     def numbered_as(self, class_names: Sequence[str]) -> Self:
-        """With its classes in the order in which the file numbers them."""
+        """Returns the scheme with its classes in the order in which the file numbers them."""
         if not class_names or not self.labels:
             return self
         position = {name: i for i, name in enumerate(class_names)}
@@ -101,11 +101,11 @@ class Scheme(abc.ABC):
 
     @property
     def is_trivial(self) -> bool:
-        """Whether the training split leaves nothing to tell apart."""
+        """Says whether the training split leaves nothing to tell apart."""
         return len(self.labels) < 2
 
     def encode(self, labels: Sequence[Label]) -> tuple[list[Sequence[float]], tuple[str, ...]]:
-        """Each label as a record holds it, and the classes that the scheme lacks.
+        """Returns each label as a record holds it, and the classes that the scheme lacks.
 
         Those are numbered after its own.
         """
@@ -120,101 +120,101 @@ class Scheme(abc.ABC):
 
     @property
     def outputs(self) -> int:
-        """C, the size of the head."""
+        """Gives C, the size of the head."""
         return len(self.labels)
 
     @abc.abstractmethod
     def targets(
         self, slots: int, filled: np.ndarray, values: np.ndarray, counts: np.ndarray
     ) -> np.ndarray:
-        """What the loss takes, for so many slots. Those `filled` have `counts` of `values` each."""
+        """Returns the loss's targets for all slots. Those `filled` have `counts` of `values`."""
 
     def class_weights(self, counts: Sequence[int], examples: int) -> tuple[float, ...]:
-        """For `task.class_weights`, from how often each class is in the training examples."""
+        """Returns a weight for each class, from its count among so many training examples."""
         return ()
 
     def example_weights(self, parts: LossParts, targets: Array, weights: Sequence[float]) -> Array:
-        """[B, M] or a number: how much each example counts. `weights` are by class, or empty."""
+        """Returns the examples' weights, as [B, M] or a number. `weights` are by class, if any."""
         return 1.0
 
     @abc.abstractmethod
     def losses(
         self, parts: LossParts, outputs_BMC: Array, targets: Array, weights: Sequence[float]
     ) -> Array:
-        """[B, M]."""
+        """Returns the loss of each example, as [B, M]."""
 
     # Predicting.
 
     @abc.abstractmethod
     def readings(self, outputs_NC: np.ndarray) -> np.ndarray:
-        """[N, C]: the numbers that a user is given, such as probabilities."""
+        """Returns the [N, C] numbers that a user is given, such as probabilities."""
 
     @abc.abstractmethod
     def label_of(self, reading_C: list[float]) -> Any:
-        """The `label` of a prediction."""
+        """Returns the `label` of the prediction that has this reading."""
 
     def confidences(self, readings_NC: np.ndarray) -> np.ndarray:
-        """[N]: the probability of each guess, in a kind that has classes."""
+        """Returns the [N] probabilities of the guesses, in a kind that has classes."""
         return readings_NC.max(-1)
 
     def threshold_choices(self, truth: np.ndarray, readings_NC: np.ndarray) -> list[list[float]]:
-        """Thresholds that are worth trying on these examples, if this kind decides by any."""
+        """Returns the thresholds worth trying on these examples, if this kind decides by any."""
         return []
 
     def with_thresholds(self, thresholds: Sequence[float]) -> "Scheme":
-        """One that decides by them. None at all leave it as it is."""
+        """Returns a scheme that decides by these thresholds, or this one if there are none."""
         return self
 
     def reading_of(self, prediction: Mapping[str, Any]) -> list[float]:
-        """The reading that a stored prediction was made from."""
+        """Returns the reading that a stored prediction was made from."""
         return [prediction["probabilities"].get(name, 0.0) for name in self.labels]
 
     # Scoring. `truth` and `guess` have one form, which is the kind's own.
 
     @abc.abstractmethod
     def truth(self, encoded: Sequence[Sequence[float]], classes: int) -> np.ndarray:
-        """`classes` counts those that the scheme lacks too."""
+        """Returns the encoded labels as an array. `classes` also counts those the scheme lacks."""
 
     @abc.abstractmethod
     def guess(self, readings_NC: np.ndarray) -> np.ndarray: ...
 
     @abc.abstractmethod
     def scores(self, truth: np.ndarray, guess: np.ndarray, classes: int) -> dict[str, float]:
-        """Each of `metrics`, from 0 to 100, or from -100 for a correlation. Undefined is 0."""
+        """Returns each of `metrics`, up to 100. A score that is undefined is 0."""
 
     def classes_in(self, answer: Any) -> set[int]:
-        """Those of one example's truth or guess."""
+        """Returns the numbers of the classes in one example's truth or guess."""
         return set()
 
     def absent(self, truth: np.ndarray) -> list[str]:
-        """The classes that no example has, and of which a score therefore says nothing."""
+        """Returns the classes that no example has, and of which a score therefore says nothing."""
         return []
 
     def breakdown(
         self, truth: np.ndarray, guess: np.ndarray, names: Sequence[str]
     ) -> dict[str, Any]:
-        """What there is to say of each class."""
+        """Returns each class's scores and any confusion matrix, in a kind that has classes."""
         return {}
 
     @abc.abstractmethod
     def mistake_sizes(self, truth: np.ndarray, readings_NC: np.ndarray) -> np.ndarray:
-        """[N]: how badly wrong each prediction is, and 0 if it is right."""
+        """Returns [N] sizes that say how wrong each prediction is, with 0 for a right one."""
 
     @abc.abstractmethod
     def spell(self, answer: Any, names: Sequence[str]) -> str:
-        """One example's truth or guess, for people."""
+        """Returns one example's truth or guess as a text for people."""
 
     # Baselines.
 
     @abc.abstractmethod
     def constant_guess(self, counts: Sequence[int], examples: int) -> Any:
-        """The best guess that ignores the text. The arguments are those of `class_weights`."""
+        """Returns the best guess that ignores the text, from the arguments of `class_weights`."""
 
     @abc.abstractmethod
     def linear_weights(
         self, features_NF: Any, truth: np.ndarray, cost: float
     ) -> tuple[np.ndarray, np.ndarray]:
-        """A kernel [F, C] and a bias [C], whose outputs are roughly in the head's units.
+        """Fits a kernel [F, C] and a bias [C], whose outputs are roughly in the head's units.
 
         `cost` is the inverse strength of the regularisation.
         """

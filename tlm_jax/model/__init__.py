@@ -1,5 +1,1 @@
-"""The encoders and their heads.
-
-Names end in their shape: B rows, L tokens, D width, H heads, K head size, V vocabulary,
-P predicted positions of a row, M example slots of a row, C classes.
-"""
+"""The trained model: its members and their mix, how it is scored, stored, used and exported."""

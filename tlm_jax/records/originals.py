@@ -1,13 +1,13 @@
-"""A split's rows as the user gave them, each with its file and line, in the records' order."""
+"""Stores a split's rows as the user gave them, with files and lines, in the records' order."""
 
 import os
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tlm_jax.io import csv_rows, notes
+from tlm_jax.read.tasks.reading import Task
 from tlm_jax.records.vocabulary import TextOrPair
-from tlm_jax.tasks.reading import Task
+from tlm_jax.store import csv_rows, notes
 
 
 def file_name(task: str, split: str) -> str:
@@ -15,7 +15,10 @@ def file_name(task: str, split: str) -> str:
 
 
 def of(task: Task, split: str) -> pa.Table | None:
-    """None if the task came from no file. A file is named from the folder that holds them all."""
+    """Returns the split's rows as a table, or None if the task came from no file.
+
+    Each file is named by its path from the folder that holds them all.
+    """
     if not task.places:
         return None
     paths = list({place.file for places in task.places.values() for place in places})

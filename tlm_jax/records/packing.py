@@ -16,7 +16,7 @@ _NO_LABELS = Ragged(np.empty(0), np.empty(0, np.int64))
 
 
 class Rows(NamedTuple):
-    """B rows of L tokens, all int32. Padding has segment 0, and a row's texts count from 1."""
+    """Holds B rows of L tokens, all int32. Padding has segment 0, and texts count from 1."""
 
     tokens: Array
     segments: Array
@@ -25,14 +25,14 @@ class Rows(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Rows, and for a task what is in each of a row's M slots: its text number m + 1."""
+    """Holds rows, and for a task the example in each of a row's M slots, one for each text."""
 
     rows: Rows
     examples: Array  # [B, M] int32: the example's number, or -1. M is 0 for selected text.
     targets: Array  # [B, M] classes or standardised values, or [B, M, C] of 0 and 1
 
     def split(self, count: int) -> list["Batch"]:
-        """Views of `count` equal runs of the rows."""
+        """Splits the batch into `count` equal batches, which are views of it."""
 
         def runs(array: np.ndarray) -> np.ndarray:
             return array.reshape(count, len(array) // count, *array.shape[1:])
@@ -42,14 +42,14 @@ class Batch(NamedTuple):
 
 
 def _first_separators(texts: Ragged, sep: int) -> np.ndarray:
-    """The place of the first [SEP] in each text."""
+    """Returns the place of the first [SEP] in each text."""
     separators = np.flatnonzero(texts.values == sep)
     starts = texts.starts
     return separators[separators.searchsorted(starts)] - starts
 
 
 def _kept_of_pairs(texts: Ragged, length: int, sep: int) -> np.ndarray:
-    """A mask of `length` tokens in each pair that has more, and of all tokens in the others."""
+    """Returns a mask of the tokens that stay when each pair is cut to at most `length`."""
     middles = _first_separators(texts, sep)
     # RoBERTa's pairs have two separators between their texts.
     following = texts.values.take(texts.starts + middles + 1, mode="clip")
@@ -86,7 +86,10 @@ def truncate(tokens: list[int], length: int, sep: int, paired: bool) -> list[int
 
 
 def best_fit(lengths: np.ndarray, order: Iterable[int], length: int, slots: int) -> np.ndarray:
-    """Puts each example in turn into the fullest row with room. [R, slots], -1 where empty."""
+    """Puts each example in turn into the fullest row that has room for it.
+
+    Returns the examples' numbers as [R, slots], with -1 in the empty slots.
+    """
     sizes = lengths.tolist()
     rows: list[list[int]] = []
     by_room: list[list[list[int]]] = [[] for _ in range(length + 1)]
@@ -116,9 +119,10 @@ def best_fit(lengths: np.ndarray, order: Iterable[int], length: int, slots: int)
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """How the rows of one source look. `scheme` is None for selected text.
+    """Says how the rows of one source look. `scheme` is None for selected text.
 
     With `windows`, a longer text is split into `Windows` before it is laid out, and not cut.
+    They then cover only its first `limit` tokens.
     """
 
     length: int
@@ -127,6 +131,7 @@ class Layout:
     sep: int
     scheme: Scheme | None = None
     windows: bool = False
+    limit: int | None = None
 
     @property
     def slots(self) -> int:
@@ -137,17 +142,17 @@ class Layout:
         return bool(self.scheme and self.scheme.paired)
 
     def fitted(self, examples: Examples) -> np.ndarray:
-        """The lengths that the examples have in a row."""
+        """Returns the lengths that the examples have in a row."""
         return np.minimum(examples.lengths, self.length).astype(np.int32)
 
     def arrange(self, examples: Examples) -> np.ndarray:
-        """Every example once, in the fewest rows: [R, slots]."""
+        """Returns a table [R, slots] that has every example once, in few rows."""
         lengths = self.fitted(examples)
         longest_first = np.argsort(-lengths, kind="stable").tolist()
         return best_fit(lengths, longest_first, self.length, self.slots)
 
     def fill(self, texts: Ragged, counts: np.ndarray) -> Rows:
-        """Rows that take `counts` of the int32 texts in turn, end to end, and then padding."""
+        """Lays the int32 texts out end to end, `counts[i]` of them in row i, and pads each row."""
         shape = (len(counts), self.length)
         # Each row's padding counts as one more span, after those of its texts.
         is_text = np.ones(len(texts.lengths) + len(counts), bool)
@@ -158,7 +163,7 @@ class Layout:
         sizes[paddings] = self.length - np.diff(sizes.cumsum()[paddings], prepend=0)
 
         def spread(of_texts: np.ndarray) -> np.ndarray:
-            """Each text's value at all of its tokens, and 0 in the padding."""
+            """Returns each text's value at all of its tokens, and 0 in the padding."""
             of_spans = np.zeros(len(sizes), np.int32)
             of_spans[is_text] = of_texts
             return of_spans.repeat(sizes).reshape(shape)
@@ -179,28 +184,28 @@ class Layout:
         return Rows(tokens, segments, positions, types)
 
     def rows(self, texts: Sequence[Sequence[list[int]]]) -> Rows:
-        """Each row's texts end to end, then padding."""
+        """Lays each row's texts out end to end, and pads the row."""
         flat = Ragged.of([tokens for its_texts in texts for tokens in its_texts], np.int32)
         return self.fill(flat, np.array([len(its_texts) for its_texts in texts], np.int64))
 
     def _targets(self, size: int, filled: np.ndarray, labels: Ragged) -> np.ndarray:
-        """For `size` rows, whose slots of the numbers `filled` have the labels."""
+        """Returns the targets of `size` rows, with the labels in the slots numbered `filled`."""
         if self.scheme is None:
             return np.zeros((size, 0), np.float32)
         flat = self.scheme.targets(size * self.slots, filled, labels.values, labels.lengths)
         return flat.reshape(size, self.slots, *flat.shape[1:])
 
     def without_examples(self, rows: Rows) -> Batch:
-        """The batch of these rows with every slot empty."""
+        """Returns the batch of these rows with every slot empty."""
         targets = self._targets(len(rows.tokens), _NO_LABELS.lengths, _NO_LABELS)
         return Batch(rows, np.full(targets.shape[:2], -1, np.int32), targets)
 
     def blank(self, size: int) -> Batch:
-        """A batch with no text, of the shapes and types that every other has."""
+        """Returns a batch with no text, of the shapes and types that every other has."""
         return self.without_examples(self.rows([[]] * size))
 
     def batch(self, examples: Examples, table: np.ndarray, *, labelled: bool = True) -> Batch:
-        """The batch with the examples in `table` [B, slots], whose rows end in any -1s."""
+        """Returns the batch of the examples in `table` [B, slots], whose rows end in any -1s."""
         slots = np.flatnonzero(table >= 0)
         scheme = self.scheme
         texts, labels = examples.read(table.take(slots), labelled=labelled and scheme is not None)

@@ -1,4 +1,4 @@
-"""Lists of different lengths in one array, so that NumPy can work on all of them at once."""
+"""Keeps lists of different lengths in one array, so that NumPy can work on all of them at once."""
 
 import itertools
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 
 class Ragged(NamedTuple):
-    """N lists end to end in `values`, and their N `lengths`."""
+    """Holds N lists end to end in `values`, and their N `lengths`."""
 
     values: np.ndarray
     lengths: np.ndarray
@@ -25,19 +25,19 @@ class Ragged(NamedTuple):
 
     @property
     def starts(self) -> np.ndarray:
-        """Where each list begins in `values`."""
+        """Returns where each list begins in `values`."""
         return self.lengths.cumsum() - self.lengths
 
 
 def places(lengths: np.ndarray) -> np.ndarray:
-    """Each value's place in its list, as int32: lengths of 2 and 3 give 0, 1, 0, 1, 2."""
+    """Returns each value's int32 place in its list: lengths of 2 and 3 give 0, 1, 0, 1, 2."""
     starts = (lengths.cumsum() - lengths).astype(np.int32)
     own_start = starts.repeat(lengths)
     return np.subtract(np.arange(len(own_start), dtype=np.int32), own_start, out=own_start)
 
 
 def gather(values: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Ragged:
-    """The spans of `values` with these starts and lengths, in any order."""
+    """Returns the spans of `values` with these starts and lengths, in any order."""
     shifts = starts - (lengths.cumsum() - lengths)
     sources = shifts.repeat(lengths)
     sources += np.arange(len(sources))
@@ -45,7 +45,7 @@ def gather(values: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Ragge
 
 
 def within(size: int, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-    """A mask of `size` places that is true from each start to its stop. The spans must ascend."""
+    """Returns a mask of `size` places that is true within each span. The spans must ascend."""
     edges = np.empty(2 * len(starts) + 2, np.int64)
     edges[0] = 0
     edges[1:-1:2] = starts

@@ -1,4 +1,4 @@
-"""A finished RECORDS folder, opened for reading any record by its number."""
+"""Opens a finished RECORDS folder, and reads any record by its number."""
 
 import contextlib
 import dataclasses
@@ -11,10 +11,9 @@ import pyarrow as pa
 
 from tlm_jax import kinds
 from tlm_jax.errors import TlmError
-from tlm_jax.io import artifacts, runners, storage
 from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.records import (
-    bulk_decoding,
+    bulk_reading,
     originals,
     ragged,
     stored_vocabulary,
@@ -22,13 +21,13 @@ from tlm_jax.records import (
     vocabulary,
     word_vectors,
 )
-from tlm_jax.records.mapped_files import MappedFiles
 from tlm_jax.records.ragged import Ragged
 from tlm_jax.records.vocabulary import TextOrPair
+from tlm_jax.store import artifacts, migrations, runners, storage
 
 FORMAT = artifacts.Format(
     "records",
-    version=3,  # 2 added checksums, and 3 splits that are cut by content. All are read alike.
+    version=migrations.version_of("records"),
     owns=("external", "tasks", vocabulary.FILE, word_vectors.FILE),
     numbered=r"(external/part-\d{5,}|tasks/.+/(train|dev|test))-\d{5,}\.(tfrecord|index\.npy)",
     counted=(
@@ -48,21 +47,21 @@ def index_of(path: str) -> str:
 
 
 class Record(NamedTuple):
-    """`label` holds a class, a regression's value or several classes."""
+    """Holds one example. Its `label` is a class, a regression's value or several classes."""
 
     tokens: list[int]
     label: Sequence[float] | None = None
 
 
 class Examples(Protocol):
-    """Records that can be read in any order, and whose lengths in tokens are known."""
+    """Gives records in any order, and knows their lengths in tokens without reading them."""
 
     lengths: np.ndarray
 
     def __getitem__(self, number: int) -> Record: ...
 
     def read(self, numbers: np.ndarray, *, labelled: bool) -> tuple[Ragged, Ragged | None]:
-        """The int32 tokens of these records and, if `labelled`, their labels."""
+        """Returns the int32 tokens of these records and, if `labelled`, their labels."""
 
 
 def _read_singly(
@@ -103,7 +102,7 @@ class InMemory:
 
 
 class Preloaded:
-    """Labelled examples that are all decoded at the first `read`, and then kept in memory."""
+    """Decodes all of some labelled examples at the first `read`, and keeps them in memory."""
 
     def __init__(self, examples: Examples) -> None:
         self._examples = examples
@@ -114,7 +113,7 @@ class Preloaded:
 
     @functools.cached_property
     def _columns(self) -> list[tuple[Ragged, np.ndarray]]:
-        """The tokens and the labels, each with its starts."""
+        """Returns the tokens and the labels, each with its starts."""
         decoded = [self._examples.read(run, labelled=True) for run in _in_runs(self._examples)]
         columns = [Ragged.joined(column) for column in zip(*decoded, strict=True)]
         return [(column, column.starts) for column in columns]
@@ -128,7 +127,7 @@ class Preloaded:
 
 
 def _fetch(path: str, facts: dict[str, Any]) -> tuple[str, np.ndarray]:
-    """A local path of a TFRecord file, and its index. `facts` are the manifest's."""
+    """Returns a TFRecord file's local path, and its index, checked by the manifest's `facts`."""
     try:
         index = storage.read_array(storage.local_copy(index_of(path)))
         local_path = storage.local_copy(path)
@@ -140,7 +139,7 @@ def _fetch(path: str, facts: dict[str, Any]) -> tuple[str, np.ndarray]:
 
 
 class RecordFiles:
-    """Several TFRecord files as one sequence. Remote ones are cached on this host's disk."""
+    """Reads several TFRecord files as one sequence. Remote ones are cached on the local disk."""
 
     def __init__(self, folder: str, files: dict[str, dict[str, Any]]) -> None:
         def fetch(name: str) -> tuple[str, np.ndarray]:
@@ -149,7 +148,7 @@ class RecordFiles:
         fetched = list(runners.map_threads(fetch, files, 8))
         indexes = [index for _, index in fetched]
         self._paths = [path for path, _ in fetched]
-        self._mapped = MappedFiles(self._paths)
+        self._mapped = bulk_reading.MappedFiles(self._paths)
         self._index = np.concatenate([np.empty(0, INDEX_ENTRY), *indexes])
         self._firsts = np.cumsum([0, *map(len, indexes)])  # each file's first record
         self.lengths = self._index["tokens"]
@@ -173,16 +172,19 @@ class RecordFiles:
         sizes = entries["size"].astype(np.int64)
         data = self._mapped.gather(files, entries["offset"].astype(np.int64), sizes)
         if data is not None:
-            with contextlib.suppress(bulk_decoding.UnusualRecordError):
-                return bulk_decoding.decode(data, sizes, labelled)
+            with contextlib.suppress(bulk_reading.UnusualRecordError):
+                return bulk_reading.decode(data, sizes, labelled)
         return _read_singly(self, numbers, labelled)  # which names the record, if one is damaged
 
 
 @dataclasses.dataclass(frozen=True)
 class TaskRecords:
-    """`unseen` are the labels that only dev or test have. `counts` are of train, by class.
+    """Holds one task's splits, and what the manifest says of the task.
 
-    `reading` is that of the `Task`. The first release did not store it.
+    Attributes:
+        unseen: the labels that only dev or test have.
+        counts: the training examples of each class.
+        reading: how the task's files were read. It is empty if the manifest does not say.
     """
 
     name: str
@@ -195,7 +197,7 @@ class TaskRecords:
     reading: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def labels(self, split: str) -> list[list[float]]:
-        """Returns that of each record, or nothing if the split has no labels."""
+        """Returns each record's label, or an empty list if the split has no labels."""
         examples = self.splits[split]
         if examples[0].label is None:
             return []
@@ -270,7 +272,7 @@ class Records:
         return word_vectors.WordVectors.load(self._folder, checksum)
 
     def texts(self, task: TaskRecords, split: str) -> list[TextOrPair]:
-        """Returns them as the user gave them, or as they are decoded if only tokens were kept."""
+        """Returns a split's texts as the user gave them, or decoded if only tokens were kept."""
         if (table := self.originals(task, split)) is not None:
             return originals.texts(table)
         decode = self.vocabulary.tokenizer.decode
@@ -282,14 +284,14 @@ class Records:
         return texts
 
     def originals(self, task: TaskRecords, split: str) -> pa.Table | None:
-        """The rows as the user gave them. The first release stored none."""
+        """Returns the rows as the user gave them, or None if the folder does not have them."""
         name = originals.file_name(task.name, split)
         if name not in self._folder.checksums:
             return None
         return originals.from_bytes(self._folder.read(name))
 
     def originals_checksum(self, task: TaskRecords, split: str) -> str:
-        """Unlike the task's fingerprint, it changes with the rows' files and lines."""
+        """Returns the checksum of those rows, which also covers their files and lines."""
         return self._folder.checksums.get(originals.file_name(task.name, split), "")
 
     def train_split(self, task: int) -> Examples:

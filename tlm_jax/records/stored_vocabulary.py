@@ -1,8 +1,9 @@
-"""The `tokenizer.json` of RECORDS or a RUN, written and read with its checksum."""
+"""Writes and reads the `tokenizer.json` of RECORDS or a RUN, with its checksum."""
 
-from tlm_jax.io import artifacts, notes
+from tlm_jax.errors import TlmError
 from tlm_jax.records import vocabulary
 from tlm_jax.records.vocabulary import Vocabulary
+from tlm_jax.store import artifacts, notes
 
 
 def save(tokens: Vocabulary, folder: str) -> None:
@@ -10,5 +11,11 @@ def save(tokens: Vocabulary, folder: str) -> None:
 
 
 def load(folder: artifacts.Folder, expected_hash: str) -> Vocabulary:
-    folder.verified(vocabulary.FILE)
-    return vocabulary.load_stored(folder.path, expected_hash)
+    """Returns the folder's vocabulary, which must have the hash that its manifest gives."""
+    tokens = vocabulary.from_file(folder.verified(vocabulary.FILE))
+    if tokens.hash != expected_hash:
+        raise TlmError(
+            f"{folder.path} was made with another vocabulary than the {vocabulary.FILE} that is in "
+            f"it now (hash {expected_hash}, not {tokens.hash}). Put the original back."
+        )
+    return tokens

@@ -1,4 +1,4 @@
-"""TFRecord framing and `tf.train.Example`, without TensorFlow.
+"""Writes and reads TFRecord framing and `tf.train.Example`, without TensorFlow.
 
 A record is its length (8 bytes), a checksum of that (4), the payload, and a checksum of that (4).
 The readers on offer outside TensorFlow skip the checksums, so they return damaged data silently.
@@ -61,7 +61,7 @@ def frame(payload: bytes) -> bytes:
 
 
 def payloads(data: bytes) -> Iterator[bytes]:
-    """The payloads of the records in `data`, each checked."""
+    """Yields the payloads of the records in `data`, and verifies their checksums."""
     at = 0
     while at < len(data):
         if at + _HEADER.size > len(data):
@@ -87,7 +87,7 @@ def first_payload(data: bytes) -> bytes:
 
 
 def encode(features: Mapping[str, Sequence[int] | Sequence[float]]) -> bytes:
-    """An Example with a list of integers or of floats for each name, in the order given."""
+    """Returns an Example with a list of integers or floats for each name, in the order given."""
     example = _Example()
     for name, values in features.items():
         feature = example.features.feature.add(key=name).value

@@ -1,11 +1,19 @@
-"""The tokenizer: loaded from a model, or trained so that the same text gives the same pieces."""
+"""Loads a model's tokenizer, or trains one so that the same text always gives the same pieces.
+
+One that we train cuts words as BERT does. It also cuts scripts that have no spaces, since WordPiece
+turns a word into [UNK] if it has over 100 characters or an unknown one. It never looks across a
+space or an ASCII mark, which `WordCache` relies on.
+"""
 
 import collections
 import functools
 import os
-from collections.abc import Sequence
+import re
+import string
+from collections.abc import Iterable, Iterator, Sequence
 
 from tokenizers import (
+    Regex,
     Tokenizer,
     decoders,
     models,
@@ -16,10 +24,9 @@ from tokenizers import (
 )
 
 from tlm_jax.errors import TlmError
-from tlm_jax.io import storage
-from tlm_jax.readers import model_files
-from tlm_jax.records import scripts
-from tlm_jax.tasks.known import TextOrPair as TextOrPair
+from tlm_jax.read import model_files
+from tlm_jax.read.tasks.known import TextOrPair as TextOrPair
+from tlm_jax.store import storage
 
 FILE = "tokenizer.json"
 _OPTIONS_FILE = "tokenizer_config.json"  # says whether a vocab.txt is cased
@@ -30,7 +37,39 @@ _PROBE = "Crème BRÛLÉE, 東京 & unaffable 42!"
 _RAREST_CHARACTER = 2e-6  # of the text; a rarer one is not worth two entries
 # Of the pieces of a script with no spaces.
 _MOST_CHARACTERS = 10
-_FEWEST_USES = 5
+_FEWEST_USES = 5  # in different texts
+_TOKENS_OF_A_WORD = 128  # more than any word has, so so many at a cut may differ
+
+# Chinese characters are not listed, as BERT's normalizer already makes each one a word.
+_UNSPACED_RANGES = (
+    "\u0e00-\u0eff"  # Thai, Lao
+    "\u1000-\u109f\ua9e0-\ua9ff\uaa60-\uaa7f"  # Myanmar
+    "\u1780-\u17ff"  # Khmer
+    "\u1950-\u19df\u1a20-\u1aaf\uaa80-\uaadf"  # the Tai scripts
+    "\u1b00-\u1b7f\ua980-\ua9df"  # Balinese, Javanese
+    "\u3041-\u30ff\uff66-\uff9f"  # kana
+    "\ua000-\ua48f"  # Yi
+)
+_UNSPACED = re.compile(f"[{_UNSPACED_RANGES}]")
+_WORD = re.compile(
+    rf"[{_UNSPACED_RANGES}]+|[^\s{re.escape(string.punctuation)}{_UNSPACED_RANGES}]+"
+)
+_FEWEST_TEXTS = 2  # that have a word, for it to be learnt from
+_LONGEST_RUN = 64
+_FLAG = "[\U0001f1e6-\U0001f1ff]{2}"
+# Not ©, ®, ™ or the plain arrows, which prose uses as signs.
+_EMOJI = (
+    "[\U0001f000-\U0001faff\u2600-\u27bf"
+    "\u20e3\u231a\u231b\u23e9-\u23fa\u2b05-\u2b07\u2b1b\u2b1c\u2b50\u2b55]"
+)
+_OPTIONAL_MARKS = (
+    "[\u0610-\u061a\u0640\u064b-\u065f\u0670"  # Arabic vowels, and the stroke that stretches a word
+    "\u06d6-\u06dc\u06df-\u06e8\u06ea-\u06ed\u08d3-\u08ff"  # and the signs for reciting
+    "\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7"  # Hebrew points
+    "\ufe0e\ufe0f]"  # whether an emoji is drawn in colour
+)
+_MARKED_ALEFS = "[\u0622\u0623\u0625\u0671]"
+_ALEF = "\u0627"
 
 
 class Vocabulary:
@@ -63,21 +102,56 @@ class Vocabulary:
 
     @functools.cached_property
     def hash(self) -> str:
-        """Of the pieces, and of how a text is cut, but not of how a file spells that."""
+        """Identifies the pieces and how a text is cut, however a file spells them."""
         pieces = sorted(self.tokenizer.get_vocab().items())
         return storage.digest([pieces, self.tokenizer.encode(_PROBE, _PROBE).ids])
 
     @property
     def typed_pairs(self) -> bool:
-        """Whether it gives the second text of a pair a token type of its own."""
+        """Says whether the second text of a pair gets a token type of its own."""
         return any(self.tokenizer.encode(_PROBE, _PROBE).type_ids)
 
     def encode(self, texts: Sequence[TextOrPair]) -> list[list[int]]:
-        """Whole texts or pairs, with [CLS] and [SEP]."""
+        """Returns the ids of each text or pair, uncut and with [CLS] and [SEP]."""
         return [encoding.ids for encoding in self.tokenizer.encode_batch_fast(list(texts))]
+
+    def start_of(self, text: str, tokens: int) -> str:
+        """Returns enough of a text for its first `tokens`, so that the rest is never tokenized."""
+        size = 8 * (tokens + _TOKENS_OF_A_WORD)
+        while size < len(text):
+            if len(self.encode([text[:size]])[0]) > tokens + _TOKENS_OF_A_WORD:
+                return text[:size]
+            size *= 2
+        return text
 
     def save(self, folder: str) -> None:
         storage.write_bytes(f"{folder}/{FILE}", self.tokenizer.to_str().encode())
+
+
+def own_normalizer() -> normalizers.Normalizer:
+    """Returns a normalizer that lower-cases, and drops the marks that a writer may leave out."""
+    return normalizers.Sequence(
+        [
+            normalizers.NFKC(),  # so that an export reads styled letters as `predict` does
+            normalizers.Replace(Regex(_OPTIONAL_MARKS), ""),
+            normalizers.Replace(Regex(_MARKED_ALEFS), _ALEF),
+            # Accents stay: taking them off would merge Japanese kana and drop Indic vowels.
+            normalizers.BertNormalizer(lowercase=True, strip_accents=False),
+        ]
+    )
+
+
+def own_pre_tokenizer(pieces: Iterable[str]) -> pre_tokenizers.PreTokenizer:
+    """Cuts words as BERT does, and also around each emoji and each run of an unspaced script.
+
+    A character that is not among `pieces` ends such a run, and so is the only one lost to [UNK].
+    """
+    known = "".join(sorted(filter(_UNSPACED.fullmatch, pieces)))
+    runs = [f"[{known}]{{1,{_LONGEST_RUN}}}"] if known else []
+    word = Regex("|".join([*runs, _UNSPACED.pattern, _FLAG, _EMOJI]))
+    return pre_tokenizers.Sequence(
+        [pre_tokenizers.Split(word, "isolated"), pre_tokenizers.BertPreTokenizer()]
+    )
 
 
 def _word_pieces(
@@ -99,9 +173,9 @@ def _word_pieces(
 
 
 def _own_tokenizer(pieces: Sequence[str]) -> Tokenizer:
-    """The kind that we train, with the pieces numbered in turn."""
+    """Returns a tokenizer of the kind that we train, with the pieces numbered in turn."""
     numbered = {piece: number for number, piece in enumerate(pieces)}
-    return _word_pieces(numbered, scripts.normalizer(), scripts.pre_tokenizer(pieces))
+    return _word_pieces(numbered, own_normalizer(), own_pre_tokenizer(pieces))
 
 
 def _pieces_of(tokenizer: Tokenizer) -> list[str]:
@@ -110,7 +184,7 @@ def _pieces_of(tokenizer: Tokenizer) -> list[str]:
 
 
 def _alphabet(texts: Sequence[str], normalizer: normalizers.Normalizer, most: int) -> list[str]:
-    """The normalised characters that are worth a piece, those in the most texts first."""
+    """Returns the normalised characters that are worth a piece, those in the most texts first."""
     raw: collections.Counter[str] = collections.Counter()
     for text in texts:
         raw.update(set(text))
@@ -129,23 +203,40 @@ def _without_phrases(pieces: list[str], texts: Sequence[str]) -> list[str]:
 
     With no word's end to stop it, the trainer makes one piece of each sentence of a small text.
     """
-    sizes = {p: len(p.removeprefix("##")) for p in pieces if scripts.UNSPACED.search(p)}
+    sizes = {p: len(p.removeprefix("##")) for p in pieces if _UNSPACED.search(p)}
     if not sizes:
         return pieces
     pieces = [piece for piece in pieces if sizes.get(piece, 1) <= _MOST_CHARACTERS]
-    texts = list(filter(scripts.UNSPACED.search, texts))
+    texts = list(set(filter(_UNSPACED.search, texts)))
     # An unused piece goes last, as it may be needed once a rare one that holds it has gone.
     for rare in (range(1, _FEWEST_USES), range(1, _FEWEST_USES), range(_FEWEST_USES)):
         uses: collections.Counter[int] = collections.Counter()
         for encoding in _own_tokenizer(pieces).encode_batch_fast(texts):
-            uses.update(encoding.ids)
+            uses.update(set(encoding.ids))
         pieces = [p for n, p in enumerate(pieces) if sizes.get(p, 1) == 1 or uses[n] not in rare]
     return pieces
 
 
+def _shared_words(texts: Iterable[str]) -> Iterator[str]:
+    """Yields each word that several different texts have, once for each of those texts.
+
+    A piece is then part of such a word, so no card number or password of one text becomes a piece.
+    A run of a script with no spaces is no word, and `_without_phrases` sees to its pieces.
+    """
+    counts: collections.Counter[str] = collections.Counter()
+    seen: set[str] = set()
+    for text in sorted({text.lower() for text in texts}):
+        lines = set(text.split("\n")) - seen  # a line is a side of a pair, which many may share
+        seen |= lines
+        counts.update(set(_WORD.findall("\n".join(lines))))
+    for word, count in sorted(counts.items()):
+        if count >= _FEWEST_TEXTS or _UNSPACED.match(word):
+            yield f"{word} " * count
+
+
 def train(texts: Sequence[str], size: int) -> Vocabulary:
-    """A lower-cased WordPiece vocabulary of at most `size` pieces."""
-    normalizer = scripts.normalizer()
+    """Trains a lower-cased WordPiece vocabulary of at most `size` pieces."""
+    normalizer = own_normalizer()
     split = pre_tokenizers.BertPreTokenizer().pre_tokenize_str
     alphabet: list[str] = []
     inner: list[str] = []
@@ -164,15 +255,15 @@ def train(texts: Sequence[str], size: int) -> Vocabulary:
         limit_alphabet=len(alphabet),
         show_progress=False,
     )
-    learner = _word_pieces({"[UNK]": 0}, normalizer, scripts.pre_tokenizer(alphabet))
-    learner.train_from_iterator(texts, trainer)
+    learner = _word_pieces({"[UNK]": 0}, normalizer, own_pre_tokenizer(alphabet))
+    learner.train_from_iterator(_shared_words(texts), trainer)
     return Vocabulary(_own_tokenizer(_without_phrases(_pieces_of(learner), texts)))
 
 
 def with_characters(tokens: Vocabulary, texts: Sequence[str]) -> Vocabulary:
-    """A vocabulary of ours, with pieces added for the characters of `texts` that it lacks."""
+    """Returns a vocabulary of ours with pieces added for the characters that it lacks."""
     pieces = dict.fromkeys(_pieces_of(tokens.tokenizer))
-    for character in _alphabet(texts, scripts.normalizer(), _MAX_ADDED_CHARACTERS):
+    for character in _alphabet(texts, own_normalizer(), _MAX_ADDED_CHARACTERS):
         if character not in pieces:
             pieces |= dict.fromkeys([character, f"##{character}"])
     return Vocabulary(_own_tokenizer(list(pieces)))
@@ -190,7 +281,7 @@ def _from_piece_list(path: str, options_path: str | None) -> Tokenizer:
 
 
 def _from_merges(pieces_path: str, merges_path: str, options_path: str | None) -> Vocabulary:
-    """RoBERTa's, from the two files that came before `tokenizer.json`."""
+    """Reads RoBERTa's vocabulary from its `vocab.json` and `merges.txt`."""
     options = storage.read_json(options_path) if options_path else {}
     spaced = options.get("add_prefix_space", False)
     try:
@@ -220,7 +311,7 @@ def from_file(path: str, options_path: str | None = None) -> Vocabulary:
 
 
 def find(source: str) -> Vocabulary | None:
-    """The vocabulary in a file, a run, a model's folder or a model on the hub, if it has one."""
+    """Returns the vocabulary of a file, a run, or a model in a folder or on the hub, if any."""
     if source.endswith(".json"):
         return from_file(storage.resolve(source))
     if source.endswith(".txt"):
@@ -238,7 +329,7 @@ def find(source: str) -> Vocabulary | None:
 
 
 def choose(init_from: str, name: str) -> Vocabulary | None:
-    """That of `init_from`, else the named one. None if one is to be trained."""
+    """Returns the vocabulary of `init_from`, else the named one, or None if neither is given."""
     for source in (init_from, name):
         found = find(source) if source else None
         if found:
@@ -249,14 +340,3 @@ def choose(init_from: str, name: str) -> Vocabulary | None:
             "vocabulary.name to the vocabulary that the model was trained with."
         )
     return None
-
-
-def load_stored(folder: str, expected_hash: str) -> Vocabulary:
-    """The vocabulary of RECORDS or a RUN, checked against the hash in its manifest."""
-    vocabulary = from_file(f"{folder}/{FILE}")
-    if vocabulary.hash != expected_hash:
-        raise TlmError(
-            f"{folder} was made with another vocabulary than the {FILE} that is in it now "
-            f"(hash {expected_hash}, not {vocabulary.hash}). Put the original back."
-        )
-    return vocabulary

@@ -1,4 +1,4 @@
-"""Long texts as several windows that each fit a row, so that a model reads all of them."""
+"""Splits long texts into windows that each fit a row, so that a model reads the whole text."""
 
 import numpy as np
 
@@ -6,19 +6,25 @@ from tlm_jax.records import ragged
 from tlm_jax.records.ragged import Ragged
 from tlm_jax.records.store import Examples, Record
 
+_LIMIT = 8192
 MOST = 32  # of one text. Those of a longer text are spread evenly over it.
 
 
+def limit_for(length: int) -> int:
+    """Returns how many tokens of a text any member reads, beside a network with rows so long."""
+    return max(_LIMIT, length)
+
+
 class Windows:
-    """Each window is an example, with its text's [CLS], [SEP] and label.
+    """Gives each window as an example, with its text's [CLS], [SEP] and label.
 
     Attributes:
         owners: for each window, the number of its text.
     """
 
-    def __init__(self, texts: Examples, length: int) -> None:
+    def __init__(self, texts: Examples, length: int, limit: int | None = None) -> None:
         room = length - 2
-        words = texts.lengths.astype(np.int64) - 2
+        words = texts.lengths.astype(np.int64).clip(2, limit) - 2
         counts = np.clip(-(-words // room), 1, MOST)
         sizes = np.minimum(room, -(-words // counts))
         self._texts = texts
@@ -42,6 +48,6 @@ class Windows:
         return cut, labels
 
     def means(self, outputs_WC: np.ndarray) -> np.ndarray:
-        """For each text, the mean of its windows' outputs."""
+        """Returns, for each text, the mean of its windows' outputs."""
         totals_NC = np.add.reduceat(outputs_WC, self._counts.cumsum() - self._counts)
         return totals_NC / self._counts[:, None].astype(outputs_WC.dtype)

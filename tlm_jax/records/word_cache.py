@@ -9,8 +9,7 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from tlm_jax.records import scripts
-from tlm_jax.records.vocabulary import TextOrPair, Vocabulary
+from tlm_jax.records.vocabulary import TextOrPair, Vocabulary, own_normalizer, own_pre_tokenizer
 
 _IDS = pa.list_(pa.int32())
 _ENTRY_BYTES = 170
@@ -22,7 +21,7 @@ _IS_MARK = np.isin(np.arange(256), [ord(mark) for mark in _MARKS])
 
 
 def _split(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """The texts' bytes, cut before each space and around each mark, and each text's first word."""
+    """Cuts texts before each space and around each mark, and returns where each text starts."""
     texts = texts.cast(pa.large_string())
     _, offsets, buffer = texts.buffers()
     bounds = np.frombuffer(offsets, np.int64)[texts.offset :][: len(texts) + 1]
@@ -44,22 +43,22 @@ def _as_json(stage: Any) -> Any:
 
 
 def _stops_at_marks(tokens: Vocabulary) -> bool:
-    """Whether nothing in the tokenizer looks across a space or a mark, as in BERT's and ours."""
+    """Returns whether the tokenizer never looks across a space or a mark, as with BERT's."""
     stages = orjson.loads(tokens.tokenizer.to_str())
     normalizer = stages["normalizer"] or {"normalizers": []}
     steps = {step["type"] for step in normalizer.get("normalizers", [normalizer])}
     return (
         stages["model"]["type"] == "WordPiece"
-        and (steps <= {"NFC", "BertNormalizer"} or normalizer == _as_json(scripts.normalizer()))
+        and (steps <= {"NFC", "BertNormalizer"} or normalizer == _as_json(own_normalizer()))
         and stages["pre_tokenizer"]
-        in ({"type": "BertPreTokenizer"}, _as_json(scripts.pre_tokenizer(stages["model"]["vocab"])))
+        in ({"type": "BertPreTokenizer"}, _as_json(own_pre_tokenizer(stages["model"]["vocab"])))
         and not any(set(token["content"]) & {" ", *_MARKS} for token in stages["added_tokens"])
         and tokens.encode([""]) == [[tokens.cls, tokens.sep]]
     )
 
 
 class WordCache:
-    """Gives what `Vocabulary.encode` does. Threads may share it."""
+    """Encodes texts as `Vocabulary.encode` does, and remembers words. Threads may share it."""
 
     def __init__(self, tokens: Vocabulary, most_bytes: int = 100 << 20) -> None:
         self._most_bytes = most_bytes
@@ -80,7 +79,7 @@ class WordCache:
         return [pieces[word] for word in words]
 
     def pieces(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-        """The ids of all the texts end to end, with no [CLS] or [SEP], and each one's count."""
+        """Returns all the texts' ids end to end, with no [CLS] or [SEP], and their counts."""
         if not self._usable:
             rows = pa.array([row[1:-1] for row in self._tokens.encode(texts.to_pylist())], _IDS)
             return rows.flatten().to_numpy(), np.diff(rows.offsets)

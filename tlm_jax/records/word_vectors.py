@@ -1,25 +1,25 @@
-"""The word vectors that RECORDS carry, for a model's embeddings to start from."""
+"""Stores the word vectors that RECORDS carry, for a model's embeddings to start from."""
 
 import io
 from typing import NamedTuple
 
 import numpy as np
 
-from tlm_jax.io import artifacts, checksums, notes
+from tlm_jax.store import artifacts, checksums, notes
 
 FILE = "vectors.npz"
 _TASK_SHARE = 0.1  # about what the tasks' texts are of all that a run reads
 
 
 class WordVectors(NamedTuple):
-    """For each piece of a vocabulary, a float16 vector of length 1, and its share of the text."""
+    """Holds, for each piece, a float16 vector of length 1 and the piece's share of the text."""
 
     vectors: np.ndarray
     shares: np.ndarray
 
     @classmethod
     def of(cls, vectors: np.ndarray, frequencies: np.ndarray) -> "WordVectors":
-        """A piece that was never seen gets a random vector, so that it differs from the others."""
+        """Makes them from counted vectors. A piece that was never seen gets a random one."""
         unseen = ~vectors.any(1)
         random = np.random.default_rng(0).standard_normal((unseen.sum(), vectors.shape[1]))
         vectors = vectors.astype(np.float16)
@@ -27,14 +27,14 @@ class WordVectors(NamedTuple):
         return cls(vectors, (frequencies / max(1, frequencies.sum())).astype(np.float32))
 
     def with_tasks(self, frequencies: np.ndarray) -> "WordVectors":
-        """`frequencies` are those in the training texts, whose vocabulary may have more pieces."""
+        """Mixes in the training texts' `frequencies`, which may cover added pieces."""
         added = len(frequencies) - len(self.shares)
         shares = (1 - _TASK_SHARE) * np.pad(self.shares, (0, added))
         shares += _TASK_SHARE * frequencies / max(1, frequencies.sum())
         return self.of(np.pad(self.vectors, [(0, added), (0, 0)]), shares)
 
     def save(self, folder: str) -> str:
-        """Returns the checksum that `load` wants."""
+        """Writes the vectors into `folder`, and returns the checksum that `load` takes."""
         with notes.writing(f"{folder}/{FILE}") as file:
             np.savez(file, **self._asdict())
         return checksums.of_file(f"{folder}/{FILE}")

@@ -9,18 +9,26 @@ import numpy as np
 import pyarrow as pa
 
 from tlm_jax.errors import TlmError
-from tlm_jax.io import artifacts, notes, progress, runners, storage
-from tlm_jax.io.progress import log
 from tlm_jax.kinds.label_names import count_names
-from tlm_jax.readers import sources
-from tlm_jax.readers.files import File
-from tlm_jax.readers.selected import Selected
-from tlm_jax.records import originals, store, stored_vocabulary, tfrecord, vocabulary, word_vectors
+from tlm_jax.read import sources
+from tlm_jax.read.files import File
+from tlm_jax.read.selected import Selected
+from tlm_jax.read.tasks import known
+from tlm_jax.read.tasks.reading import Task, reader_settings, training_texts
+from tlm_jax.records import (
+    originals,
+    prompts,
+    store,
+    stored_vocabulary,
+    tfrecord,
+    vocabulary,
+    word_vectors,
+)
 from tlm_jax.records.vocabulary import TextOrPair, Vocabulary
 from tlm_jax.records.word_cache import WordCache
 from tlm_jax.records.word_vectors import WordVectors
-from tlm_jax.tasks import known
-from tlm_jax.tasks.reading import Task, reader_settings, training_texts
+from tlm_jax.store import artifacts, notes, progress, runners, storage
+from tlm_jax.store.progress import log
 
 FILE_CHARS = 32 << 20  # of text in one TFRecord file
 _PART_BYTES = 32 << 20  # of stored selection for one worker
@@ -31,14 +39,14 @@ _OVERHEAD_CHARS = 16  # counted for each record, so that a file of empty texts e
 
 
 class _Item(NamedTuple):
-    """What becomes one record: a text, and its features other than the tokens."""
+    """Holds what becomes one record: a text, and its features other than the tokens."""
 
     text: TextOrPair
     features: dict[str, Sequence[Any]]
 
 
 class _Encoded(NamedTuple):
-    """Framed records end to end, with each one's size in bytes and its length in tokens."""
+    """Holds framed records end to end, with each one's size in bytes and length in tokens."""
 
     data: bytes
     sizes: list[int]
@@ -46,11 +54,12 @@ class _Encoded(NamedTuple):
 
 
 class VectorSource(NamedTuple):
-    """`learn` gives a vocabulary and its vectors of that `size`, from the corpus of that hash."""
+    """Names the vectors' `size` and their corpus's hash. `learn` counts them, when needed."""
 
     size: int
     corpus: str
     learn: Callable[[], tuple[Vocabulary, WordVectors]]
+    selected_mb: float = 0.0
 
 
 def _no_progress(count: int) -> None:
@@ -164,7 +173,7 @@ def _write_task(out: str, task: Task, tokens: Vocabulary) -> dict[str, Any]:
 
 
 def _thinned(texts: Iterable[str], chars: int) -> list[str]:
-    """Every n-th text, for the least power of two that leaves at most `chars` characters."""
+    """Keeps every n-th text, for the least power of two that leaves at most `chars` of text."""
     kept = []
     size = 0
     stride = 1
@@ -190,7 +199,10 @@ def _train_vocabulary(tasks: Sequence[Task], selected: Selected | None, size: in
 def _write_vectors(
     out: str, source: VectorSource, tasks: Sequence[Task], extend: bool
 ) -> Vocabulary:
-    """Returns their vocabulary. With `extend`, it gains the characters that only the tasks have."""
+    """Writes the word vectors, and returns their vocabulary.
+
+    With `extend`, the vocabulary gains the characters that only the tasks have.
+    """
     tokens, vectors = source.learn()
     texts = _thinned(training_texts(tasks), _SAMPLE_CHARS)
     if extend:
@@ -212,7 +224,7 @@ def _describe_file(path: str) -> dict[str, Any]:
 
 
 def _describe_files(out: str, task_names: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """The facts of every TFRecord file, by its path within the folder."""
+    """Returns the facts of every TFRecord file, by its path within the folder."""
     subfolders = ["external"] + [f"tasks/{name}" for name in task_names]
     names = [
         f"{subfolder}/{name}"
@@ -245,8 +257,11 @@ def write(
         "top_k": selected.top_k if selected else None,
     }
     settings |= reader_settings(tasks)
+    if not isinstance(tokens, int) and (prompt := prompts.of(tokens)):
+        settings["prompt"] = prompt
     if vectors:
         settings["vectors"] = {"size": vectors.size, "corpus": vectors.corpus}
+        settings["vectors"] |= {"selected_mb": vectors.selected_mb} if vectors.selected_mb else {}
     fingerprints = {task.name: task.fingerprint for task in tasks}
     inputs = {
         "selection": selected.fingerprint if selected else None,

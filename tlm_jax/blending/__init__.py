@@ -1,1 +1,0 @@
-"""What `fit` keeps beside its network: the aligner, and the stored blend."""

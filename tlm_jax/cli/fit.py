@@ -1,0 +1,36 @@
+"""Fits the best model that your minutes allow, and never a worse one on dev than a linear model.
+
+    tlm fit tickets.csv --minutes 10 --corpus 'archive/*.jsonl.zst'
+
+Run the same command again to continue.
+"""
+
+from argparse import Namespace
+
+from tlm_jax.cli import console, parsing
+from tlm_jax.network.runtime import allocator
+
+
+def add_flags(parser: parsing.Parser) -> None:
+    parser.usage = "%(prog)s TASK [flags]"
+    parser.add_argument("task", metavar="TASK", help="A labelled file, or a folder of splits.")
+    parser.flag("minutes", "For the whole command. 10 if not given.", type=float)
+    parser.flag("corpus", "Unlabelled text, or an INDEX. It may be repeated.", action="append")
+    parser.flag("corpus_column", "Its column of text; found by name if not given.", default="")
+    parser.flag("init_from", "A pretrained model to fine-tune, in place of a new network.")
+    parser.flag("metric", "What to choose by. macro_f1 or pearson if not given.")
+    parser.flag("workdir", "The RUN folder. runs/TASK if not given.")
+    parser.flag("seed", "Seeds the network.", type=int)
+    parser.flag("repeat", "A finished RUN of fit, whose choices are taken in place of measuring.")
+    parser.switch("overwrite", "Replace what is in --workdir.")
+    parsing.add_task_flags(parser)
+
+
+def run(flags: Namespace) -> None:
+    allocator.keep_freed_memory()
+    from tlm_jax.cli import summaries
+    from tlm_jax.fitting.fit import fit
+
+    own = {name: value for name, value in vars(flags).items() if name not in parsing.TASK_FLAGS}
+    results = fit(**own, **parsing.given_task_flags(flags))
+    console.show(summaries.of_run(results, results["workdir"]))

@@ -1,1 +1,0 @@
-"""Opens any model, to predict with it, evaluate it or export it."""

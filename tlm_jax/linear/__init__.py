@@ -1,1 +1,0 @@
-"""The linear model on TF-IDF, and the baselines that a network must beat."""

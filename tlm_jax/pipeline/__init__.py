@@ -1,1 +1,0 @@
-"""Which steps a config asks for, with what settings, and what they will cost."""

@@ -1,0 +1,1 @@
+"""Reads a labelled task: its labels, its splits, and what a user should be told of it."""

@@ -1,0 +1,281 @@
+"""Reads a labelled task into its three splits."""
+
+import dataclasses
+import functools
+import hashlib
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+
+from tlm_jax.config import schema
+from tlm_jax.errors import TlmError
+from tlm_jax.kinds.label_names import Label, in_order, names_in
+from tlm_jax.kinds.scheme import Scheme
+from tlm_jax.read import files, sources
+from tlm_jax.read.files import File
+from tlm_jax.read.tasks import class_folders, cutting, known, labelling, labels, old_cut, splits
+from tlm_jax.read.tasks.cutting import Earlier
+from tlm_jax.read.tasks.known import Known, TextOrPair
+from tlm_jax.read.tasks.rows import FileRows, Place
+from tlm_jax.store import storage
+
+# The kind is in the scheme, and the other keys change nothing that is read.
+_NOT_OF_READING = (
+    "path",
+    "kind",
+    "metric",
+    "class_weights",
+    "class_weight_power",
+    "balance_labels",
+    "score_trained_on",
+)
+
+
+class Example(NamedTuple):
+    text: str
+    pair: str | None
+    label: Label | None
+
+    @property
+    def has_text(self) -> bool:
+        return bool(self.text) and self.pair != ""
+
+    @property
+    def whole_text(self) -> str:
+        return f"{self.text}\n{self.pair}" if self.pair else self.text
+
+    @property
+    def texts(self) -> TextOrPair:
+        return self.text if self.pair is None else (self.text, self.pair)
+
+    @property
+    def key(self) -> str:
+        """Gives a text that is equal for examples that are duplicates."""
+        return known.key_of(self.texts)
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """Holds a task's `splits`: train, dev, and test if there is one. Only test may lack labels.
+
+    `places` is parallel to `splits`, or empty if the examples came from no file. `reading` has the
+    keys of a config's `task` that decided its rows, labels and splits. `sketched` keeps what
+    `known` has worked out.
+
+    If the task is cross-validated, train and dev have the same rows, `folds` has a number for each
+    of them, and `pooled_from` is the fingerprint of the task as it was read.
+    """
+
+    name: str
+    scheme: Scheme
+    splits: dict[str, list[Example]]
+    columns: dict[str, str]
+    places: dict[str, list[Place]] = dataclasses.field(default_factory=dict, compare=False)
+    reading: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+    sketched: dict[str, Known] = dataclasses.field(default_factory=dict, compare=False)
+    folds: tuple[int, ...] = ()
+    pooled_from: str = ""
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Hashes the examples, whatever the format and the place of their files."""
+        if self.pooled_from:
+            return self.pooled_from
+        digest = hashlib.sha256(self.scheme.kind.encode())
+        if self.scheme.class_names and self.scheme.labels != in_order(self.scheme.labels):
+            digest.update(orjson.dumps(self.scheme.labels))  # a head fits only one order of them
+        for name, examples in self.splits.items():
+            for example in examples:
+                digest.update(orjson.dumps([name, *example]))
+        return digest.hexdigest()[:16]
+
+    def known(self, split: str) -> Known:
+        if split not in self.sketched:
+            self.sketched[split] = Known.of([example.texts for example in self.splits[split]])
+        return self.sketched[split]
+
+    def in_train(self, split: str) -> list[bool]:
+        """Returns for each example of a split whether its text is also in train."""
+        train = {example.key for example in self.splits["train"]}
+        return [example.key in train for example in self.splits[split]]
+
+
+def labels_of(examples: Iterable[Example]) -> list[Label]:
+    """Returns the labels of the examples that have one."""
+    return [example.label for example in examples if example.label is not None]
+
+
+def reader_settings(tasks: Sequence[Task]) -> dict[str, int]:
+    """Returns the manifest's entry for `task.rules`, which is empty under the rules 1."""
+    version = tasks[0].reading.get("rules", 1)
+    return {"reader_version": version} if version > 1 else {}
+
+
+def training_texts(tasks: Sequence[Task]) -> Iterator[str]:
+    return (example.whole_text for task in tasks for example in task.splits["train"])
+
+
+def examples_of(parts: Sequence[FileRows]) -> list[Example]:
+    return [each for part in parts for each in map(Example, part.texts, part.pairs, part.labels)]
+
+
+def group_files(
+    found: Sequence[File], source: str, options: schema.TaskOptions, *, need_train: bool = True
+) -> dict[str, list[File]]:
+    """Returns the files of each split, going by class folders or else by the files' names."""
+    groups = class_folders.group(found, source, options)
+    if groups and need_train and "train" not in groups:
+        raise TlmError(f"{source} has no train folder, only {' and '.join(groups)}.")
+    return groups or splits.group_files(found, source, need_train=need_train)
+
+
+def _splits_of_rows(
+    task: Task, missing: Sequence[str], options: schema.TaskOptions, earlier: Earlier
+) -> list[str]:
+    examples = task.splits["train"]
+    train_labels = labels_of(examples)
+    classes = [names_in(label) if task.scheme.labels else () for label in train_labels]
+    if options.rules < 3 and not earlier:
+        keys = [example.key for example in examples]
+        strata = task.scheme.strata(train_labels)
+        classes = classes if options.rules == 2 else []
+        return old_cut.cut(keys, strata, missing, options.split_seed, classes)
+    lengths = [len(example.whole_text) for example in examples]
+    return cutting.cut(task.known("train"), lengths, classes, missing, options.split_seed, earlier)
+
+
+def with_splits(
+    task: Task, missing: Sequence[str], options: schema.TaskOptions, source: str, earlier: Earlier
+) -> Task:
+    """Returns the task with the `missing` splits cut from its train."""
+    examples = task.splits["train"]
+    split_of_row = np.array(_splits_of_rows(task, missing, options, earlier))
+    by_split = dict(task.splits)
+    places = dict(task.places)
+    sketched = dict(task.sketched)
+    for name in (*missing, "train"):
+        belongs = split_of_row == name
+        by_split[name] = list(itertools.compress(examples, belongs))
+        if places:
+            places[name] = list(itertools.compress(task.places["train"], belongs))
+        if sketched:
+            sketched[name] = task.known("train").take(belongs)
+        if by_split[name]:
+            continue
+        seen, groups = known.overlaps(earlier.get("train", Known.of([])), [task.known("train")])[0]
+        if seen.any():
+            raise TlmError(
+                f"{source}: the model was trained on so many of these texts that none is left for "
+                f"a {name} split. Add rows that it has not seen, such as its own dev and test."
+            )
+        raise TlmError(
+            f"{source}: {len(set(groups))} different texts with "
+            f"{len({e.label for e in examples})} labels are too few to cut a {name} split "
+            "from. Near-copies count as one. Add rows, or check the text and label columns."
+        )
+    order = [name for name in splits.SPLITS if name in by_split]
+    return dataclasses.replace(
+        task,
+        splits={name: by_split[name] for name in order},
+        places={name: places[name] for name in order if places},
+        sketched=sketched,
+    )
+
+
+def _scheme(train: Sequence[Example], read: labelling.Labelled, source: str) -> Scheme:
+    scheme = read.kind.of(labels_of(train), paired=train[0].pair is not None)
+    column = read.columns["label"]
+    if scheme.is_trivial:
+        raise TlmError(
+            f"{source}: the training rows have only one label, '{train[0].label}', in the column "
+            f"'{column}'. At least two are needed."
+        )
+    if len(scheme.labels) > labels.MAX_LABELS:
+        raise TlmError(
+            f"{source}: the column '{column}' has {len(scheme.labels):,} different labels, past "
+            f"the limit of {labels.MAX_LABELS:,}. Check task.label_column, or set "
+            "task.kind=regression."
+        )
+    return scheme.numbered_as(read.class_names)
+
+
+def name_of(source: str) -> str:
+    if source.startswith(("tfds:", "demo:")):
+        name = source.split(":")[1]
+    elif storage.exists(path := storage.resolve(source)) and not storage.is_folder(path):
+        name = files.split_suffix(source)[0]
+    else:
+        name = os.path.basename(re.split(r"/[^/]*[*?[]", storage.resolve(source))[0])
+    return re.sub(r"[^\w-]+", "_", name).strip("_") or "task"
+
+
+def read_task(
+    source: str,
+    options: schema.TaskOptions,
+    metric: str = "",
+    hints: Mapping[str, str] | None = None,
+    model: Scheme | None = None,
+    earlier: Earlier | None = None,
+) -> Task:
+    """Reads one task. Asking for a correlation as its metric makes it a regression.
+
+    `hints` and `model` are the columns and the scheme of a model that is to be scored on it.
+    Where splits must be cut, the rows that a run has `earlier` keep theirs.
+    """
+    found = sources.find(source)
+    read = labelling.read(group_files(found, source, options), options, metric, hints, model)
+    by_split = {split: examples_of(parts) for split, parts in read.by_split.items()}
+    places = {
+        split: [place for part in parts for place in part.places]
+        for split, parts in read.by_split.items()
+    }
+    scheme = _scheme(by_split["train"], read, source)  # its errors say more than a cut's
+    how = {key: value for key, value in vars(options).items() if key not in _NOT_OF_READING}
+    whole = Task(name_of(source), scheme, by_split, read.columns, places, how)
+    if "dev" in by_split:
+        return whole
+    missing = ["dev"] if "test" in by_split else ["dev", "test"]
+    task = with_splits(whole, missing, options, source, earlier or {})
+    return dataclasses.replace(task, scheme=_scheme(task.splits["train"], read, source))
+
+
+def metrics_for(options: schema.TaskOptions, count: int) -> tuple[str, ...]:
+    """Returns the metric that was asked for each of `count` tasks."""
+    if len(options.metric) not in (1, count):
+        raise TlmError(f"task.metric has {len(options.metric)} values, for {count} tasks.")
+    return options.metric * (count // len(options.metric))
+
+
+def resolve_metric(metric: str, scheme: Scheme) -> str:
+    """Returns the metric for a task. A kind that lacks the config's default uses its own."""
+    if metric in scheme.metrics:
+        return metric
+    if metric in schema.TaskOptions().metric:
+        return scheme.metrics[0]
+    raise TlmError(
+        f"task.metric={metric} does not apply to a {scheme.kind} task: use "
+        f"{', '.join(scheme.metrics)}."
+    )
+
+
+def read_tasks(
+    options: schema.TaskOptions,
+    earlier: Earlier | None = None,
+    hints: Mapping[str, str] | None = None,
+) -> list[Task]:
+    """Reads every task of `task.path`, under names that differ."""
+    if not options.path:
+        raise TlmError("No task is given. Set task.path to a labelled file, or a folder of splits.")
+    tasks: dict[str, Task] = {}
+    for source, metric in zip(options.path, metrics_for(options, len(options.path)), strict=True):
+        task = read_task(source, options, metric, hints, earlier=earlier)
+        resolve_metric(metric, task.scheme)
+        numbered = (f"{task.name}_{number}" for number in itertools.count(len(tasks) + 1))
+        name = next(name for name in itertools.chain([task.name], numbered) if name not in tasks)
+        tasks[name] = dataclasses.replace(task, name=name)
+    return list(tasks.values())

@@ -1,1 +1,0 @@
-"""From a source that a user names to files, and from files to rows."""

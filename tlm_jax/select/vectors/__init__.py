@@ -1,0 +1,1 @@
+"""Word vectors, from counting which pieces stand near each other."""

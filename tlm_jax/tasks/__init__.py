@@ -1,1 +1,0 @@
-"""A labelled task: its labels, its splits, and what a user should be told of it."""

@@ -1,1 +1,0 @@
-"""Word vectors, from counting which pieces stand near each other in a whole corpus."""
