@@ -5,9 +5,10 @@ import os
 # None of the benchmarks has any business with a cloud metadata server.
 os.environ.setdefault("NO_GCE_CHECK", "true")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-from tlm_jax.runtime import allocator
+from tlm_jax.network.runtime import allocator
 
 if not allocator.has_tpu():
     os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from benchmarks import timing
-from tlm_jax.readers import sources, tables
-from tlm_jax.readers.columns import Columns
-from tlm_jax.tasks import cutting
-from tlm_jax.tasks.known import Known
+from tlm_jax.read import sources, tables
+from tlm_jax.read.columns import Columns
+from tlm_jax.read.tasks import cutting
+from tlm_jax.read.tasks.known import Known
 
 _FORMS = ("Re: {}", "{}!!", "{}\n\nThanks,\nAnna", "{} (ticket 4471)", "URGENT: {}")
 _LONG_WORDS = 20

@@ -1,4 +1,4 @@
-"""`tlm fit` beside the linear model, fastText, model2vec and frozen MiniLM: test scores and times.
+"""`tlm fit` beside the linear model and the peers of `peers.py`: test scores and times.
 
 Each result is stored in --out as it arrives, so the same command continues after a kill.
 """
@@ -17,11 +17,13 @@ from typing import Any
 import numpy as np
 import orjson
 
+import tlm_jax
 from benchmarks import peers, timing
 from tlm_jax.config import schema
-from tlm_jax.io import storage
-from tlm_jax.scoring import split
-from tlm_jax.tasks import reading
+from tlm_jax.model.scoring import evaluating
+from tlm_jax.model.scoring.split import TaskData
+from tlm_jax.read.tasks import reading
+from tlm_jax.store import storage
 
 Result = dict[str, Any]
 
@@ -33,10 +35,10 @@ def _remembered(path: Path, measure: Callable[[], Result]) -> Result:
     return storage.read_json(str(path))
 
 
-def _with_few_rows(source: str, rows: int, folder: Path) -> str:
-    """A random sample of train, and of dev in a user's proportion. Test stays whole."""
+def _with_few_rows(source: str, rows: int, seed: int, folder: Path) -> str:
+    """Writes a random sample of train, an eighth as many rows of dev, and the whole of test."""
     task = reading.read_task(source, schema.TaskOptions())
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     for name, examples in task.splits.items():
         most = {"train": rows, "dev": rows // 8}.get(name, len(examples))
         lines = []
@@ -49,20 +51,32 @@ def _with_few_rows(source: str, rows: int, folder: Path) -> str:
 
 
 def _ours(source: str, metric: str, flags: argparse.Namespace, workdir: Path) -> Result:
-    """The whole command, with nothing left in its cache from the task before."""
-    command = [sys.executable, Path(__file__).parents[1] / "tools/fit.py", source, "--overwrite"]
+    """The whole command, with nothing left in its cache from the task before.
+
+    With `--rows` it is given one file of so many rows, and is then scored on the task's own test.
+    """
+    task = f"{source}/train.jsonl" if flags.rows else source
+    command = [sys.executable, Path(__file__).parents[1] / "tools/fit.py", task, "--overwrite"]
     command += ["--metric", metric, "--minutes", str(flags.minutes), "--workdir", workdir]
     command += ["--corpus", flags.corpus] if flags.corpus else []
+    command += ["--init_from", flags.init_from] if flags.init_from else []
     storage.remove(str(workdir))
     with tempfile.TemporaryDirectory() as cache:
         subprocess.run(
             command, check=True, stdout=sys.stderr, env=os.environ | {"TLM_CACHE": cache}
         )
-    return storage.read_json(str(workdir / "results.json"))
+    results = storage.read_json(str(workdir / "results.json"))
+    if not flags.rows:
+        return results
+    model = tlm_jax.load(workdir)
+    scored = evaluating.evaluate(model, f"{source}/test.jsonl", None, schema.TaskOptions())
+    intervals = {"score": scored["interval"]}
+    return results | {"test": scored["scores"][metric], "intervals": intervals, "baseline": None}
 
 
 def _peer(name: str, source: str, metric: str, flags: argparse.Namespace) -> Result:
-    splits = split.of_task(reading.read_task(source, schema.TaskOptions(), metric))
+    task = TaskData.of_task(reading.read_task(source, schema.TaskOptions(), metric), metric)
+    splits = task.marked(task.sketch("train"), as_published=False).splits
     guess = peers.PEERS[name](splits, metric, flags)
     return {"test": None if guess is None else splits["test"].scores(guess)[metric]}
 
@@ -76,8 +90,10 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", required=True, metavar="TASK,METRIC")
     parser.add_argument("--out", required=True, type=Path)
     parser.add_argument("--corpus", default="")
+    parser.add_argument("--init_from", default="")
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--rows", type=int, default=0, help="of train; 0 takes all")
+    parser.add_argument("--sample", type=int, default=0, help="seeds the choice of those rows")
     parser.add_argument("--peers", nargs="*", choices=peers.PEERS, default=list(peers.PEERS))
     parser.add_argument("--autotune_seconds", type=int, default=300, help="fastText's own default")
     parser.add_argument("--static_model", default="minishlab/potion-base-8M", help="model2vec's")
@@ -85,14 +101,14 @@ def main() -> None:
     timing.print_header("task", "metric", "linear", "tlm fit", "95% interval", "kept", *flags.peers)
     for source, metric in (task.rsplit(",", 1) for task in flags.tasks):
         name = Path(source).name
-        folder = flags.out / f"{name}-{metric}-{flags.rows or 'all'}"
+        folder = flags.out / f"{name}-{metric}-{flags.rows or 'all'}-{flags.sample}"
         if flags.rows:
-            source = _with_few_rows(source, flags.rows, folder / name)
-        case = f"{flags.minutes:g}-minutes-{storage.digest(flags.corpus)}"
+            source = _with_few_rows(source, flags.rows, flags.sample, folder / name)
+        case = f"{flags.minutes:g}-minutes-{storage.digest([flags.corpus, flags.init_from])}"
         ours = _remembered(
             folder / f"{case}.json", functools.partial(_ours, source, metric, flags, folder / case)
         )
-        setup = storage.digest([flags.autotune_seconds, flags.static_model])
+        setup = storage.digest([flags.autotune_seconds, flags.static_model, flags.minutes])
         others = [
             _remembered(
                 folder / f"{peer}-{setup}.json",
@@ -101,7 +117,7 @@ def main() -> None:
             for peer in flags.peers
         ]
         interval = "{:.1f} to {:.1f}".format(*ours["intervals"]["score"])
-        linear = f"{ours['baseline']['test']:.1f}"
+        linear = f"{ours['baseline']['test']:.1f}" if ours["baseline"] else ""
         timing.print_row(
             [name, metric, linear, _cell(ours), interval, ours["choice"], *map(_cell, others)]
         )

@@ -59,13 +59,13 @@ def _population(
 
 
 def _shares(classes: int, skewed: bool) -> np.ndarray:
-    """Skewed shares follow Zipf's law, or are 95% and 5% for two classes."""
+    """Returns the classes' shares. Skewed ones follow Zipf's law, or are 95% and 5% for two."""
     weights = np.array([19.0, 1.0]) if classes == 2 else 1 / np.arange(1, classes + 1)
     return weights / weights.sum() if skewed else np.full(classes, 1 / classes)
 
 
 def one_label(classes: int, skewed: bool, skill: float, rows: int = _ROWS) -> Population:
-    """The model knows a `skill` of the rows, fewer in a rare class, and guesses on the others."""
+    """Makes a population whose model knows a `skill` of the rows, and fewer in a rare class."""
     rng = np.random.default_rng(0)
     shares = _shares(classes, skewed)
     truth = rng.choice(classes, rows // 2, p=shares)
@@ -79,7 +79,7 @@ def one_label(classes: int, skewed: bool, skill: float, rows: int = _ROWS) -> Po
 
 
 def several_labels(classes: int, skewed: bool, skill: float, rows: int = _ROWS) -> Population:
-    """As `one_label`, with 1.2 labels a row. The model knows a whole row or guesses all of it."""
+    """Makes a population with 1.2 labels a row. Its model knows or guesses each row whole."""
     rng = np.random.default_rng(0)
     shares = np.minimum(0.9, 1.2 * _shares(classes, skewed))
     truth, *blind = rng.random((3, rows // 2, classes)) < shares
@@ -90,7 +90,7 @@ def several_labels(classes: int, skewed: bool, skill: float, rows: int = _ROWS) 
 
 
 def numbers(shape: str, correlation: float, rows: int = _ROWS) -> Population:
-    """The guess is the target plus noise.
+    """Makes a population whose guess is the target plus noise.
 
     With `uneven` the noise grows with the target, and with `lost` a tenth of the rows have it all.
     """

@@ -2,21 +2,24 @@
 
 import contextlib
 import re
+import sys
 import tempfile
+import time
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn import linear_model, multiclass, preprocessing
+from sklearn import linear_model, multiclass, pipeline, preprocessing, svm
+from sklearn.feature_extraction.text import TfidfVectorizer
 
-from tlm_jax.io.runners import Resources
 from tlm_jax.kinds.multilabel import Multilabel
 from tlm_jax.kinds.regression import Regression
+from tlm_jax.model import mixing
+from tlm_jax.model.scoring.split import Split
 from tlm_jax.records.vocabulary import TextOrPair
-from tlm_jax.scoring import mixing
-from tlm_jax.scoring.split import Split
+from tlm_jax.store.runners import Resources
 
 Splits = dict[str, Split]
 Embed = Callable[[list[str]], np.ndarray]
@@ -93,6 +96,53 @@ def frozen_minilm(splits: Splits, metric: str, flags: Namespace) -> np.ndarray:
     return _with_linear_head(embed, splits, metric)
 
 
+def tuned_minilm(splits: Splits, metric: str, flags: Namespace) -> np.ndarray:
+    """Pretrained, and fine-tuned for the same minutes as `tlm fit`."""
+    from benchmarks import tuned_peer
+
+    outputs = tuned_peer.outputs(MINILM, splits, metric, 60 * flags.minutes)
+    return _best_guess([outputs], splits, metric)
+
+
+def _single_labels(splits: Splits) -> bool:
+    scheme = splits["train"].scheme
+    return bool(scheme.labels) and not (scheme.paired or scheme.takes_lists)
+
+
+def setfit(splits: Splits, metric: str, flags: Namespace) -> np.ndarray | None:
+    """Pretrained, and tuned on pairs as in its paper, unless the minutes end first."""
+    if not _single_labels(splits):
+        return None
+    deadline = time.monotonic() + 0.9 * 60 * flags.minutes
+    import datasets
+    import setfit
+    import transformers
+
+    class InTime(transformers.TrainerCallback):
+        def on_step_end(self, arguments: Any, state: Any, control: Any, **_: Any) -> None:
+            control.should_training_stop |= time.monotonic() > deadline
+
+    train = splits["train"]
+    rows = datasets.Dataset.from_dict({"text": train.texts, "label": train.truth.tolist()})
+    model = setfit.SetFitModel.from_pretrained(MINILM)
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
+        options = setfit.TrainingArguments(
+            folder, num_iterations=20, save_strategy="no", report_to="none"
+        )
+        setfit.Trainer(model, options, rows, callbacks=[InTime()]).train()
+    return np.asarray(model.predict(list(splits["test"].texts)))
+
+
+def linear_svm(splits: Splits, metric: str, flags: Namespace) -> np.ndarray | None:
+    """On TF-IDF of words and of runs of characters, with the default cost."""
+    if not _single_labels(splits):
+        return None
+    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
+    runs = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
+    model = pipeline.make_pipeline(pipeline.make_union(words, runs), svm.LinearSVC(random_state=0))
+    return model.fit(splits["train"].texts, splits["train"].truth).predict(splits["test"].texts)
+
+
 def model2vec(splits: Splits, metric: str, flags: Namespace) -> np.ndarray:
     """Pretrained."""
     from model2vec import StaticModel
@@ -152,4 +202,11 @@ def fasttext(splits: Splits, metric: str, flags: Namespace) -> np.ndarray | None
     return _best_guess([outputs], splits, metric)
 
 
-PEERS = {"fastText": fasttext, "model2vec": model2vec, "MiniLM": frozen_minilm}
+PEERS = {
+    "fastText": fasttext,
+    "model2vec": model2vec,
+    "MiniLM": frozen_minilm,
+    "MiniLM-tuned": tuned_minilm,
+    "SetFit": setfit,
+    "SVM": linear_svm,
+}

@@ -3,9 +3,8 @@
 import itertools
 from pathlib import Path
 
-from tlm_jax.io import storage
-from tlm_jax.linear import baselines
-from tlm_jax.report import plots
+from tlm_jax.jobs.report import findings, plots
+from tlm_jax.store import storage
 
 DOCS = Path(__file__).parents[1] / "docs"
 TEST_COLUMNS = {"SciERC, test macro-F1": 3, "ChemProt, test micro-F1": 5}
@@ -26,7 +25,8 @@ def point(flops: str, score: str) -> tuple[float, float, float]:
 
 def main() -> None:
     rows = table_rows((DOCS / "results.md").read_text("utf-8"))
-    rows = [row for row in rows if row[0] != baselines.NAMES["majority"]]  # it flattens the rest
+    majority = findings.BASELINE_NAMES["majority"]
+    rows = [row for row in rows if row[0] != majority]  # it flattens the rest
     panels = {
         title: {row[0]: point(row[1], row[column]) for row in rows if row[column]}
         for title, column in TEST_COLUMNS.items()

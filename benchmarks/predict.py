@@ -4,7 +4,7 @@ Both are timed from texts to labels with the model loaded and warm. The pipeline
 the texts sorted by length, which spares it padding.
 """
 
-from tlm_jax.runtime import allocator
+from tlm_jax.network.runtime import allocator
 
 allocator.keep_freed_memory()  # as tools/predict.py does
 
@@ -17,7 +17,7 @@ import transformers
 import tlm_jax
 from benchmarks import timing
 from tlm_jax.config import schema
-from tlm_jax.tasks import reading
+from tlm_jax.read.tasks import reading
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ import tantivy
 
 import tlm_jax
 from benchmarks import timing
-from tlm_jax.readers import files, selected
+from tlm_jax.read import files, selected
 from tlm_jax.records import vocabulary
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 import orjson
 
 from benchmarks import timing
-from tlm_jax.readers import files
+from tlm_jax.read import files
 
 TOOLS = Path(__file__).parents[1] / "tools"
 SWAPS = ["jk", "qv", "xw", "zk", "jv", "qw", "xk", "zv", "jw"]

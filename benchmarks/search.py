@@ -14,10 +14,10 @@ import numpy as np
 
 from benchmarks import timing
 from tlm_jax.config import schema
-from tlm_jax.retrieval import search
-from tlm_jax.retrieval.index import Index
-from tlm_jax.retrieval.reference import Reference
-from tlm_jax.tasks import reading
+from tlm_jax.read.tasks import reading
+from tlm_jax.select import search
+from tlm_jax.select.index import Index
+from tlm_jax.select.reference import Reference
 
 # Takes queries and K, and returns a function that searches. That returns the hits' scores.
 Engine = Callable[[Sequence[str], int], Callable[[], np.ndarray]]

@@ -1,15 +1,15 @@
-"""The ONNX export beside `predict` and the transformers pipeline, on the same model.
+"""A run's ONNX export beside all-MiniLM-L6-v2 in onnxruntime, its network alone, and `predict`.
 
-    git worktree add RELEASE 0bac638
-    python -m benchmarks.serving --run RUN --task TASK --release RELEASE
+    python -m benchmarks.serving --run RUN --task TASK
 
 Each engine runs in a process of its own, and they take turns. All are timed from texts to named
-probabilities. The first release cannot open every newer run, so it gets the Hugging Face export.
+probabilities. The peer's head has random weights, which take as long as trained ones.
 """
 
 import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -19,31 +19,36 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import huggingface_hub
+
 import tlm_jax
 from benchmarks import timing
 from benchmarks.serving_worker import Answers
 from tlm_jax.config import schema
-from tlm_jax.tasks import reading
+from tlm_jax.read.tasks import reading
 
 HERE = Path(__file__).parent
 BATCH_SIZES = (8, 16, 32, 64, 128)
 SINGLE_TEXTS = 64
 SAMPLE = 512
+# NumPy's own threads would spin while those of onnxruntime work.
+ENVIRONMENT = {"PYTHONPATH": str(HERE.parent.resolve()), "OPENBLAS_NUM_THREADS": "1"}
+PEER = "Xenova/all-MiniLM-L6-v2"
+PEER_FILES = {"MiniLM": "onnx/model.onnx", "MiniLM, int8": "onnx/model_quantized.onnx"}
 
 
 class Engine(NamedTuple):
-    """A function of `serving_worker.py`, its model, and the checkout that it imports."""
+    """A function of `serving_worker.py`, and its model."""
 
     kind: str
     folder: str
-    checkout: Path = HERE.parent
 
 
 class Worker:
     def __init__(self, engine: Engine) -> None:
         self._process = subprocess.Popen(
             [sys.executable, "-P", HERE / "serving_worker.py", engine.kind, engine.folder],
-            env=os.environ | {"PYTHONPATH": str(engine.checkout.resolve())},
+            env=os.environ | ENVIRONMENT,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -91,7 +96,7 @@ def compare(engines: dict[str, Engine], texts: list[str], rounds: int) -> None:
     sizes = {}
     for name, worker in workers.items():  # this also fills the caches of the disk and the compiler
         differences[name] = largest_difference(worker.ask(texts, 32)[1], wanted)
-        if differences[name] > 1e-4 and "int8" not in name:
+        if differences[name] > 1e-4 and name in ("ONNX", "ONNX, through `load`"):
             sys.exit(f"The probabilities of {name} differ by {differences[name]:.1e}.")
         for text in singles:
             worker.ask([text])
@@ -108,15 +113,26 @@ def compare(engines: dict[str, Engine], texts: list[str], rounds: int) -> None:
         worker.close()
     start = medians(names, lambda name: first_answer(engines[name], singles[0]), rounds)
     timing.print_header(
-        "engine", "first answer, s", "one text, ms", "texts a second", "batch", "largest difference"
+        "engine", "MB", "first answer, s", "one text, ms", "texts a second", "batch", "difference"
     )
     for name in names:
-        times = [
+        files = Path(engines[name].folder).rglob("*")
+        figures = [
+            f"{sum(path.stat().st_size for path in files if path.is_file()) / 1e6:.1f}",
             f"{start[name]:.2f}",
             f"{latency[name] * 1e3:.2f}",
             f"{len(texts) / bulk[name]:,.0f}",
         ]
-        timing.print_row([name, *times, sizes[name] or "its own", f"{differences[name]:.0e}"])
+        difference = f"{differences[name]:.0e}" if name.startswith("ONNX") else ""
+        timing.print_row([name, *figures, sizes[name] or "its own", difference])
+
+
+def peer_in(folder: Path, graph: str, labels: str) -> Engine:
+    folder.mkdir()
+    for name, source in {"model.onnx": graph, "tokenizer.json": "tokenizer.json"}.items():
+        shutil.copy(huggingface_hub.hf_hub_download(PEER, source), folder / name)
+    shutil.copy(labels, folder)
+    return Engine("sentence_model", str(folder))
 
 
 def main() -> None:
@@ -125,24 +141,24 @@ def main() -> None:
     )
     parser.add_argument("--run", required=True, help="a classifier of single texts")
     parser.add_argument("--task", required=True, help="its training texts are classified")
-    parser.add_argument("--release", required=True, type=Path, help="a checkout of the release")
     parser.add_argument("--texts", type=int, help="take only the first so many")
     parser.add_argument("--rounds", type=int, default=3)
     flags = parser.parse_args()
-    if not (flags.release / "tlm_jax" / "__init__.py").is_file():
-        parser.error(f"{flags.release} is not a checkout of tlm-jax.")
     examples = reading.read_task(flags.task, schema.TaskOptions()).splits["train"]
     with tempfile.TemporaryDirectory() as folder:
-        tlm_jax.export_hf(flags.run, f"{folder}/hf")
-        tlm_jax.export_onnx(flags.run, f"{folder}/float32")
-        tlm_jax.export_onnx(flags.run, f"{folder}/int8", int8=True)
+        exports = {"float32": {}, "int8": {"int8": True}, "network": {"member": "network"}}
+        for name, options in exports.items():
+            facts = tlm_jax.export_onnx(flags.run, f"{folder}/{name}", **options)
+            print(f"The {name} export scores {facts['dev']:.2f} on dev.")
         engines = {
             "ONNX": Engine("onnx", f"{folder}/float32"),
             "ONNX, int8": Engine("onnx", f"{folder}/int8"),
+            "the network alone": Engine("onnx", f"{folder}/network"),
+            "ONNX, through `load`": Engine("predict", f"{folder}/float32"),
             "predict": Engine("predict", flags.run),
-            "released predict": Engine("predict", f"{folder}/hf", flags.release),
-            "transformers pipeline": Engine("pipeline", f"{folder}/hf"),
         }
+        for name, graph in PEER_FILES.items():
+            engines[name] = peer_in(Path(folder, name), graph, f"{folder}/float32/labels.json")
         compare(engines, [example.text for example in examples[: flags.texts]], flags.rounds)
 
 

@@ -10,24 +10,24 @@ import sklearn.feature_extraction.text
 import sklearn.svm  # noqa: F401  so that no time counts the imports
 
 from tlm_jax.config import schema
-from tlm_jax.linear import suspects
+from tlm_jax.model.linear import suspects
+from tlm_jax.model.scoring.split import TaskData
+from tlm_jax.read.tasks import reading
 from tlm_jax.records import originals
-from tlm_jax.scoring import split
-from tlm_jax.tasks import reading
 
 
 def measure(task: reading.Task, share: float, seed: int) -> str:
     rng = np.random.default_rng(seed)
     table = originals.of(task, "train")
     assert table is not None
-    true = split.of_task(task)["train"].truth
+    true = TaskData.of_task(task, task.scheme.metrics[0]).splits["train"].truth
     flipped = rng.choice(len(true), round(share * len(true)), replace=False)
     noisy = true.copy()
     classes = task.scheme.outputs
     noisy[flipped] = (true[flipped] + rng.integers(1, classes, len(flipped))) % classes
     began = time.process_time()
     rows = suspects.rows_in(task.scheme, table)
-    data = suspects.as_csv(task.scheme, table, lambda row: [noisy[row]], rows) or b""
+    data = suspects.as_csv(task.scheme, table, noisy[:, None].tolist(), rows) or b""
     seconds = time.process_time() - began
     labels = {(r["file"], str(r["line"])): r["label"] for r in table.take(flipped).to_pylist()}
     top = list(csv.DictReader(io.StringIO(data.decode())))[: len(flipped)]

@@ -5,13 +5,14 @@ It runs on whatever devices JAX finds, and takes --config.KEY=VALUE flags. PyTor
 ready batch, and shares this process's allocator settings, both of which favour it.
 """
 
-from tlm_jax.runtime import allocator
+from tlm_jax.network.runtime import allocator
 
 allocator.keep_freed_memory()  # as the main job does
 
 import argparse
 import itertools
 import sys
+import tempfile
 import threading
 from collections.abc import Callable
 
@@ -19,15 +20,17 @@ import jax
 import numpy as np
 
 from benchmarks import timing
-from tlm_jax.config import checking, loading
-from tlm_jax.model.spec import Spec
-from tlm_jax.pipeline import job, resolving, stage_setup
+from tlm_jax.config import loading, settling
+from tlm_jax.jobs import setting_up
+from tlm_jax.jobs.workdirs import Workdir
+from tlm_jax.model.runs.run import Run
+from tlm_jax.network.runtime import devices, hardware
+from tlm_jax.network.spec import Spec
+from tlm_jax.network.training import feeding, stages
+from tlm_jax.network.training.stages import Stage
+from tlm_jax.network.training.step import Stepper
 from tlm_jax.records.packing import Rows
 from tlm_jax.records.store import Records
-from tlm_jax.runtime import devices, hardware
-from tlm_jax.training import feeding, stages
-from tlm_jax.training.stages import Stage
-from tlm_jax.training.step import Stepper
 
 
 def our_steps(stage: Stage, records: Records, steps: int) -> Callable[[], None]:
@@ -53,7 +56,7 @@ def torch_steps(
     import torch
     import transformers
 
-    from tlm_jax.huggingface import hf_config
+    from tlm_jax.model.huggingface import hf_config
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     config = transformers.BertConfig(**hf_config.write(spec, records.vocabulary, None))
@@ -92,12 +95,15 @@ def main() -> None:
     overrides, arguments = loading.split_overrides(sys.argv[1:])
     flags = parser.parse_args(arguments)
     external = {"joint.external_only": True, "joint.steps": (flags.rounds + 2) * flags.steps}
-    settings = checking.freeze(loading.load_config(flags.config, overrides | external))
+    settings = settling.settled(loading.load_settings(flags.config, overrides | external))
     records = Records(flags.records)
     devices.prepare()
-    mesh = job.start_devices(settings)
-    settings = resolving.with_rho1(settings, records.tasks, None)
-    setup, _ = stage_setup.for_records(settings, records, None, mesh)
+    with tempfile.TemporaryDirectory() as folder:  # a trainer belongs to a run
+        Run.start(folder, {}, settings)
+        trainer = setting_up.trainer_for(settings, None, records, Workdir(folder, settings), None)
+    settings = trainer.settings
+    setup = trainer.setup
+    mesh = setup.execution.mesh
     stage = stages.of(settings, setup)[0]
     spec = setup.spec
     size = settings.joint.batch_size

@@ -10,9 +10,9 @@ from collections.abc import Callable
 
 from benchmarks import timing
 from tlm_jax.config import schema
-from tlm_jax.io import artifacts, storage
-from tlm_jax.retrieval import index, search, shards
-from tlm_jax.tasks import reading
+from tlm_jax.read.tasks import reading
+from tlm_jax.select import index, search, shards
+from tlm_jax.store import artifacts, storage
 
 
 def least_cpu_seconds(work: Callable[[], object], rounds: int) -> str:
