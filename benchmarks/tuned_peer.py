@@ -25,7 +25,8 @@ _WANTED_STEPS = 1000
 _LENGTH = 256
 _MOST_PASSES = 10
 _FEWEST_STEPS = 100
-_SCORINGS = 3
+_MOST_SCORINGS = 3
+_SCORING_SHARE = 0.1  # of the time, unless one scoring of dev takes more
 
 
 class Classifier(torch.nn.Module):
@@ -87,10 +88,14 @@ def outputs(
     rows = {key: model.tokenized(split) for key, split in splits.items()}
     lengths = {key: np.array([len(row["input_ids"]) for row in its]) for key, its in rows.items()}
 
+    model.predict(rows["dev"][:4])  # the first call is slow
+    timed = np.argsort(lengths["dev"])[len(rows["dev"]) // 2 :][:31]  # which need little padding
     began = time.monotonic()
-    model.predict(rows["dev"][:64])
-    a_token = (time.monotonic() - began) / lengths["dev"][:64].sum()
-    scoring = a_token * (_SCORINGS * lengths["dev"].sum() + lengths["test"].sum())
+    model.predict([rows["dev"][number] for number in timed])
+    a_token = (time.monotonic() - began) / lengths["dev"][timed].sum()
+    a_scoring = a_token * lengths["dev"].sum()
+    scorings = int(np.clip(_SCORING_SHARE * seconds / a_scoring, 1, _MOST_SCORINGS))
+    scoring = scorings * a_scoring + a_token * lengths["test"].sum()
     allowed = max(1.0, deadline - time.monotonic() - scoring)
     tokens = min(allowed / (3 * a_token), _MOST_PASSES * lengths["train"].sum())
     size = max(2, round(np.clip(tokens / _WANTED_STEPS, *_BATCH_TOKENS) / lengths["train"].mean()))
@@ -113,7 +118,7 @@ def outputs(
         spent += time.monotonic() - began
         before = done
         done = min(1.0, max(spent / allowed, step / most_steps))
-        if int(_SCORINGS * done) > int(_SCORINGS * before):
+        if int(scorings * done) > int(scorings * before):
             on_dev = model.predict(rows["dev"])
             if (score := mixing.score_alone(on_dev, splits["dev"], metric)) >= best:
                 best = score
