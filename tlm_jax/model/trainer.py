@@ -221,9 +221,10 @@ class Trainer:
                     donor = inheriting.from_stage(stage, functools.partial(loop.weights, step))
                     parameters = stage.network.parameters
             weights = loop.weights(step)
-            outputs = {name: loop.scorer.outputs(weights, name) for name in task.held_out}
-            if task.folds:
-                outputs["dev"] = _out_of_fold(task, loop, first_weights())
+            outputs = {"dev": _out_of_fold(task, loop, first_weights())} if task.folds else {}
+            for name in task.held_out:
+                if name not in outputs:
+                    outputs[name] = loop.scorer.outputs(weights, name)
         return outputs, {"best_step": step, "parameters": parameters, **_as_results(costs)}
 
     def costs_of_all(self, tasks: Iterable[Results]) -> Results:

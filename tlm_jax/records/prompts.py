@@ -38,10 +38,13 @@ def _steps(stages: dict) -> list[dict]:
     return normalizer.get("normalizers", [normalizer])
 
 
+def _prompt_of(steps: list[dict]) -> str:
+    return steps[0].get("prepend", "") if steps else ""
+
+
 def of(tokens: Vocabulary) -> str:
     """Returns the prompt that a tokenizer adds, if any."""
-    steps = _steps(orjson.loads(tokens.tokenizer.to_str()))
-    return steps[0].get("prepend", "") if steps else ""
+    return _prompt_of(_steps(orjson.loads(tokens.tokenizer.to_str())))
 
 
 def added(tokens: Vocabulary, prompt: str) -> Vocabulary:
@@ -49,7 +52,9 @@ def added(tokens: Vocabulary, prompt: str) -> Vocabulary:
     if not prompt:
         return tokens
     stages = orjson.loads(tokens.tokenizer.to_str())
-    steps = _steps(stages)[bool(of(tokens)) :]
+    steps = _steps(stages)
+    if _prompt_of(steps):
+        steps = steps[1:]
     first = {"type": "Prepend", "prepend": prompt}
     stages["normalizer"] = {"type": "Sequence", "normalizers": [first, *steps]}
     return Vocabulary(Tokenizer.from_str(orjson.dumps(stages).decode()))
