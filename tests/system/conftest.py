@@ -13,6 +13,14 @@ def cloud():
 
 
 @pytest.fixture
+def bucket(cloud, tmp_path, monkeypatch):
+    """A folder in the emulator's bucket, which this process can reach."""
+    for name, value in cloud.items():
+        monkeypatch.setenv(name, value)
+    return f"gs://bucket/{tmp_path.name}"
+
+
+@pytest.fixture
 def hub(tmp_path):
     """A folder of data sets, the environment in which `hf://` serves them, and the paths read."""
     with servers.hub(tmp_path / "hub") as (environment, fetched):

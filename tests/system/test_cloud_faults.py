@@ -12,12 +12,10 @@ from tlm_jax.store import storage
 
 
 @pytest.fixture
-def bucket(cloud, tmp_path, monkeypatch):
-    for name, value in cloud.items():
-        monkeypatch.setenv(name, value)
+def bucket(bucket, monkeypatch):
     no_waiting = types.SimpleNamespace(sleep=lambda _: asyncio.sleep(0))
     monkeypatch.setattr("gcsfs.retry.asyncio", no_waiting)
-    yield f"gs://bucket/{tmp_path.name}"
+    yield bucket
     servers.FAULTS.clear()
 
 

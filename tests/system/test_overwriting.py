@@ -116,26 +116,23 @@ def test_two_hosts_replace_a_run(run, records, tmp_path):
     assert tlm_jax.load(old).predict(TEXTS)
 
 
-def test_folders_in_a_bucket_are_replaced(cloud, run, records, corpus, tmp_path, monkeypatch):
-    for name, value in cloud.items():
-        monkeypatch.setenv(name, value)
-    out = f"gs://bucket/{tmp_path.name}"
-    tlm_jax.build_index(corpus, f"{out}/index")
-    storage.write_bytes(f"{out}/index/shards/mine", b"mine")
-    tlm_jax.build_index(corpus / "part-0.jsonl", f"{out}/index", overwrite=True)
-    listed = artifacts.load(f"{out}/index", index.FORMAT).checksums
-    assert set(storage.files_below(f"{out}/index")) == {*listed, "manifest.json", "shards/mine"}
+def test_folders_in_a_bucket_are_replaced(bucket, cloud, run, records, corpus):
+    tlm_jax.build_index(corpus, f"{bucket}/index")
+    storage.write_bytes(f"{bucket}/index/shards/mine", b"mine")
+    tlm_jax.build_index(corpus / "part-0.jsonl", f"{bucket}/index", overwrite=True)
+    listed = artifacts.load(f"{bucket}/index", index.FORMAT).checksums
+    assert set(storage.files_below(f"{bucket}/index")) == {*listed, "manifest.json", "shards/mine"}
 
     for name, data in (support.contents(run) | {"tasks/mine": b"mine"}).items():
-        storage.write_bytes(f"{out}/run/{name}", data)
+        storage.write_bytes(f"{bucket}/run/{name}", data)
     flags = support.flags({"records": records, "joint.steps": 0, "finetune.steps": 4})
-    job = "main", "--config", "base", "--workdir", f"{out}/run", "--overwrite", *flags
+    job = "main", "--config", "base", "--workdir", f"{bucket}/run", "--overwrite", *flags
     support.command(*job, env=cloud)
-    names = storage.files_below(f"{out}/run")
+    names = storage.files_below(f"{bucket}/run")
     assert "tasks/mine" in names and not [n for n in names if n[0] == "." or "/joint/" in n]
-    support.command("export_hf", "--run", f"{out}/run", "--out", f"{out}/hf", env=cloud)
-    tlm_jax.export_hf(run, f"{out}/hf", overwrite=True)
-    assert len(storage.files_below(f"{out}/hf")) == 6
+    support.command("export_hf", "--run", f"{bucket}/run", "--out", f"{bucket}/hf", env=cloud)
+    tlm_jax.export_hf(run, f"{bucket}/hf", overwrite=True)
+    assert len(storage.files_below(f"{bucket}/hf")) == 6
 
 
 def test_an_onnx_export_with_no_manifest_is_known_by_its_model(run, tmp_path):

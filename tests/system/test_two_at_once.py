@@ -12,13 +12,6 @@ from tlm_jax.select.index import Index
 from tlm_jax.store import artifacts, locking, storage
 
 
-@pytest.fixture
-def bucket(cloud, tmp_path, monkeypatch):
-    for name, value in cloud.items():
-        monkeypatch.setenv(name, value)
-    return f"gs://bucket/{tmp_path.name}"
-
-
 @pytest.fixture(params=["disk", "bucket"])
 def out(request, tmp_path):
     return request.getfixturevalue("bucket") if request.param == "bucket" else str(tmp_path / "out")
