@@ -1,9 +1,10 @@
-"""The recipe of `quick.py` with a larger encoder, on over four times the text.
+"""The recipe of `quick.py` on seven times the FLOPs: a larger encoder, and more text.
 
     python -m tlm_jax.main --config configs/cpu.py --workdir RUN \\
         --config.task.path=TASK --config.corpus.path='GLOB'
 
-It takes 27 minutes on one core. docs/results.md has its scores.
+It takes half an hour on one core. `cpu.py:FLOPS`, as in `cpu.py:3e14`, is sized for another budget.
+docs/scaling.md has the rule and its scores.
 """
 
 from ml_collections import ConfigDict
@@ -11,10 +12,5 @@ from ml_collections import ConfigDict
 import tlm_jax
 
 
-def get_config() -> ConfigDict:
-    config = tlm_jax.load_config("quick")
-    config.model.update(layers=3, width=160)
-    config.rows.task_length = 128
-    config.joint.update(steps=4000, batch_size=48)
-    config.finetune.update(steps=550, batch_size=12)
-    return config
+def get_config(flops: float = 7e13) -> ConfigDict:
+    return tlm_jax.default_config(flops)

@@ -11,13 +11,13 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from tlm_jax.config import arguments, checking, settling, tracking
+from tlm_jax.config import arguments, checking, scaling, settling, tracking
 from tlm_jax.config.schema import Paths, Settings
 from tlm_jax.errors import TlmError
 from tlm_jax.store import storage
 
 _PREFIX = "--config."
-# The shipped configs that take no argument. What any other file sets, but `paper.py`, is given.
+# The shipped configs that need no argument. What any other file sets, but `paper.py`, is given.
 RECIPES = ("demo", "quick", "cpu", "base", "fit", "gpu_quick", "gpu", "tpu", "finetune")
 
 
@@ -28,9 +28,20 @@ def configs_dir() -> Path:
     return installed if installed.is_dir() else package.parent / "configs"
 
 
-def default_config() -> ConfigDict:
-    """Returns every key at its default, which is that of `quick`, locked against new keys."""
-    return tracking.as_config(Settings())
+@arguments.checked
+def default_config(flops: float = scaling.QUICK_FLOPS, platform: str = "auto") -> ConfigDict:
+    """Returns every key at its default, which is that of `quick`, locked against new keys.
+
+    Args:
+        flops: those that training is to spend. The network and its stages are sized for them.
+        platform: the value of `device.platform`. For `gpu` or `tpu`, the sizes suit one.
+    """
+    low, high = scaling.FLOPS_RANGE
+    if not low <= flops <= high:
+        raise TlmError(f"flops must be from {low:g} to {high:g}, not {flops:g}.")
+    values = scaling.sizes_for(flops, platform not in ("auto", "cpu")).values()
+    values["device.platform"] = platform
+    return tracking.as_config(checking.with_values(Settings(), values))
 
 
 def _find_config_file(file: str) -> Path:

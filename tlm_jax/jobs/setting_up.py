@@ -104,7 +104,7 @@ def execution_for(settings: Settings, spec: Spec, mesh: Mesh) -> tuple[Execution
     """Returns how to compute on the mesh, and why with that attention kernel."""
     meshes.check_fits(spec, mesh)
     lengths = list(settings.lengths.values())
-    rows = meshes.rows_a_pass(settings.stages.values(), mesh)
+    rows = meshes.rows_a_pass(settings.stages.values(), mesh) or [1]
     return devices.choose_execution(settings.device, spec, mesh, lengths, rows)
 
 

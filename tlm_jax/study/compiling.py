@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from tlm_jax.errors import TlmError, import_extra
+from tlm_jax.errors import TlmError
 from tlm_jax.network.runtime import mesh as meshes
 from tlm_jax.network.runtime.hardware import Chip
 from tlm_jax.network.runtime.topologies import TpuSlices
@@ -53,7 +53,6 @@ def largest_step(stages: Sequence[Stage], mesh: Mesh) -> AbstractStep:
 
 def libtpu_devices(slices: TpuSlices) -> list[Any]:
     """Devices that the real compiler can build a program for, and that cannot run it."""
-    import_extra("libtpu", "tpu", "--topology without --no_compile")
     from jax.experimental.topologies import get_topology_desc
 
     try:

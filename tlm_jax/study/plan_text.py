@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tlm_jax.config.schema import STAGE_NAMES
 from tlm_jax.network.runtime import mesh as meshes
-from tlm_jax.study.planning import Facts
+from tlm_jax.study.planning import USABLE_MEMORY, Facts
 
 Line = tuple[str, str]  # a heading, which is empty where the one before goes on, and its text
 
@@ -39,20 +39,33 @@ def _layout(facts: Facts) -> Iterator[Line]:
     for stage, count in facts["empty_rows"].items():
         if count:
             yield "", f"each {stage} batch gets {count} empty rows, to fill the chips"
-    compiled = facts["compiled"]
-    if not compiled:
-        yield "memory", "not known, because no step was compiled"
+
+
+def _verdict(fits: bool) -> str:
+    return "fits" if fits else "does not fit. Set device.remat, mesh.fsdp or joint.accumulation"
+
+
+def _memory(facts: Facts) -> Iterator[Line]:
+    estimate = facts["estimated_memory_bytes"]
+    text = f"an estimated {estimate / 2**30:.3g} GiB"
+    if not (chip := facts["chip_memory_bytes"]):
+        yield "memory", f"{text}, on one device"
         return
-    peak = compiled["peak_memory_gib"] or f"over {compiled['memory_gib']}"
-    outcome = "fits"
-    if not compiled["fits"]:
-        outcome = "does not fit. Set device.remat, mesh.fsdp or joint.accumulation"
-    yield "compiled", f"for {compiled['chips']} chips: {compiled['step']}"
-    yield "memory", f"{peak} GiB of each chip's {compiled['memory_gib']}: it {outcome}"
+    is_close = USABLE_MEMORY * chip < estimate <= chip
+    verdict = "may only just fit" if is_close else _verdict(estimate <= chip)
+    yield "memory", f"{text} of each chip's {chip >> 30}: it {verdict}"
+    if compiled := facts["compiled"]:
+        peak = compiled["peak_memory_gib"] or f"over {compiled['memory_gib']}"
+        yield "compiled", f"for {compiled['chips']} chips: {compiled['step']}"
+        yield "", f"the compiler finds {peak} GiB: it {_verdict(compiled['fits'])}"
+    if smaller := facts["smaller"]:
+        ((name, hours),) = smaller["hours"].items()
+        memory = smaller["estimated_memory_bytes"] / 2**30
+        cost = "" if smaller["cost"] is None else f", and a cost of {smaller['cost']:,.2f}"
+        yield "smaller", f"{name} would do: {memory:.3g} GiB a chip, {hours:.3g} hours{cost}"
 
 
 def as_text(facts: Facts) -> str:
-    lines = [*_compute(facts), *_disk_and_hours(facts)]
-    if facts["mesh"]:
-        lines += _layout(facts)
+    layout = _layout(facts) if facts["mesh"] else ()
+    lines = [*_compute(facts), *_disk_and_hours(facts), *layout, *_memory(facts)]
     return "\n".join(f"{heading:<16}{text}" for heading, text in lines)

@@ -111,18 +111,23 @@ def _obstacle(
     if dtype != "bfloat16":
         return "cuDNN needs bfloat16"
     heads = spec.heads // mesh.shape["tensor"]
-    for count, length in sorted(set(itertools.product(rows or [1], lengths))):
+    for count, length in sorted(set(itertools.product(rows, lengths))):
         if failure := _cudnn_failure((count, length, heads, spec.head_size)):
             return failure
     return None
 
 
 def choose_execution(
-    options: DeviceOptions, spec: Spec, mesh: Mesh, lengths: Sequence[int], rows: Sequence[int] = ()
+    options: DeviceOptions,
+    spec: Spec,
+    mesh: Mesh,
+    lengths: Sequence[int],
+    rows: Sequence[int] = (1,),
 ) -> tuple[Execution, str]:
     """How to compute on the mesh's devices, and a phrase that says why that attention kernel.
 
     `rows` are the numbers of rows that one device will compute at once, from `mesh.rows_a_pass`.
+    cuDNN is tried with each, so with none the choice needs no real device.
     """
     kind = mesh.devices.flat[0].platform
     dtype = options.dtype

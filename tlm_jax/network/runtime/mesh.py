@@ -17,11 +17,12 @@ from tlm_jax.errors import TlmError
 from tlm_jax.network.spec import ROW_AXES, Spec
 
 # The last axes of a weight, by its layer. The first matrices of a block split their outputs over
-# `tensor` and the last its inputs, so that a block needs one reduction.
+# `tensor` and the last its inputs, so that a block needs one reduction. The fixed word vectors are
+# on every device: they are small, have no optimiser's state, and a look-up then needs no exchange.
 _SPLITS = {
     **dict.fromkeys(("query", "key", "value", "up", "gate"), ("fsdp", "tensor")),
     **dict.fromkeys(("output", "down"), ("tensor", "fsdp")),
-    "tokens": ("tensor", "fsdp"),
+    **dict.fromkeys(("tokens", "free"), ("tensor", "fsdp")),
     "dense": ("fsdp", None),
 }
 
@@ -155,19 +156,23 @@ def by_rows(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(ROW_AXES))
 
 
+def split_of(path: Any, leaf: Any, axes: Mapping[str, int]) -> list[str | None]:
+    """The mesh axis that each axis of a weight is split over. It is empty if none is split."""
+    layer, name = ([None, None] + [getattr(entry, "key", None) for entry in path])[-2:]
+    if name not in ("kernel", "embedding") or layer not in _SPLITS:
+        return []
+    unsplit: list[str | None] = [None] * (leaf.ndim - 2)
+    return unsplit + [
+        axis if axis and size % axes[axis] == 0 else None  # a vocabulary may be odd
+        for axis, size in zip(_SPLITS[layer], leaf.shape[-2:], strict=True)
+    ]
+
+
 def shardings(tree: Any, mesh: Mesh) -> Any:
     """For weights, and for optimiser state, whose paths end as those of its weights do."""
 
     def place(path: Any, leaf: Any) -> NamedSharding:
-        layer, name = ([None, None] + [getattr(entry, "key", None) for entry in path])[-2:]
-        if name not in ("kernel", "embedding") or layer not in _SPLITS:
-            return replicated(mesh)
-        axes = [
-            axis if axis and size % mesh.shape[axis] == 0 else None  # a vocabulary may be odd
-            for axis, size in zip(_SPLITS[layer], leaf.shape[-2:], strict=True)
-        ]
-        unsplit = [None] * (leaf.ndim - 2)
-        return NamedSharding(mesh, PartitionSpec(*unsplit, *axes))
+        return NamedSharding(mesh, PartitionSpec(*split_of(path, leaf, mesh.shape)))
 
     return jax.tree.map_with_path(place, tree)
 

@@ -54,6 +54,21 @@ class TpuSlices:
         return f"{self.generation}:{'x'.join(map(str, self.shape))}"
 
     @property
+    def chips(self) -> int:
+        return self.slices * math.prod(self.shape)
+
+    @property
+    def title(self) -> str:
+        return self.name if self.slices == 1 else f"{self.slices} × {self.name}"
+
+    def smaller(self) -> list["TpuSlices"]:
+        """The machines of the same chip that have fewer of them, the smallest first."""
+        single = [TpuSlices(self.generation, shape) for shape in shapes_on_sale(self.generation)]
+        several = [dataclasses.replace(self, slices=count) for count in range(2, self.slices)]
+        fewer = (other for other in [*single, *several] if other.chips < self.chips)
+        return sorted(fewer, key=lambda other: other.chips)
+
+    @property
     def host_shape(self) -> Shape:
         """The chips of one VM: 2 × 2, but for a flat slice of up to eight, which is one VM."""
         if len(self.shape) == 2 and math.prod(self.shape) <= 8:
@@ -92,6 +107,19 @@ class GpuNodes:
     @property
     def chip(self) -> Chip:
         return GPUS[self.model]
+
+    @property
+    def chips(self) -> int:
+        return self.nodes * self.gpus
+
+    @property
+    def title(self) -> str:
+        return f"{self.model.lower()}:{self.nodes}x{self.gpus}"
+
+    def smaller(self) -> list["GpuNodes"]:
+        """The machines of the same GPU that have fewer of them, the smallest first."""
+        single = [GpuNodes(self.model, 1, gpus) for gpus in (1, 2, 4) if gpus < self.gpus]
+        return single + [dataclasses.replace(self, nodes=n) for n in range(1, self.nodes)]
 
     def stand_ins(self) -> list[StandIn]:
         """Each node is one process. XLA calls a node a slice."""
