@@ -37,7 +37,7 @@ test-gpu: $(VENV)/.test
 	$(PIP) -c requirements.txt -e '.[cuda]'
 	TEST_PLATFORMS=cuda,cpu $(BIN)/python -m pytest tests/gpu
 
-# tlm check, the GPU tests, and the training benchmark with its profiles, into runs/gpu-report.
+# tlm check, the GPU tests, the training benchmark and five minutes of fit, into runs/gpu-report.
 gpu-report: $(VENV)/.test
 	$(PIP) -c requirements.txt -e '.[cuda,torch]' transformers
 	$(BIN)/python -m benchmarks.gpu --out runs/gpu-report

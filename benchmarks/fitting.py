@@ -58,7 +58,7 @@ def _ours(source: str, metric: str, flags: argparse.Namespace, workdir: Path) ->
     task = f"{source}/train.jsonl" if flags.rows else source
     command = [sys.executable, Path(__file__).parents[1] / "tools/fit.py", task, "--overwrite"]
     command += ["--metric", metric, "--minutes", str(flags.minutes), "--workdir", workdir]
-    command += ["--corpus", flags.corpus] if flags.corpus else []
+    command += [f"--corpus={source}" for source in flags.corpus]
     command += ["--init_from", flags.init_from] if flags.init_from else []
     storage.remove(str(workdir))
     with tempfile.TemporaryDirectory() as cache:
@@ -89,7 +89,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", required=True, metavar="TASK,METRIC")
     parser.add_argument("--out", required=True, type=Path)
-    parser.add_argument("--corpus", default="")
+    parser.add_argument("--corpus", nargs="*", default=[])
     parser.add_argument("--init_from", default="")
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--rows", type=int, default=0, help="of train; 0 takes all")
@@ -104,7 +104,7 @@ def main() -> None:
         folder = flags.out / f"{name}-{metric}-{flags.rows or 'all'}-{flags.sample}"
         if flags.rows:
             source = _with_few_rows(source, flags.rows, flags.sample, folder / name)
-        case = f"{flags.minutes:g}-minutes-{storage.digest([flags.corpus, flags.init_from])}"
+        case = f"{flags.minutes:g}-minutes-{storage.digest([*flags.corpus, flags.init_from])}"
         ours = _remembered(
             folder / f"{case}.json", functools.partial(_ours, source, metric, flags, folder / case)
         )

@@ -11,6 +11,7 @@ import tlm_jax
 
 def get_config() -> ConfigDict:
     config = tlm_jax.default_config()
+    config.shape_by_minutes = False  # the rule of sizes is for networks with word vectors
     config.vocabulary.size = 4096
     config.vectors.size = 0
     config.model.update(layers=3, heads=2, local_layers=0, window=64, primed=False)

@@ -3,7 +3,7 @@
     python -m tlm_jax.main --config configs/cpu.py --workdir RUN \\
         --config.task.path=TASK --config.corpus.path='GLOB'
 
-It takes half an hour on one core. `cpu.py:FLOPS`, as in `cpu.py:3e14`, is sized for another budget.
+It takes 22 minutes on one core. `cpu.py:FLOPS`, as in `cpu.py:3e14`, is sized for another budget.
 docs/scaling.md has the rule and its scores.
 """
 

@@ -13,6 +13,6 @@ import tlm_jax
 
 def get_config() -> ConfigDict:
     config = tlm_jax.default_config()
-    config.update(minutes=10.0, shape_by_minutes=True, blend=True, few_rows=500)
+    config.update(minutes=10.0, blend=True, few_rows=500)
     config.finetune.passes = 10
     return config

@@ -2,6 +2,7 @@
 
 It spends about the FLOPs of the paper's small scale, and wants a corpus of many gigabytes.
 `gpu.py:FLOPS`, as in `gpu.py:4e19`, is sized for another budget. docs/scaling.md has the rule.
+A batch is split into passes that fit one GPU. With several, lower `joint.accumulation`.
 """
 
 from ml_collections import ConfigDict
@@ -10,7 +11,4 @@ import tlm_jax
 
 
 def get_config(flops: float = 3e18) -> ConfigDict:
-    config = tlm_jax.default_config(flops, "gpu")
-    # So that one GPU is enough. With several, lower it.
-    config.joint.accumulation = max(1, config.joint.batch_size // 128)
-    return config
+    return tlm_jax.default_config(flops, "gpu")

@@ -89,5 +89,4 @@ def get_config(setting: str = "") -> ConfigDict:
     )
     config.mesh.fsdp = -1 if large else 1
     config.device.remat = task == "imdb"
-    config.checkpoint.every = 5000
     return config

@@ -56,7 +56,10 @@ def test_a_misspelt_key_in_a_config_file_gets_a_short_message(tmp_path):
 
 def test_a_config_with_no_function_or_a_needless_argument_says_so(tmp_path):
     (tmp_path / "mine.py").write_text("config = {}")
-    for name, message in ((tmp_path / "mine.py", "must define get_config"), ("cpu:x", "takes no")):
+    for name, message in (
+        (tmp_path / "mine.py", "must define get_config"),
+        ("quick:x", "takes no"),
+    ):
         with pytest.raises(TlmError, match=message):
             tlm_jax.load_config(name)
 

@@ -2,8 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
+import sys
+import tomllib
 import urllib.request
 
 import pytest
@@ -89,3 +92,23 @@ def test_the_install_for_serving_has_no_jax_and_answers(repository, programs, ta
         finally:
             server.terminate()
     assert answer["predictions"][0]["label"] == "sea" and server.returncode == 0
+
+
+def test_the_lowest_allowed_versions_install_together_and_run_the_demos_job(repository, tmp_path):
+    project = tomllib.loads((repository / "pyproject.toml").read_text())["project"]
+    lowest = [re.sub(r">=([\d.]+)(,<[\d.]+)?", r"==\1", line) for line in project["dependencies"]]
+    assert all("==" in line.partition(";")[0] for line in lowest), "each needs a lower bound"
+    (tmp_path / "lowest.txt").write_text("\n".join(lowest))
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "JAX_NUM"))}
+
+    def run(program, *arguments):
+        command = [tmp_path / "env/bin" / program, *map(str, arguments)]
+        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+
+    run("pip", "install", "-q", "--no-compile", "-c", "lowest.txt", f"{repository}[demo]")
+    assert run("python", "-c", "import numpy; print(numpy.__version__)") == "2.2.0\n"
+    short = "--config.joint.steps=30", "--config.finetune.steps=30", "--config.blend=true"
+    run("python", "-m", "tlm_jax.main", "--config", "demo", "--workdir", "run", *short)
+    assert json.loads((tmp_path / "run/results.json").read_text())["test"] > 70
+    assert (tmp_path / "run/report.html").exists()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests import support
 from tests.support import settings
 from tlm_jax.jobs import preparation, setting_up, starting
-from tlm_jax.model.timing import sizes
+from tlm_jax.model.timing import steps as timed_steps
 from tlm_jax.network.training.objective import Turns
 from tlm_jax.read.tasks.reading import Example
 from tlm_jax.study import sweeps
@@ -75,5 +75,7 @@ def test_a_sweep_shares_a_selection_only_between_runs_with_the_same_k(index, tas
 def test_the_finetune_recipe_makes_ten_passes_unless_steps_are_given(given, steps):
     options = starting.with_tuning(settings("finetune", given), None)
     train = types.SimpleNamespace(lengths=np.full(2560, 32))  # 20 batches of 32 rows of 128
-    most = sizes.most_finetune_steps(options, [types.SimpleNamespace(splits={"train": train})])
+    most = timed_steps.most_finetune_steps(
+        options, [types.SimpleNamespace(splits={"train": train})]
+    )
     assert min(options.finetune.steps, most) == steps

@@ -17,7 +17,7 @@ from tests.oracles.published import LENGTH, PAIRS, TEXTS
 from tests.pretending import pretend
 from tlm_jax import TlmError
 from tlm_jax.model.huggingface import importing
-from tlm_jax.model.timing import sizes
+from tlm_jax.model.timing import costs, sizes
 from tlm_jax.network.heads import pool
 from tlm_jax.network.network import Network
 from tlm_jax.records import vocabulary
@@ -222,7 +222,11 @@ def test_fit_tunes_a_named_model_for_ten_passes_and_exports_the_blend(
 ):
     published.save(base := tmp_path / "base", "roberta", hf.AutoModel)
     options = {"init_from": base, "corpus": corpus, "workdir": tmp_path / "run"}
-    with pretend(step_seconds=0.001), mock.patch.multiple(sizes, _ENOUGH_STEPS=0, _FEWEST_STEPS=1):
+    with (
+        pretend(step_seconds=0.001),
+        mock.patch.object(sizes, "ENOUGH_STEPS", 0),
+        mock.patch.object(costs, "FEWEST_STEPS", 1),
+    ):
         results = tlm_jax.fit(task, **options)
         assert tlm_jax.fit(task, **options) == results
     assert "The corpus is not read" in caplog.text and list(results["stages"]) == ["finetune"]

@@ -9,17 +9,18 @@ from tlm_jax.study import plan_text, planning
 
 
 def laid_out(topology, overrides=None, **options):
-    small = {"model.layers": 1} | (overrides or {})
+    small = {"model.layers": 2, "joint.batch_size": 256} | (overrides or {})
     return planning.plan(settings("tpu", small), topology, 0.4, 2, compile_step=False, **options)
 
 
 def test_the_command_lays_out_gpu_nodes():
-    flags = "--topology", "h100:2x8", "--no_compile", "--json", "--config.model.layers=1"
+    flags = "--topology", "h100:2x8", "--no_compile", "--json", "--config.model.layers=2"
     facts = json.loads(command("plan", "--config", "gpu", *flags)[0])
     assert facts["mesh"] == {"data": 2, "fsdp": 8, "tensor": 1}
     assert facts["compiled"] is None
     flops = facts["joint_flops"] + facts["finetune_flops"]
     assert facts["empty_rows"] == {"joint": 0, "finetune": 0}
+    assert 0 < facts["estimated_memory_bytes"] < facts["chip_memory_bytes"] == 80 * 2**30
     assert facts["hours"] == {"h100:2x8": pytest.approx(flops / (16 * 989e12 * 0.4 * 3600))}
 
 
@@ -28,11 +29,21 @@ def test_tpu_slices_are_laid_out_without_libtpu_and_empty_rows_take_time(monkeyp
     one, two = (laid_out("v6e:16x16", slices=slices, price=1.5) for slices in (1, 2))
     assert two["cost"] == pytest.approx(1.5 * 512 * two["hours"]["2 × v6e:16x16"])
     assert two["mesh"] == {"data": 128, "fsdp": 4, "tensor": 1}
-    assert two["empty_rows"] == {"joint": 256, "finetune": 480}
+    assert two["empty_rows"] == {"joint": 256, "finetune": 496}
     assert two["hours"]["2 × v6e:16x16"] == pytest.approx(one["hours"]["v6e:16x16"])
-    assert "each finetune batch gets 480 empty rows" in plan_text.as_text(two)
-    with pytest.raises(TlmError, match="without --no_compile needs the package libtpu"):
-        planning.plan(settings("base"), "v6e:2x2", 0.4, 2)
+    assert "each finetune batch gets 496 empty rows" in plan_text.as_text(two)
+    assert planning.plan(settings("base"), "v6e:2x2", 0.4, 2)["compiled"] is None
+
+
+def test_a_smaller_slice_is_named_only_if_a_step_fits_on_it():
+    def plan(topology):
+        return planning.plan(settings("paper:sciie,large"), topology, 0.4, 2, compile_step=False)
+
+    large = plan("v5e:8x8")
+    assert large["smaller"]["topology"] == "v5e:4x4"  # libtpu finds 17 GiB a chip on eight
+    assert "v5e:4x4 would do" in plan_text.as_text(large)
+    assert plan("v5e:4x4")["smaller"] is None
+    assert "does not fit" in plan_text.as_text(plan("v5e:2x4"))
 
 
 @pytest.mark.parametrize(

@@ -24,13 +24,18 @@ def add_flags(parser: parsing.Parser) -> None:
     parser.flag("repeat", "A finished RUN of fit, whose choices are taken in place of measuring.")
     parser.switch("overwrite", "Replace what is in --workdir.")
     parsing.add_task_flags(parser)
+    parsing.add_host_flags(parser)
 
 
 def run(flags: Namespace) -> None:
     allocator.keep_freed_memory()
     from tlm_jax.cli import summaries
     from tlm_jax.fitting.fit import fit
+    from tlm_jax.network.runtime import hosts
 
-    own = {name: value for name, value in vars(flags).items() if name not in parsing.TASK_FLAGS}
+    hosts.start(flags.coordinator, flags.num_processes, flags.process_id)
+    shared = *parsing.TASK_FLAGS, *parsing.HOST_FLAGS
+    own = {name: value for name, value in vars(flags).items() if name not in shared}
     results = fit(**own, **parsing.given_task_flags(flags))
-    console.show(summaries.of_run(results, results["workdir"]))
+    if hosts.is_leader():
+        console.show(summaries.of_run(results, results["workdir"]))

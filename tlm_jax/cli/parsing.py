@@ -10,6 +10,7 @@ from tlm_jax.config import checking, loading
 from tlm_jax.config.schema import Settings, TaskOptions
 from tlm_jax.errors import TlmError
 
+HOST_FLAGS = ("coordinator", "num_processes", "process_id")
 TASK_FLAGS = (
     "text_column",
     "pair_column",
@@ -108,7 +109,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_config_flags(parser: Parser, default: str | None = None) -> None:
-    text = f"A file, or {', '.join(loading.RECIPES)} or paper:TASK,SCALE."
+    text = f"A file, or {', '.join(loading.RECIPES)}, gpu:FLOPS or paper:TASK,SCALE."
     parser.flag("config", text, default=default, required=default is None)
     parser.epilog = "Any key of the config can be set with --config.KEY=VALUE."
 

@@ -35,9 +35,8 @@ def run(flags: Namespace) -> None:
     allocator.keep_freed_memory()
     from tlm_jax.cli import summaries
     from tlm_jax.jobs import job
-    from tlm_jax.network.runtime import devices, hosts
+    from tlm_jax.network.runtime import hosts
 
-    devices.prepare()
     hosts.start(flags.coordinator, flags.num_processes, flags.process_id)
     results = job.run(settings, workdir, overwrite=flags.overwrite)
     if hosts.is_leader():

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import math
 import re
 import runpy
 import traceback
@@ -39,9 +40,13 @@ def default_config(flops: float = scaling.QUICK_FLOPS, platform: str = "auto") -
     low, high = scaling.FLOPS_RANGE
     if not low <= flops <= high:
         raise TlmError(f"flops must be from {low:g} to {high:g}, not {flops:g}.")
-    values = scaling.sizes_for(flops, platform not in ("auto", "cpu")).values()
-    values["device.platform"] = platform
-    return tracking.as_config(checking.with_values(Settings(), values))
+    on_accelerator = platform not in ("auto", "cpu")
+    values = scaling.sizes_for(flops, on_accelerator).values() | {"device.platform": platform}
+    settings = checking.with_values(Settings(), values)
+    if on_accelerator:  # one GPU is to be enough, and a slice is rented to suit the job
+        devices = math.inf if platform == "tpu" else 1
+        settings = checking.with_values(settings, scaling.on_accelerators(settings, devices))
+    return tracking.as_config(settings)
 
 
 def _find_config_file(file: str) -> Path:

@@ -9,6 +9,8 @@ import dataclasses
 import math
 from typing import Any
 
+from tlm_jax.config.schema import Settings
+
 QUICK_FLOPS = 1e13
 FLOPS_RANGE = (1e11, 1e23)
 ADVERSARY = 10 / 6  # what it multiplies the cost of a step by
@@ -18,6 +20,8 @@ MATRIX_UNIT = 128  # the side of a TPU's, and the block of the splash kernel
 
 _HEAD_SIZE = 64  # which both fused kernels take
 _SPLIT_WIDTH = 768  # a narrower network's weights take too little memory to be worth splitting
+_PASS_BYTES = 1e10  # leaves room for the weights on a device of 16 GiB
+_BYTES_A_TOKEN_AND_UNIT = 60  # that each layer keeps in bfloat16, for each unit of its width
 _MASK_RATE = 0.25
 _MOST_FINETUNE_SHARE = 0.35
 
@@ -107,7 +111,6 @@ class Sizes:
             "joint.muon_steps": muon_steps,
             "finetune.learning_rate": self.finetune_rate,
             "finetune.muon_steps": muon_steps,
-            "mesh.fsdp": -1 if self.on_accelerator and self.width >= _SPLIT_WIDTH else 1,
         }
 
     def values(self) -> dict[str, Any]:
@@ -124,6 +127,18 @@ class Sizes:
             "finetune.steps": _rounded_down(round(self.finetune_flops / finetune_step)),
             "finetune.passes": MOST_FINETUNE_PASSES if self.on_accelerator else 0.0,
         }
+
+
+def on_accelerators(settings: Settings, devices: float) -> dict[str, Any]:
+    """Returns the config values that keep a step within the memory of so many devices."""
+    model = settings.model
+    rows = settings.joint.batch_size
+    a_row = max(settings.lengths.values()) * model.layers * model.width * _BYTES_A_TOKEN_AND_UNIT
+    needed = max(1.0, rows / devices * a_row / _PASS_BYTES)
+    return {
+        "mesh.fsdp": -1 if model.width >= _SPLIT_WIDTH else 1,
+        "joint.accumulation": math.gcd(rows, 2 ** math.ceil(math.log2(needed))),
+    }
 
 
 def sizes_for(flops: float, on_accelerator: bool = False) -> Sizes:

@@ -319,7 +319,9 @@ class DeviceOptions:
 
 @dataclasses.dataclass(frozen=True)
 class CheckpointOptions:
-    every: int = key(500, "Steps between checkpoints.", low=1, free=True)
+    every: int | None = key(
+        None, "Steps between checkpoints. Unset: one about every minute.", low=1, free=True
+    )
     keep: int = key(1, "Latest checkpoints kept in each stage, beside the best.", low=1, free=True)
 
 
@@ -338,7 +340,7 @@ class Settings:
     minutes: float | None = key(
         None, "The time for the whole job, which then sizes its steps.", low=0.1, high=10_000
     )
-    shape_by_minutes: bool = key(False, "The minutes also choose the network's shape and rates.")
+    shape_by_minutes: bool = key(True, "With `minutes`, they also choose the shape and the rates.")
     blend: bool = key(False, "Keep the best on dev of every member and their blend.")
     few_rows: int = key(
         0,
@@ -371,6 +373,10 @@ class Settings:
         return {
             name: value for name, value in vars(self).items() if isinstance(value, StageOptions)
         }
+
+    @property
+    def is_shaped_by_minutes(self) -> bool:
+        return self.shape_by_minutes and self.minutes is not None
 
     @property
     def trains(self) -> bool:

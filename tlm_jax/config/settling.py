@@ -74,8 +74,6 @@ def _of_the_stages(settings: Settings) -> Iterator[_Conflict]:
         )
     if not (settings.trains or settings.init_from):
         yield _Conflict("joint.steps and finetune.steps are both 0, so there is nothing to train.")
-    if settings.shape_by_minutes and not settings.minutes:
-        yield _Conflict("shape_by_minutes needs minutes.", {"shape_by_minutes": False})
     for axis, size in vars(settings.mesh).items():
         if size == 0:
             yield _Conflict(f"mesh.{axis} must be 1 or more, or -1 for the devices that are left.")

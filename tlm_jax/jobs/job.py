@@ -20,7 +20,7 @@ from tlm_jax.jobs.task_runs import TaskRuns
 from tlm_jax.jobs.workdirs import Workdir
 from tlm_jax.model import member, mixing
 from tlm_jax.model.linear import suspects
-from tlm_jax.model.member import MEMBERS, FitInputs, Member
+from tlm_jax.model.member import MEMBERS, NETWORK, FitInputs, Member
 from tlm_jax.model.model import Model
 from tlm_jax.model.runs.run import Results, Run
 from tlm_jax.model.scoring import results
@@ -28,7 +28,7 @@ from tlm_jax.model.timing.budget import Budget
 from tlm_jax.network.runtime import devices, hosts
 from tlm_jax.read.tasks.reading import Task
 from tlm_jax.records.store import Records
-from tlm_jax.store import clock, progress, storage
+from tlm_jax.store import clock, progress, runners, storage
 from tlm_jax.store.progress import log
 
 # A budget knows its task and its corpus. Only the records can tell whether these are the same.
@@ -38,13 +38,14 @@ _OTHER_INPUTS = ("init_from", "records", "vocabulary.name", "selection.path")
 def _job(workdir: Workdir, tasks: Sequence[Task], began: float) -> Results:
     # Settle the settings, and refuse what cannot work before any time is spent.
     settings = workdir.settings()
+    mesh = devices.start(settings)
     start = starting.find(settings, "" if workdir.overwrite else workdir.path)
     settings = starting.with_tuning(settings, start)
-    setting_up.check_devices(settings, start)
+    setting_up.check_devices(settings, start, mesh)
 
     # Read the task.
     tasks = tasks or _read_tasks(starting.for_data(settings, start), workdir)
-    budget = timed.budget_for(settings, tasks, workdir, began)
+    budget = timed.budget_for(settings, tasks, workdir, mesh, began)
     if scratch.is_used(settings, budget) and (found := _finished(workdir, settings)):
         return found  # its data steps are gone, and would be made again for nothing
 
@@ -55,7 +56,7 @@ def _job(workdir: Workdir, tasks: Sequence[Task], began: float) -> Results:
             settings, records = _select_and_write(settings, start, tasks, workdir, budget)
             data = setting_up.task_data(settings, tasks, records)
             if budget:
-                settings = timed.size_training(settings, start, data, records, budget)
+                settings = timed.size_training(settings, start, data, records, mesh, budget)
             trainer = setting_up.trainer_for(settings, start, records, workdir, budget)
             runs = TaskRuns(run, settings, data, trainer)
             found = runs.begin(workdir)
@@ -126,13 +127,16 @@ def _select_and_write(
             return settings, None
         if scratch.is_used(settings, budget):
             folders = preparation.DataFolders.below(scratch.folder_for(budget), overwrite=True)
-        sized = timed.for_data(settings, tasks, budget, folders)
     else:
         top_k = hosts.on_leader(functools.partial(preparation.top_k, settings, tasks))
-        settings = sized = checking.with_values(settings, top_k)
-    for_data = starting.for_data(sized, start)
+        settings = checking.with_values(settings, top_k)
+
+    def write() -> str:
+        sized = timed.for_data(settings, tasks, budget, folders) if budget else settings
+        return preparation.records_for(starting.for_data(sized, start), tasks, folders)
+
     try:
-        path = hosts.on_leader(lambda: preparation.records_for(for_data, tasks, folders))
+        path = hosts.on_leader(write)
     except NothingSelectedError as error:
         if not budget:
             raise
@@ -143,12 +147,27 @@ def _select_and_write(
     return settings, hosts.on_all(lambda: Records(path))
 
 
+def _fit_others(inputs: FitInputs) -> dict[str, Member | None]:
+    """Checks the labels, and fits the members other than the network. One host does it all."""
+    if not hosts.is_leader():
+        return {}
+    suspects.write(inputs.task, inputs.run, inputs.budget)
+    return {name: member.class_of(name).fit(inputs) for name in MEMBERS if name != NETWORK}
+
+
 def _fit_members(inputs: FitInputs) -> dict[str, Member]:
     """Returns those of the members that suit the job, fitted on one task."""
-    with inputs.trainer.compiling_ahead() if inputs.trainer else contextlib.nullcontext():
-        hosts.on_leader(lambda: suspects.write(inputs.task, inputs.run, inputs.budget))
-        members = {name: member.class_of(name).fit(inputs) for name in MEMBERS}
-    return {name: fitted for name, fitted in members.items() if fitted}
+    trainer = inputs.trainer
+    fit_others = functools.partial(_fit_others, inputs)
+    with trainer.compiling_ahead() if trainer else contextlib.nullcontext():
+        if trainer and trainer.on_accelerator:  # it need not wait for the CPU
+            with runners.in_background(fit_others) as others:
+                network = member.class_of(NETWORK).fit(inputs)
+                members = hosts.on_all(others.result)
+        else:
+            members = hosts.on_all(fit_others)
+            network = member.class_of(NETWORK).fit(inputs)
+    return {name: fitted for name, fitted in (members | {NETWORK: network}).items() if fitted}
 
 
 def _mix_and_score(members: dict[str, Member], inputs: FitInputs) -> Results:
@@ -194,7 +213,6 @@ def run(
         tasks: these, and not the files of `task.path`.
     """
     began = clock.job_began()
-    devices.prepare()
     hosts.start(None, None, None)
     if not hosts.is_leader():
         log.setLevel(logging.ERROR)

@@ -10,6 +10,7 @@ from pathlib import Path
 from tlm_jax.config.schema import FIT_RECIPE, Settings
 from tlm_jax.model.runs.run import BUDGET_FILE
 from tlm_jax.model.timing.budget import Budget
+from tlm_jax.network.runtime import hosts
 from tlm_jax.store import storage
 
 _OWNER_FILE = "workdir.txt"
@@ -21,8 +22,8 @@ def _folder_of(workdir: str) -> Path:
 
 
 def is_used(settings: Settings, budget: Budget | None) -> bool:
-    """A `fit` that was begun in format 2 or lower has its data steps in its workdir."""
-    if budget is None or settings.recipe != FIT_RECIPE:
+    """They are in the workdir on several hosts, and if the `fit` was begun in format 2 or lower."""
+    if budget is None or settings.recipe != FIT_RECIPE or hosts.count() > 1:
         return False
     return not budget.choices.get("data", {}).get("in_workdir")
 

@@ -13,7 +13,7 @@ from tlm_jax.jobs.workdirs import Workdir
 from tlm_jax.kinds.classification import Classification
 from tlm_jax.model.model import Model
 from tlm_jax.model.scoring.split import TaskData
-from tlm_jax.model.timing import sizes
+from tlm_jax.model.timing import steps as timed_steps
 from tlm_jax.model.timing.budget import Budget
 from tlm_jax.model.trainer import Trainer
 from tlm_jax.network.runtime import devices, hosts
@@ -35,23 +35,14 @@ _MIN_RHO1 = 3
 _MAX_RHO1 = 999
 
 
-def _start_devices(settings: Settings) -> Mesh:
-    """Lays out the devices of all the hosts that have been joined."""
-    if settings.mesh == Settings().mesh and not settings.init_from:
-        devices.split_cpu(settings.model.width, settings.stages.values())
-    if settings.device.compilation_cache:
-        devices.enable_compilation_cache()
-    return meshes.build(settings.mesh, settings.model, devices.find(settings.device))
-
-
-def check_devices(settings: Settings, start: Model | None) -> None:
-    """Refuses hosts that disagree, and devices that cannot hold the network."""
+def check_devices(settings: Settings, start: Model | None, mesh: Mesh) -> None:
+    """Refuses hosts that disagree, and a mesh that the network cannot be split over."""
     own = {k: v for k, v in checking.values_of(settings).items() if checking.is_binding(k)}
     first = hosts.gather(own)[0]
     if changes := next(filter(None, hosts.gather(artifacts.differences(first, own))), None):
         raise TlmError(f"The hosts were given different configs: {'; '.join(changes)}.")
-    if not settings.shape_by_minutes:  # or the shape, which decides a CPU's devices, is not known
-        meshes.check_fits(starting.spec_for(settings, 0, start), _start_devices(settings))
+    if not settings.is_shaped_by_minutes:  # or its shape is not known yet
+        meshes.check_fits(starting.spec_for(settings, 0, start), mesh)
 
 
 def metrics_of(options: TaskOptions, tasks: Sequence[Task | TaskRecords]) -> list[str]:
@@ -186,7 +177,7 @@ def _announce(settings: Settings, setup: Setup, why_kernel: str, records: Record
         tell = log.warning if share > _MANY_CUT and not in_windows else log.info
         fate = "read in windows of" if in_windows else "cut short at"
         tell(f"{task.name}: {share:.1%} of the texts are {fate} rows.task_length={length}.")
-    if settings.uses_external and not settings.shape_by_minutes:  # then timing settles ρ1
+    if settings.uses_external and not settings.is_shaped_by_minutes:  # then timing settles ρ1
         log.info("ρ1 is %d, and ρ2 is %g.", settings.joint.rho1, settings.joint.rho2)
 
 
@@ -204,13 +195,13 @@ def trainer_for(
     tokens = records.vocabulary
     tasks = records.tasks
     start = starting.for_tasks(settings, start, tasks)
-    settings = with_rho1(settings, sum(sizes.rows_of(settings, task) for task in tasks))
+    settings = with_rho1(settings, sum(timed_steps.rows_of(settings, task) for task in tasks))
     if not budget:
-        steps = min(settings.finetune.steps, sizes.most_finetune_steps(settings, tasks))
+        steps = min(settings.finetune.steps, timed_steps.most_finetune_steps(settings, tasks))
         settings = checking.with_values(settings, {"finetune.steps": steps})
     spec = starting.spec_for(settings, tokens.size, start)
     _check_inputs(settings, records, start)
-    execution, why_kernel = execution_for(settings, spec, _start_devices(settings))
+    execution, why_kernel = execution_for(settings, spec, devices.start(settings))
     adds_classes = starting.adds_classes(settings, start, tasks)
     setup = Setup(
         spec=spec,

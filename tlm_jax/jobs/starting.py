@@ -150,7 +150,7 @@ def for_minutes(settings: Settings, start: Model | None) -> dict[str, Any]:
 
     Those of the recipe are for a new network. A joint stage does no better than more fine-tuning.
     """
-    if start is None or start.run or not settings.shape_by_minutes:
+    if start is None or start.run or not settings.is_shaped_by_minutes:
         return {}
     values = {
         "joint.steps": 0,

@@ -2,11 +2,14 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any
 
-from tlm_jax.config import checking
+from jax.sharding import Mesh
+
+from tlm_jax.config import checking, scaling
 from tlm_jax.config.schema import Settings
 from tlm_jax.errors import MismatchError, TlmError
 from tlm_jax.jobs import corpora, preparation, setting_up, starting
@@ -15,9 +18,10 @@ from tlm_jax.model.model import Model
 from tlm_jax.model.runs.run import BUDGET_FILE
 from tlm_jax.model.scoring.split import TaskData
 from tlm_jax.model.timing import budget as budgets
-from tlm_jax.model.timing import sizes
-from tlm_jax.model.timing.budget import Budget
-from tlm_jax.network.runtime import hosts
+from tlm_jax.model.timing import costs, machine, sizes
+from tlm_jax.model.timing.budget import Budget, Choice
+from tlm_jax.network.runtime import devices, hosts
+from tlm_jax.network.runtime import mesh as meshes
 from tlm_jax.read.tasks import folds
 from tlm_jax.read.tasks.reading import Task
 from tlm_jax.records.store import Records
@@ -50,18 +54,12 @@ def _check_inputs(
         raise MismatchError(f"The run {folder} was fitted otherwise: {listed}. {remedy}")
 
 
-def budget_for(
-    settings: Settings, tasks: Sequence[Task], workdir: Workdir, began: float
-) -> Budget | None:
-    """Returns the budget that the workdir has begun, or that it is to repeat, or else a new one."""
-    if not settings.minutes:
-        return None
-    if hosts.count() > 1:
-        raise TlmError("minutes works on one host only. On several, give the stages' steps.")
+def _begun(settings: Settings, tasks: Sequence[Task], workdir: Workdir) -> dict[str, Any]:
+    """Returns the content of the `fit.json` that is continued or repeated, or else of a new one."""
     corpus = corpora.find(settings)
     corpora.check_outside(corpus, workdir.path)
     inputs = {"task": " ".join(task.fingerprint for task in tasks), "corpus": corpus.listing}
-    if content := corpus.content(settings.minutes):
+    if content := corpus.content(settings.minutes or 0):
         inputs[_CONTENT] = content
 
     stored = budgets.read(workdir.folder) if workdir.resumes(settings) else None
@@ -81,7 +79,17 @@ def budget_for(
         _check_inputs(stored, inputs, settings, workdir.folder, _ELSEWHERE)
     elif not workdir.overwrite and artifacts.kind_of(workdir.path):
         raise MismatchError(f"The run {workdir.path} has lost its {BUDGET_FILE}. {_ELSEWHERE}")
-    return Budget(workdir.run, 60 * settings.minutes, began, **(stored or {"inputs": inputs}))
+    return stored or {"inputs": inputs}
+
+
+def budget_for(
+    settings: Settings, tasks: Sequence[Task], workdir: Workdir, mesh: Mesh, began: float
+) -> Budget | None:
+    if not settings.minutes:
+        return None
+    content = hosts.on_leader(lambda: _begun(settings, tasks, workdir))
+    measure = functools.partial(machine.measure, mesh, devices.dtype_for(settings.device, mesh))
+    return Budget(workdir.run, 60 * settings.minutes, began, measure, **content)
 
 
 def progress_of(budget: Budget | None) -> contextlib.AbstractContextManager[None]:
@@ -95,11 +103,13 @@ def with_folds(
     """Returns the tasks, of which a lone one with few rows is cross-validated if the time allows.
 
     No fold's labels may reach the network before that fold is fine-tuned. So it cannot start from
-    a run of ours, or have a joint stage that the user has given the task to.
+    a run of ours, or have a joint stage that the user has given the task to. Only the first host
+    has the folds, so there are none on several.
     """
     sets_stages = settings.given.keys() & {"joint.external_only", "joint.rho1", "joint.rho2"}
     may_fold = settings.blend and settings.finetune.steps and not (sets_stages or settings.records)
-    if not may_fold or len(tasks) != 1 or (start and (start.run or start.schemes)):
+    is_alone = len(tasks) == hosts.count() == 1
+    if not (may_fold and is_alone) or (start and (start.run or start.schemes)):
         return tasks
     (task,) = tasks
     if len(task.splits["train"]) + len(task.splits["dev"]) > settings.few_rows:
@@ -107,16 +117,13 @@ def with_folds(
     if (pooled := folds.pooled(task)) is None:
         return tasks
     (data,) = setting_up.task_data(settings, [pooled], None)
-    choice = budget.once("folds", lambda: {"fit": sizes.has_time_for_folds(data, budget)})
+    choice = budget.once("folds", lambda: {"fit": costs.has_time_for_folds(data, budget)})
     return [pooled] if choice["fit"] else tasks
 
 
-def size_data(
+def _choose_data(
     settings: Settings, start: Model | None, tasks: Sequence[Task], budget: Budget
-) -> Settings:
-    """Returns the settings with a vocabulary and a selection that the time allows."""
-    if "data" in budget.choices:
-        return settings
+) -> tuple[Choice, sizes.Values]:
     tuning = starting.for_minutes(settings, start)
     settings = checking.with_values(settings, tuning)
     reads_corpus = settings.uses_vectors or settings.uses_external
@@ -131,7 +138,19 @@ def size_data(
         values |= preparation.top_k(checking.with_values(settings, values), tasks)
         if corpus.files and _CONTENT not in budget.inputs:
             choice[_READ] = corpus.digest_of_sample(choice["corpus_bytes"])
-    return budget.record("data", choice, settings, tuning | values)
+    elif hosts.count() > 1:
+        raise TlmError("The minutes are too few for a network. Give more, or use one host.")
+    return choice, tuning | values
+
+
+def size_data(
+    settings: Settings, start: Model | None, tasks: Sequence[Task], budget: Budget
+) -> Settings:
+    """Returns the settings with a vocabulary and a selection that the time allows."""
+    if "data" in budget.choices:
+        return settings
+    choice, values = hosts.on_leader(lambda: _choose_data(settings, start, tasks, budget))
+    return budget.record("data", choice, settings, values)
 
 
 def for_data(
@@ -156,6 +175,7 @@ def size_training(
     start: Model | None,
     tasks: Sequence[TaskData],
     records: Records | None,
+    mesh: Mesh,
     budget: Budget,
 ) -> Settings:
     """Returns the settings with the stages that the time allows, which is set aside for them."""
@@ -163,10 +183,17 @@ def size_training(
     if spec and start and not start.run:  # a sentence model has met only shorter texts
         spec = dataclasses.replace(spec, max_positions=start.network.length)
     if records and "training" not in budget.choices:
-        alone = {} if records.counts["external"]["records"] else {"selection.method": "none"}
+        selected = records.counts["external"]["tokens"]
+        alone = {} if selected else {"selection.method": "none"}
         sized = checking.with_values(settings, alone)
-        choice, values = sizes.of_training(sized, spec, tasks, records.tasks, budget)
+        choice, values = hosts.on_leader(
+            lambda: sizes.of_training(sized, spec, tasks, records.tasks, selected, budget)
+        )
         settings = budget.record("training", choice, settings, alone | values)
-    if not budget.run.results:
-        sizes.reserve(settings, spec, tasks, budget)
+    if settings.is_shaped_by_minutes and not start and meshes.is_accelerator(mesh):
+        # These are not stored, as the job may be continued on other devices.
+        values = scaling.on_accelerators(settings, meshes.row_shards(mesh))
+        settings = checking.with_values(settings, sizes.not_given(settings, values))
+    if hosts.is_leader() and not budget.run.results:
+        costs.reserve(settings, spec, tasks, budget)
     return settings

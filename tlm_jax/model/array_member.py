@@ -11,7 +11,6 @@ import numpy as np
 from tlm_jax.model.member import Chunk, FitInputs, Member
 from tlm_jax.model.model import Model
 from tlm_jax.model.runs.run import MEMBERS_FOLDER, Run, member_file
-from tlm_jax.network.runtime import hosts
 from tlm_jax.store import notes, progress, storage
 from tlm_jax.store.progress import log
 
@@ -56,7 +55,7 @@ class ArrayMember(Member):
 
     @classmethod
     def fit(cls, inputs: FitInputs) -> Self | None:
-        fitted = hosts.only_on_leader(lambda: cls._fit_once(inputs) if cls.suits(inputs) else None)
+        fitted = cls._fit_once(inputs) if cls.suits(inputs) else None
         if fitted and inputs.task.folds:
             fitted._cross_validated = cls._out_of_fold(inputs)
         return fitted

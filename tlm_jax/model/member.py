@@ -108,7 +108,8 @@ class Member(abc.ABC):
     def fit(cls, inputs: FitInputs) -> Self | None:
         """Fits one within the budget, or returns None if it does not suit the job.
 
-        Every host calls it, and only the first host's answer is used.
+        Every host fits the network. The first alone fits the others, and beside an accelerator it
+        does so on a thread, while the network trains.
         """
 
     @classmethod

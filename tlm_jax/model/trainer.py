@@ -17,17 +17,18 @@ from tlm_jax.model.member import NETWORK
 from tlm_jax.model.model import Model
 from tlm_jax.model.runs.run import Results, Run
 from tlm_jax.model.scoring.split import TaskData
-from tlm_jax.model.timing import pace, sizes
+from tlm_jax.model.timing import pace
+from tlm_jax.model.timing import steps as timed_steps
 from tlm_jax.model.timing.budget import Budget
 from tlm_jax.network.network import Weights
 from tlm_jax.network.runtime import hardware, hosts, signals, watchdog
+from tlm_jax.network.runtime import mesh as meshes
 from tlm_jax.network.training import checkpoints, inheriting, stages
 from tlm_jax.network.training.inheriting import Donor
 from tlm_jax.network.training.loop import Session, StageLoop
 from tlm_jax.network.training.stages import Setup, Stage
 from tlm_jax.records.store import Records
 from tlm_jax.store import progress
-from tlm_jax.store.progress import log
 from tlm_jax.store.runners import Resources
 
 _TIMING_SHARE = 0.008  # of the minutes, for each stage
@@ -82,6 +83,10 @@ class Trainer:
     def _peak_flops(self) -> float:
         return hardware.peak_flops(self._mesh, self.setup.execution.dtype)
 
+    @property
+    def on_accelerator(self) -> bool:
+        return meshes.is_accelerator(self._mesh)
+
     def watching(self) -> contextlib.AbstractContextManager[watchdog.Watchdog]:
         return watchdog.watching(self.settings.device.stall_minutes, self._mesh)
 
@@ -109,7 +114,9 @@ class Trainer:
         saved = (checkpoints.saved_steps(self.run.path, name) for name in stages.STAGES)
         pool = futures.ThreadPoolExecutor(cores)
         try:
-            if self.budget and cores > 1 and not (self.budget.repeats or any(saved)):
+            # Several hosts may compile together, and must then do so in the same order.
+            has_spare = cores > 1 and hosts.count() == 1
+            if self.budget and has_spare and not (self.budget.repeats or any(saved)):
                 session = self._shared_by_stages
                 work = [
                     pool.submit(lowered.compile)
@@ -135,22 +142,16 @@ class Trainer:
         self, budget: Budget, stage: Stage, loop: StageLoop, run: Run, donor: Donor
     ) -> None:
         """Times the stage's real steps, and gives it as many as its part of the time pays for."""
-        if saved := checkpoints.saved_steps(run.path, stage.name):
+        if saved := hosts.on_leader(lambda: checkpoints.saved_steps(run.path, stage.name)):
             span = budget.choices[stage.name]
             budget.set_spent(span["began"] + span["seconds"] * saved[-1] / stage.options.steps)
         elif stage.options.steps and stage.tasks[0] == 0 and not budget.repeats:
             progress.name_phase("compiling")
             times = loop.time_steps(donor(stage), max(1.0, _TIMING_SHARE * budget.seconds))
-            sized = functools.partial(
-                sizes.of_stage, self.settings, stage, self.records.tasks, times
-            )
-            steps, a_step, allowed = sized(budget)
-            if values := sizes.timed_rho1(self.settings, stage, steps, budget):
+            arguments = self.settings, stage, self.records.tasks, times, budget
+            span, values = hosts.on_leader(lambda: timed_steps.of_stage(*arguments))
+            if "joint.rho1" in values:
                 stage.turns = dataclasses.replace(stage.turns, rho1=values["joint.rho1"])
-                steps, a_step, allowed = sized(budget)
-            log.info(f"The time allows {steps:,} {stage.name} steps of {1000 * a_step:,.0f} ms.")
-            span = {"began": budget.spent(), "seconds": steps * a_step, "allowed": allowed}
-            values[f"{stage.name}.steps"] = steps
             self.settings = budget.record(stage.name, span, self.settings, values)
             stage.options = self.settings.stages[stage.name]
         stage.cuts = budget.choices.get(stage.name, {}).get("cuts", ())
@@ -159,12 +160,16 @@ class Trainer:
 
     def _keep_pace(self, budget: Budget, stage: Stage, run: Run, done: int) -> None:
         span = budget.choices[stage.name]
-        if steps := pace.shortened(span, done, stage.options.steps, budget.spent()):
+        if not pace.is_time_to_look(span, done, stage.options.steps):
+            return
+        if steps := hosts.gather(pace.shortened(span, done, stage.options.steps, budget.spent()))[
+            0
+        ]:
             stage.cuts = [*stage.cuts, [done, stage.options.steps]]
             span = span | {"seconds": span["allowed"], "cuts": stage.cuts}
             values = {f"{stage.name}.steps": steps}
             self.settings = budget.record(stage.name, span, self.settings, values)
-            run.store(self.settings)
+            hosts.on_leader(lambda: run.store(self.settings))
             stage.options = self.settings.stages[stage.name]
 
     def _train_stage(
@@ -173,7 +178,7 @@ class Trainer:
         """Returns the stage's cost, and the step that it hands on: its best, or else its last."""
         if self.budget and stage.options.steps:
             self._fit_to_minutes(self.budget, stage, loop, run, donor)
-            run.store(self.settings)
+            hosts.on_leader(lambda: run.store(self.settings))
         judge = functools.partial(self._judge, task) if task and not task.folds else None
         done = loop.train(functools.partial(donor, stage), judge, self._peak_flops)
         cost = {

@@ -1,8 +1,10 @@
 """Runs independent pieces of work on this machine's threads, or on Apache Beam's workers."""
 
 import collections
+import contextlib
 import dataclasses
 import os
+import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,6 +18,7 @@ Result = TypeVar("Result")
 
 DEFAULT_MEMORY_GB = 2.0
 _BASELINE_BYTES = 300 << 20  # the interpreter, the compiler and the libraries
+_SWITCH_SECONDS = 2e-4  # Python's 5 ms are as long as a small step on an accelerator
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,6 +74,18 @@ def map_threads(
             pending.append(pool.submit(function, item))
         while pending:
             yield pending.popleft().result()
+
+
+@contextlib.contextmanager
+def in_background(work: Callable[[], Result]) -> Iterator[Future[Result]]:
+    """Does the work on a thread, which hands the interpreter back quickly. Leaving waits for it."""
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            yield pool.submit(work)
+    finally:
+        sys.setswitchinterval(before)
 
 
 def _report_mistakes(item: Item, function: Callable[[Item], Any], folder: str) -> None:

@@ -2,13 +2,15 @@
 
 import dataclasses
 import functools
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from tlm_jax.config import checking, settling
 from tlm_jax.config.schema import Settings
 from tlm_jax.model.runs.run import BUDGET_FILE, Run
-from tlm_jax.model.timing import machine
+from tlm_jax.model.timing.machine import Machine
+from tlm_jax.network.runtime import hosts
 from tlm_jax.store import checksums, clock, migrations, storage
 
 Choice = dict[str, Any]
@@ -33,8 +35,11 @@ def read(workdir: str) -> dict[str, Any] | None:
 class Budget:
     """A choice is made once, and is stored before the work that follows from it.
 
+    Only the first host's clock counts. That host makes the choices, and the others follow.
+
     Attributes:
         began: the reading of `clock.now` at which the job's time began.
+        measure: finds how fast the machine is.
         inputs: the task and the corpus that the choices are for.
         settings: the config values that the choices have set.
         choices: by the name of the step that each one sized.
@@ -45,11 +50,13 @@ class Budget:
     run: Run
     seconds: float
     began: float
+    measure: Callable[[], Machine]
     inputs: dict[str, Any]
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     choices: dict[str, Choice] = dataclasses.field(default_factory=dict)
     repeats: bool = False
     reserved: float = 0.0
+    _lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)  # members are threads
 
     def spent(self) -> float:
         return clock.now() - self.began
@@ -62,37 +69,38 @@ class Budget:
         self.began = clock.now() - seconds
 
     @functools.cached_property
-    def machine(self) -> machine.Machine:
-        return machine.measure()
+    def machine(self) -> Machine:
+        return self.measure()
 
     def save(self) -> None:
-        content = {
-            "format_version": migrations.version_of(BUDGET_FILE),
-            "inputs": self.inputs,
-            "settings": self.settings,
-            "choices": self.choices,
-            "repeats": self.repeats,
-        }
-        checksums.write_json(f"{self.run.path}/{BUDGET_FILE}", content)
+        with self._lock:
+            content = {
+                "format_version": migrations.version_of(BUDGET_FILE),
+                "inputs": self.inputs,
+                "settings": dict(self.settings),
+                "choices": dict(self.choices),
+                "repeats": self.repeats,
+            }
+            checksums.write_json(f"{self.run.path}/{BUDGET_FILE}", content)
 
     def name_for(self, step: str, run: Run) -> str:
         """Returns the name of a step's choice, of which each of several tasks has its own."""
         return step + run.path.removeprefix(self.run.path)
 
     def once(self, step: str, choose: Callable[[], Choice]) -> Choice:
-        """Returns the step's choice, which is made now if it has not been made before."""
+        """Returns the choice of a step that only the first host takes, and makes it if need be."""
         if step not in self.choices:
             self.choices[step] = choose()
             self.save()
         return self.choices[step]
 
     def record(self, step: str, choice: Choice, settings: Settings, values: Values) -> Settings:
-        """Stores a choice that sets config values, and returns the settings with those values."""
+        """Stores a choice that all hosts have, and returns the settings with its config values."""
         before = checking.values_of(settings)
         settings = settling.settled(checking.with_values(settings, values))
         after = checking.values_of(settings)
         self.settings |= {key: v for key, v in after.items() if key in values or v != before[key]}
         self.choices[step] = choice
-        self.save()
-        self.run.store(settings)
+        hosts.on_leader(self.save)
+        hosts.on_leader(lambda: self.run.store(settings))
         return settings

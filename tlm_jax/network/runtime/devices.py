@@ -12,10 +12,11 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
-from tlm_jax.config.schema import DeviceOptions, StageOptions
+from tlm_jax.config.schema import DeviceOptions, Settings, StageOptions
 from tlm_jax.errors import TlmError
 from tlm_jax.network import attention
 from tlm_jax.network.runtime import allocator
+from tlm_jax.network.runtime import mesh as meshes
 from tlm_jax.network.spec import Execution, Spec
 from tlm_jax.store import storage
 from tlm_jax.store.runners import Resources
@@ -83,6 +84,24 @@ def find(options: DeviceOptions) -> list[Any]:
     return devices
 
 
+def start(settings: Settings) -> Mesh:
+    """Starts JAX's backends, and lays out the devices. Join the other hosts first.
+
+    Until a job has called this, nothing in it may ask JAX for a device, as that fixes them all.
+    """
+    if settings.mesh == Settings().mesh and not settings.init_from:
+        split_cpu(settings.model.width, settings.stages.values())
+    if settings.device.compilation_cache:
+        enable_compilation_cache()
+    return meshes.build(settings.mesh, settings.model, find(settings.device))
+
+
+def dtype_for(options: DeviceOptions, mesh: Mesh) -> str:
+    if options.dtype != "auto":
+        return options.dtype
+    return "bfloat16" if meshes.is_accelerator(mesh) else "float32"
+
+
 def _cudnn_failure(shape_BLHK: tuple[int, ...]) -> str | None:
     """Only compiling shows whether this cuDNN, on this GPU, takes one device's share of a pass."""
     x = jax.ShapeDtypeStruct(shape_BLHK, jnp.bfloat16)
@@ -130,9 +149,7 @@ def choose_execution(
     cuDNN is tried with each, so with none the choice needs no real device.
     """
     kind = mesh.devices.flat[0].platform
-    dtype = options.dtype
-    if dtype == "auto":
-        dtype = "float32" if kind == "cpu" else "bfloat16"
+    dtype = dtype_for(options, mesh)
     plain = Execution(dtype, remat=options.remat, scan=kind != "cpu", mesh=mesh)
     asked = options.attention != "auto"
     kernel: Any = options.attention if asked else _FUSED_KERNELS.get(kind, "plain")

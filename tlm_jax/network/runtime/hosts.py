@@ -14,8 +14,8 @@ import numpy as np
 from jax._src import distributed, xla_bridge
 from jax.experimental import multihost_utils
 
-from tlm_jax.errors import MismatchError, TlmError
-from tlm_jax.network.runtime import allocator, slurm
+from tlm_jax.errors import MismatchError, NothingSelectedError, TlmError
+from tlm_jax.network.runtime import allocator, devices, slurm
 from tlm_jax.store import storage
 
 Result = TypeVar("Result")
@@ -23,6 +23,7 @@ Result = TypeVar("Result")
 _SECONDS_TO_APPEAR = 5  # a network file system may show a new file late
 _SHUTDOWN_SECONDS = 30  # how long a host that failed alone waits for the others
 _LONGEST_WAIT_MS = 14 * 24 * 3600 * 1000
+_ERRORS = (MismatchError, NothingSelectedError, TlmError)  # callers tell these apart
 _meetings = itertools.count()
 
 
@@ -40,6 +41,7 @@ def detected_cluster() -> str | None:
 
 def start(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
     """Joins the other hosts: as the arguments say, or those of a TPU slice or a Slurm step."""
+    devices.prepare()
     given = [value is not None for value in (coordinator, processes, process_id)]
     if any(given) and not all(given):
         raise TlmError("--coordinator, --num_processes and --process_id must be given together.")
@@ -81,7 +83,7 @@ def gather(value: Any) -> list[Any]:
     """Returns every host's value, which JSON must be able to hold."""
     if count() == 1:
         return [value]
-    data = json.dumps(value).encode()
+    data = json.dumps(value, default=np.generic.item).encode()
     longest = int(multihost_utils.process_allgather(np.int32(len(data))).max())
     padded = np.frombuffer(data.ljust(1 << longest.bit_length()), np.uint8)
     return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
@@ -103,10 +105,10 @@ def on_all(work: Callable[[], Result]) -> Result:
         result = work()
     except (TlmError, OSError) as error:
         message = str(error) if is_leader() else f"On host {jax.process_index()}: {error}"
-        failure = message, isinstance(error, MismatchError)
+        failure = message, next((n for n, e in enumerate(_ERRORS) if isinstance(error, e)), -1)
     _meet()
-    for message, is_mismatch in filter(None, gather(failure)):
-        raise MismatchError(message) if is_mismatch else TlmError(message)
+    for message, kind in filter(None, gather(failure)):
+        raise _ERRORS[kind](message)
     return result
 
 

@@ -129,6 +129,10 @@ def check_fits(spec: Spec, mesh: Mesh) -> None:
             )
 
 
+def is_accelerator(mesh: Mesh) -> bool:
+    return mesh.devices.flat[0].platform != "cpu"
+
+
 def row_shards(mesh: Mesh) -> int:
     return math.prod(mesh.shape[axis] for axis in ROW_AXES)
 
@@ -162,10 +166,13 @@ def split_of(path: Any, leaf: Any, axes: Mapping[str, int]) -> list[str | None]:
     if name not in ("kernel", "embedding") or layer not in _SPLITS:
         return []
     unsplit: list[str | None] = [None] * (leaf.ndim - 2)
-    return unsplit + [
-        axis if axis and size % axes[axis] == 0 else None  # a vocabulary may be odd
-        for axis, size in zip(_SPLITS[layer], leaf.shape[-2:], strict=True)
-    ]
+    return (
+        unsplit
+        + [
+            axis if axis and size % axes[axis] == 0 else None  # a vocabulary may be odd
+            for axis, size in zip(_SPLITS[layer], leaf.shape[-2:], strict=True)
+        ]
+    )
 
 
 def shardings(tree: Any, mesh: Mesh) -> Any:

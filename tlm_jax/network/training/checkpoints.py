@@ -14,10 +14,12 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
+from tlm_jax.config.schema import CheckpointOptions
 from tlm_jax.errors import TlmError
 from tlm_jax.network.network import Weights, trainable
 from tlm_jax.network.runtime import hosts
 from tlm_jax.network.training import fixed_weights
+from tlm_jax.network.training.saving import SaveTimes
 from tlm_jax.network.training.step import State
 from tlm_jax.store import checksums, runners, storage
 
@@ -164,11 +166,12 @@ def read_weights(run: str, stage: str, step: int, shapes: Weights) -> Weights:
 
 
 class Checkpoints:
-    """Those of one stage, whose best so far is `best_step`. The latest and the best are kept."""
+    """Those of one stage, which goes on from `start`. The latest and the best are kept."""
 
-    def __init__(self, run: str, stage: str, keep: int, best_step: int | None = None) -> None:
+    def __init__(self, run: str, stage: str, when: CheckpointOptions, start: StageProgress) -> None:
+        self.times = SaveTimes(when.every, start.step)
         self._folder = folder_of(run, stage)
-        self._policy = _LatestAndBest(max(keep, FEWEST_KEPT), (None, best_step))
+        self._policy = _LatestAndBest(max(when.keep, FEWEST_KEPT), (None, start.best_step))
         self._step = 0  # of the save that is under way
         self._table: str | None = None  # the checksum of the run's fixed weights, once it is known
         options = ocp.CheckpointManagerOptions(

@@ -90,6 +90,10 @@ class StageLoop:
             stage.options.batch_size,
         )
 
+    @functools.cached_property
+    def _streams(self) -> dict[int | None, streams.Stream]:
+        return feeding.open_streams(self._stage, self._records)
+
     def weights(self, step: int) -> Weights:
         """Those of a checkpoint, on the mesh."""
         shapes = self._stepper.shapes.weights
@@ -98,7 +102,7 @@ class StageLoop:
     def _first_steps(self) -> Iterator[tuple[int | None, Objective, tuple[Any, ...]]]:
         """Each source, its objective, and the arguments of its first step but for the state."""
         stage = self._stage
-        for head, stream in feeding.open_streams(stage, self._records).items():
+        for head, stream in self._streams.items():
             feed = feeding.feed(stage, head, stream, 0, self._session.mesh, stop=False)
             rest = feed.batch, feed.stop_B, self._key, np.int32(0), Schedule.of(stage.options)
             yield head, feed.objective, rest
@@ -109,6 +113,15 @@ class StageLoop:
         self._session.steppers[self._stage.name, self._stage.tasks] = stepper
         for _, objective, rest in self._first_steps():
             yield stepper.step.lower(objective, stepper.shapes, *rest)
+
+    def _time_feeding(self, head: int | None) -> float:
+        """How long a host takes to build a batch. A fast device has to wait for it."""
+        stage = self._stage
+        feed = functools.partial(feeding.feed, stage, head, self._streams[head])
+        began = time.monotonic()
+        for number in range(1, 1 + _STEPS_IN_FLIGHT):
+            feed(number, self._session.mesh, stop=False)
+        return (time.monotonic() - began) / _STEPS_IN_FLIGHT
 
     def time_steps(self, weights: Weights, seconds: float) -> dict[int | None, float]:
         """How long a step on each source takes, from about `seconds` of steps that are discarded.
@@ -127,12 +140,13 @@ class StageLoop:
             jax.block_until_ready(state)
             began = time.monotonic()
             count = 0
-            while not count or time.monotonic() < began + seconds / len(stage.sources):
+            end = began + seconds / len(stage.sources)
+            while not count or hosts.gather(time.monotonic() < end)[0]:
                 for _ in range(_STEPS_IN_FLIGHT):
                     state, _ = step(state, *rest)
                 jax.block_until_ready(state)
                 count += _STEPS_IN_FLIGHT
-            times[head] = (time.monotonic() - began) / count
+            times[head] = max((time.monotonic() - began) / count, self._time_feeding(head))
         return times
 
     def trained_aside(self, first_weights: Weights, rows: np.ndarray) -> Weights:
@@ -156,8 +170,10 @@ class StageLoop:
                 raise TlmError("A fold's training diverged. Lower finetune.learning_rate.")
         return state.weights
 
-    def _pause(self, state: State, monitor: Monitor, saves: Checkpoints, judge: Judge) -> None:
-        """Scores and saves, whichever is due."""
+    def _pause(
+        self, state: State, monitor: Monitor, saves: Checkpoints, judge: Judge, is_due: bool
+    ) -> None:
+        """Scores if that is due. Saves if that `is_due`, or if the step is the best or the last."""
         monitor.drain()
         name = self._stage.name
         step = monitor.progress.step
@@ -170,10 +186,11 @@ class StageLoop:
             monitor.write()
         is_last = step == self._stage.options.steps
         is_best = step == monitor.progress.best_step
-        if is_last or is_best or monitor.stopping or step % self._session.checkpoint.every == 0:
+        if is_last or is_best or monitor.stopping or is_due:
             hosts.on_all(self._session.check_lock)
             monitor.flush()
-            saves.save(state, monitor.progress)
+            with saves.times.saving(step):
+                saves.save(state, monitor.progress)
         if monitor.stopping and not is_last:
             saves.wait()
             raise StoppedError(
@@ -210,14 +227,14 @@ class StageLoop:
             if jax.process_count() == 1 and session.stop.is_set():
                 monitor.stopping = True
             done = step + 1
-            saving = monitor.stopping or done % session.checkpoint.every == 0
             if done == self._stage.options.steps:
                 break
             self.pace(done)
-            paused = saving or self._stage.is_scored_after(done)
+            is_due = saves.times.is_due(done)
+            paused = is_due or monitor.stopping or self._stage.is_scored_after(done)
             if paused:
-                self._pause(state, monitor, saves, judge)
-        self._pause(state, monitor, saves, judge)
+                self._pause(state, monitor, saves, judge, is_due)
+        self._pause(state, monitor, saves, judge, is_due=True)
 
     def _open_logs(self, step: int) -> Logs | None:
         return Logs(self._run, self._stage.name, step) if hosts.is_leader() else None
@@ -230,10 +247,9 @@ class StageLoop:
         session = self._session
         steps = stage.options.steps
         session.watchdog.expect(f"the start of the {stage.name} stage", slow=True)
-        opened = hosts.on_all(lambda: feeding.open_streams(stage, self._records))
+        opened = hosts.on_all(lambda: self._streams)
         start = recovery.resume_point(self._run, stage.name, steps)
-        best_step = start.best_step if start else None
-        saves = Checkpoints(self._run, stage.name, session.checkpoint.keep, best_step)
+        saves = Checkpoints(self._run, stage.name, session.checkpoint, start or StageProgress())
         with divergence.explained(self._run, stage.name), contextlib.closing(saves):
             if start and start.step == steps:
                 return start

@@ -50,7 +50,9 @@ def _bytes_a_row(stage: Stage, source: Source, tensor: int) -> float:
     total = length * _bytes_a_token(spec, stage.network.execution, length, tensor)
     if masking := getattr(source.objective, "masking", None):
         places = flops.predicted_places(masking.rate, length)
-        candidates = masking.rows_of_candidates * places or spec.vocabulary_size
+        is_split = not spec.vector_size and spec.vocabulary_size % tensor == 0
+        pieces = spec.vocabulary_size // (tensor if is_split else 1)
+        candidates = masking.rows_of_candidates * places or pieces
         total += _COPIES_OF_LOGITS * _FLOAT32 * places * candidates
     return total
 

@@ -69,7 +69,6 @@ def _settings_and_mesh() -> tuple[Settings, Mesh]:
 
 
 def _check_devices(diagnosis: Diagnosis, join_hosts: Callable[[], None]) -> dict[str, Any]:
-    devices.prepare()
     join_hosts()
     on_cpu = speed.settings_for("cpu", 1)
     devices.split_cpu(on_cpu.model.width, on_cpu.stages.values())
