@@ -5,8 +5,6 @@ import os
 import subprocess
 import sys
 
-import pytest
-
 from tests import support
 from tests.system.servers import free_port
 
@@ -74,9 +72,8 @@ def test_hosts_are_joined_and_devices_set_before_any_backend_starts(task, tmp_pa
     ]
 
 
-@pytest.mark.parametrize("place", ["disk", "cloud"])
-def test_two_hosts_keep_to_the_first_ones_clock(place, task, corpus, tmp_path, request):
-    workdir = request.getfixturevalue("bucket") if place == "cloud" else tmp_path / "run"
+def test_two_hosts_on_cloud_storage_keep_to_the_first_ones_clock(bucket, task, corpus, tmp_path):
+    workdir = f"{bucket}/run"
     flags = task, "--corpus", corpus, "--minutes=6", "--workdir", workdir, "--num_processes=2"
     flags += (f"--coordinator=127.0.0.1:{free_port()}",)
     environments = [

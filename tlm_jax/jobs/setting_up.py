@@ -50,12 +50,16 @@ def metrics_of(options: TaskOptions, tasks: Sequence[Task | TaskRecords]) -> lis
     return [reading.resolve_metric(m, task.scheme) for m, task in zip(asked, tasks, strict=True)]
 
 
+def as_read(settings: Settings, tasks: Sequence[Task]) -> list[TaskData]:
+    return list(map(TaskData.of_task, tasks, metrics_of(settings.task, tasks)))
+
+
 def task_data(settings: Settings, tasks: Sequence[Task], records: Records | None) -> list[TaskData]:
     """Returns the tasks as they were read, or as the records have them if they were not."""
 
     def gather() -> list[TaskData]:
         if tasks or not records:
-            return list(map(TaskData.of_task, tasks, metrics_of(settings.task, tasks)))
+            return as_read(settings, tasks)
         pairs = zip(records.tasks, metrics_of(settings.task, records.tasks), strict=True)
         return [TaskData.of_records(records, task, metric) for task, metric in pairs]
 

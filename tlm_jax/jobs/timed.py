@@ -116,7 +116,7 @@ def with_folds(
         return tasks
     if (pooled := folds.pooled(task)) is None:
         return tasks
-    (data,) = setting_up.task_data(settings, [pooled], None)
+    (data,) = setting_up.as_read(settings, [pooled])
     choice = budget.once("folds", lambda: {"fit": costs.has_time_for_folds(data, budget)})
     return [pooled] if choice["fit"] else tasks
 
@@ -130,7 +130,7 @@ def _choose_data(
     if (settings.corpus.path or settings.index) and not reads_corpus:
         log.warning("The corpus is not read, as there is no joint stage and no word vectors.")
     corpus = corpora.find(settings) if reads_corpus else corpora.Corpus()
-    data = setting_up.task_data(settings, tasks, None)
+    data = setting_up.as_read(settings, tasks)
     spec = starting.spec_of(start)
     is_indexed = len(corpus.indexes) == len(corpus.given) == 1
     choice, values = sizes.of_data(settings, spec, data, corpus.text_bytes, is_indexed, budget)

@@ -175,8 +175,11 @@ def test_a_fast_device_makes_only_so_many_passes(minutes, selected_tokens):
     values = timed_steps.of_stage(settings, joint, records, times, budget)[1]
     values["finetune.steps"] = steps_of(settings, finetune, records, {0: 1e-4}, budget)
     joint, finetune = stages_of(with_values(settings, values))
-    assert 4 < joint.tokens(0) / 120_000 < 41 and 9 < finetune.tokens(0) / 120_000 <= 10
-    assert not selected_tokens or 30 < joint.tokens(None) / selected_tokens < 41
+    assert 9 < finetune.tokens(0) / 120_000 <= 10
+    if selected_tokens:
+        assert 30 < joint.tokens(None) / selected_tokens < 41 and 4 < joint.tokens(0) / 120_000 < 41
+    else:
+        assert joint.options.steps == pytest.approx(40 * 120_000 / 16 / 128, rel=0.01)
 
 
 def test_a_job_that_will_end_early_says_so(caplog):

@@ -1,6 +1,5 @@
 """When a stage saves, on a clock that the test moves."""
 
-import itertools
 from unittest import mock
 
 import numpy as np
@@ -21,14 +20,15 @@ def saves(count, a_step, a_save=0.0, every=None, first=0):
         mock.patch.object(hosts, "gather", wraps=hosts.gather) as gather,
     ):
         times = SaveTimes(every, first)
-        for done in itertools.count(first + 1):
+        done = first
+        while len(found) < count:
+            done += 1
             now[0] += a_step
             if times.is_due(done):
                 found.append((done, now[0]))
                 with times.saving(done):
                     now[0] += a_save
-            if len(found) == count:
-                return *np.array(found).T, gather.call_count
+    return *np.array(found).T, gather.call_count
 
 
 @given(st.floats(0.02, 20), st.integers(0, 10**6))

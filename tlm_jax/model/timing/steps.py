@@ -17,6 +17,7 @@ from tlm_jax.store.progress import log
 Times = Mapping[int | None, float]  # the seconds of a step on each of a stage's sources
 
 _PAUSES = 1.03  # logs and checkpoints, which the timed steps lack
+_ENOUGH_JOINT_STEPS = 1500  # up to about here, even a task of 1,000 rows gains from more passes
 _WORTH_A_NOTICE = 0.1  # of the minutes
 
 
@@ -49,7 +50,7 @@ def _most_shared_steps(
         if share := turns.count(head, cycle) / cycle:
             batches = sizes.MOST_JOINT_PASSES * its_rows / stage.options.batch_size
             most = min(most, max(sizes.ENOUGH_STEPS, batches) / share)
-    return most
+    return max(most, _ENOUGH_JOINT_STEPS)
 
 
 def _seconds_for(
@@ -112,7 +113,7 @@ def of_stage(
     if stage.shared:
         selected = budget.choices["training"].get("selected_tokens") or math.inf
         a_batch = stage.options.batch_size * settings.rows.external_length
-        usable = max(sizes.ENOUGH_STEPS, sizes.MOST_JOINT_PASSES * selected / a_batch)
+        usable = max(_ENOUGH_JOINT_STEPS, sizes.MOST_JOINT_PASSES * selected / a_batch)
         values = _timed_rho1(settings, stage, min(usable, seconds / _a_step(turns, times)), budget)
         turns = Turns(values.get("joint.rho1", turns.rho1), turns.tasks)
         most = _most_shared_steps(settings, stage, turns, tasks, budget)

@@ -113,7 +113,10 @@ def on_all(work: Callable[[], Result]) -> Result:
 
 
 def only_on_leader(work: Callable[[], Result]) -> Result | None:
-    """Runs `work` on the first host while the others wait. They get None."""
+    """Runs `work` on the first host while the others wait. They get None.
+
+    The work must not meet the other hosts itself, as by `on_all` or `gather`.
+    """
     return on_all(work if is_leader() else lambda: None)
 
 
