@@ -96,7 +96,7 @@ def test_the_install_for_serving_has_no_jax_and_answers(repository, programs, ta
 
 def test_the_lowest_allowed_versions_install_together_and_run_the_demos_job(repository, tmp_path):
     project = tomllib.loads((repository / "pyproject.toml").read_text())["project"]
-    lowest = [re.sub(r">=([\d.]+)(,<[\d.]+)?", r"==\1", line) for line in project["dependencies"]]
+    lowest = [re.sub(r">=(\d[\w.]*)(,<[\d.]+)?", r"==\1", line) for line in project["dependencies"]]
     assert all("==" in line.partition(";")[0] for line in lowest), "each needs a lower bound"
     (tmp_path / "lowest.txt").write_text("\n".join(lowest))
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)

@@ -18,7 +18,7 @@ def add_flags(parser: parsing.Parser) -> None:
     parser.flag("task", "A folder of splits, or one labelled file.", required=True)
     parser.flag("split", "The split to score.", choices=SPLITS)
     parser.switch("json", "Print JSON.")
-    parsing.add_task_flags(parser, [name for name in parsing.TASK_FLAGS if name != "kind"])
+    parsing.add_task_flags(parser, parsing.SCORING_FLAGS)
 
 
 def run(flags: Namespace) -> None:

@@ -12,8 +12,10 @@ from tlm_jax.network.runtime import allocator
 
 
 def add_flags(parser: parsing.Parser) -> None:
-    parser.usage = "%(prog)s TASK [flags]"
+    parser.usage = "%(prog)s TASK [MORE…] [flags]"
     parser.add_argument("task", metavar="TASK", help="A labelled file, or a folder of splits.")
+    text = "Further labelled files, such as those of suggest. Their rows join train."
+    parser.add_argument("more", metavar="MORE", nargs="*", help=text)
     parser.flag("minutes", "For the whole command. 10 if not given.", type=float)
     parser.flag("corpus", "Unlabelled text, or an INDEX. It may be repeated.", action="append")
     parser.flag("corpus_column", "Its column of text; found by name if not given.", default="")

@@ -23,8 +23,10 @@ GROUPS = {
         "export-hf": "Write a folder that transformers loads.",
         "export-onnx": "Write a folder that onnxruntime serves.",
     },
-    "Judge a model": {
+    "Judge and improve a model": {
         "evaluate": "Score it on labelled text.",
+        "compare": "Say whether one model is better than another.",
+        "suggest": "Pick the rows that are most worth labelling next.",
         "report": "Draw a run's report.html again.",
         "attention": "Draw its attention heads, and count their kinds.",
     },

@@ -15,6 +15,9 @@ TASK_FLAGS = (
     "text_column",
     "pair_column",
     "label_column",
+    "group_column",
+    "date_column",
+    "weight_column",
     "label_separator",
     "missing_labels",
     "encoding",
@@ -22,6 +25,9 @@ TASK_FLAGS = (
     "kind",
     "split_seed",
 )
+
+# Those that apply to a task which a trained model is scored on.
+SCORING_FLAGS = tuple(name for name in TASK_FLAGS if name not in ("kind", "weight_column"))
 
 
 class _Once(argparse.Action):

@@ -1,21 +1,10 @@
 """The last lines of a job: its scores, beside the linear model's."""
 
-from tlm_jax.model.runs.run import Results
-from tlm_jax.model.scoring.results import headline, remarks
+from tlm_jax.model.runs.run import REPORT_FILE, Results
+from tlm_jax.model.scoring.results import headline, remarks, verdict
+from tlm_jax.store import storage
 
 _NAMES = {"linear": "linear model", "vectors": "word vectors"}
-
-
-def _verdict(results: Results) -> str:
-    intervals = results["intervals"]
-    split = intervals["split"]
-    baseline = results["baseline"][split]
-    low, high = intervals["gap"]
-    chance = "could be chance" if low <= 0 <= high else "is more than chance"
-    return (
-        f"The baseline, TF-IDF of the raw text, scores {baseline:.1f}. The gap of "
-        f"{results[split] - baseline:+.1f} ({low:+.1f} to {high:+.1f}) {chance}."
-    )
 
 
 def of_choice(results: Results) -> str:
@@ -25,8 +14,7 @@ def of_choice(results: Results) -> str:
     for name, score in results["candidates"].items():
         kept = "  kept" if name == results["choice"] else ""
         lines.append(f"  {_NAMES.get(name, name):<13}{score:6.1f}{kept}")
-    verdict = [_verdict(results)] if results["baseline"] else []
-    return "\n".join([*lines, *remarks(results), *headline(results), *verdict])
+    return "\n".join([*lines, *remarks(results), *headline(results), *verdict(results)])
 
 
 def _score(value: float | None) -> str:
@@ -52,7 +40,11 @@ def of_networks(results: Results) -> str:
 
 
 def of_run(results: Results, workdir: str) -> str:
-    report = " Open report.html there." if "tokens" in results else ""
+    report = (
+        " Open report.html there."
+        if storage.exists(storage.resolve(f"{workdir}/{REPORT_FILE}"))
+        else ""
+    )
     place = f"The run is in {workdir}.{report}"
     tasks = results.get("tasks", {"": results}).values()
     if all("choice" in task for task in tasks):

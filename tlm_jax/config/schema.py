@@ -45,11 +45,15 @@ class CorpusOptions:
 @dataclasses.dataclass(frozen=True)
 class TaskOptions:
     path: Paths = key((), "A folder of splits, one file to split, or `tfds:NAME`.", free=True)
+    more: Paths = key((), "Further labelled files of one task, whose rows join train.", free=True)
     text_column: str = key(
         "", "Names or numbers from 0, with commas; found by name if empty.", free=True
     )
     pair_column: str = key("", "Likewise, for a second text; `none` ignores one.", free=True)
     label_column: str = key("", "Likewise, for the label, or a 0/1 column for each.", free=True)
+    group_column: str = key("", "Rows that share a value of it stay in one split.", free=True)
+    date_column: str = key("", "Train on the earliest rows, and test on the latest.", free=True)
+    weight_column: str = key("", "How much each training row counts.", free=True)
     label_separator: str = key("", "Splits a cell into several labels.", free=True)
     missing_labels: str = key(
         "auto",

@@ -1,7 +1,8 @@
 """`fit` as scikit-learn estimators."""
 
+import contextlib
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -39,6 +40,21 @@ class NotFittedError(TlmError, exceptions.NotFittedError):
     pass
 
 
+class InvalidInputError(TlmError, ValueError):
+    pass
+
+
+@contextlib.contextmanager
+def _as_value_errors() -> Iterator[None]:
+    """scikit-learn and its users expect bad input to raise a `ValueError`."""
+    try:
+        yield
+    except TlmError as error:
+        if isinstance(error, ValueError):
+            raise
+        raise InvalidInputError(str(error)) from None
+
+
 def _files_to_predict(run: Path, results: Results) -> dict[str, bytes]:
     """Returns no file that holds a text, or that one could be known again by."""
     best = f"checkpoints/{stages.LAST}/{results.get('best_step')}"
@@ -65,6 +81,8 @@ class _TextEstimator(base.BaseEstimator):
 
     Attributes:
         results_: as in a run's `results.json`.
+        n_features_in_: 1, or 2 for pairs.
+        feature_names_in_: the names of those columns, if `X` was a table.
     """
 
     def __init__(
@@ -72,7 +90,7 @@ class _TextEstimator(base.BaseEstimator):
         minutes: float = 10.0,
         corpus: PathOrPaths | None = None,
         metric: str | None = None,
-        random_state: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.minutes = minutes
         self.corpus = corpus
@@ -83,6 +101,7 @@ class _TextEstimator(base.BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.string = True
         tags.input_tags.one_d_array = True
+        tags.input_tags.two_d_array = False  # it would mean one of numbers
         tags.non_deterministic = True
         return tags
 
@@ -90,16 +109,26 @@ class _TextEstimator(base.BaseEstimator):
         """A pickle holds the run's files, whose format later releases still read."""
         return {key: v for key, v in super().__getstate__().items() if key != "_opened"}
 
-    def _fit(self, X: Any, labels: Sequence[Label | None], kind: type[Scheme]) -> None:
-        settings = checking.giving(_settings(**self.get_params()), {"task.kind": kind.kind})
-        task = samples.task_of(samples.training_texts_of(X), labels, kind)
+    def _fit(
+        self, X: Any, labels: Sequence[Label | None], sample_weight: Any, kind: type[Scheme]
+    ) -> None:
+        seed = self.random_state
+        if isinstance(seed, np.random.RandomState):
+            seed = seed.randint(2**31)
+        asked = _settings(self.minutes, self.corpus, self.metric, seed)
+        settings = checking.giving(asked, {"task.kind": kind.kind})
+        task = samples.task_of(samples.training_texts_of(X), labels, kind, sample_weight)
         with tempfile.TemporaryDirectory() as run:
             try:
                 self.results_ = job.run(settings, run, tasks=[task])
             finally:
                 scratch.remove(storage.resolve(run))  # nothing can continue this job
             self._files = _files_to_predict(Path(run), self.results_)
-        self.__dict__.pop("_opened", None)
+        for name in ("_opened", "feature_names_in_"):
+            self.__dict__.pop(name, None)
+        self.n_features_in_ = 2 if task.scheme.paired else 1
+        if names := samples.names_of(X):
+            self.feature_names_in_ = np.array(names, object)
 
     def _model(self) -> Model:
         if not hasattr(self, "results_"):
@@ -112,18 +141,30 @@ class _TextEstimator(base.BaseEstimator):
                 self._opened = loading.load(run)
         return self._opened
 
+    @_as_value_errors()
     def _readings(self, X: Any) -> np.ndarray:
-        return self._model().all_readings(samples.texts_of(X))
+        model = self._model()
+        names = samples.names_of(X)
+        if names and names != (fitted := list(getattr(self, "feature_names_in_", names))):
+            raise TlmError(f"X has the columns {names}, but the model was fitted on {fitted}.")
+        return model.all_readings(samples.texts_of(X))
 
 
 class TextClassifier(base.ClassifierMixin, _TextEstimator):
     """Predicts a class for each text or pair, or several if `y` is a matrix of 0s and 1s."""
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    @_as_value_errors()
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         classes, labels = samples.classes_of(y)
         is_multilabel = any(isinstance(label, tuple) for label in labels)
-        self._fit(X, labels, Multilabel if is_multilabel else Classification)
-        self.classes_ = classes
+        self._fit(X, labels, sample_weight, Multilabel if is_multilabel else Classification)
+        # From [0, 1], a scorer would take two labels for two classes. So each label gets its own.
+        self.classes_ = np.array([classes] * 2) if is_multilabel and len(classes) == 2 else classes
         return self
 
     def _by_class(self, values_NC: np.ndarray) -> np.ndarray:
@@ -146,8 +187,9 @@ class TextClassifier(base.ClassifierMixin, _TextEstimator):
 class TextRegressor(base.RegressorMixin, _TextEstimator):
     """Predicts a number for each text or pair."""
 
-    def fit(self, X: Any, y: Any) -> Self:
-        self._fit(X, samples.numbers_of(y), Regression)
+    @_as_value_errors()
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._fit(X, samples.numbers_of(y), sample_weight, Regression)
         return self
 
     def predict(self, X: Any) -> np.ndarray:

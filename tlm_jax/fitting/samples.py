@@ -15,6 +15,7 @@ from tlm_jax.read.tables import clean_text
 from tlm_jax.read.tasks import labels as label_reading
 from tlm_jax.read.tasks import reading
 from tlm_jax.read.tasks.reading import Example, Task, labels_of
+from tlm_jax.read.tasks.row_facts import WEIGHT
 from tlm_jax.records.vocabulary import TextOrPair
 from tlm_jax.store.progress import log
 
@@ -36,29 +37,34 @@ def _is_missing(value: Any) -> bool:
     return value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>", "NaT"))
 
 
-def _text(value: Any, row: int) -> str:
+def _text(value: Any, row: int, may_be_missing: bool) -> str:
     if _is_missing(value):
-        return ""
+        if may_be_missing:
+            return ""
+        raise TlmError(f"X has NaN or None in its row {row}, where a text must be.")
     if not isinstance(value, str | bytes):
         raise TlmError(f"X must hold texts, but its row {row} has a {type(value).__name__}.")
     return clean_text(value)
 
 
-def texts_of(X: Any) -> list[TextOrPair]:
+def texts_of(X: Any, may_be_missing: bool = False) -> list[TextOrPair]:
     table = _table(X, "X", "a list, an array or a column of texts")
-    if table.shape[1] == 1:
-        return [_text(text, row) for row, (text,) in enumerate(table)]
-    if table.shape[1] == 2:
-        return [
-            (_text(first, row), _text(second, row)) for row, (first, second) in enumerate(table)
-        ]
-    raise TlmError(f"X must have one column of texts, or two for pairs, not {table.shape[1]}.")
+    if table.shape[1] not in (1, 2):
+        raise TlmError(f"X must have one column of texts, or two for pairs, not {table.shape[1]}.")
+    rows = ([_text(cell, row, may_be_missing) for cell in cells] for row, cells in enumerate(table))
+    return [sides[0] if len(sides) == 1 else (sides[0], sides[1]) for sides in rows]
+
+
+def names_of(X: Any) -> list[str]:
+    """Returns those of a table's columns, if all are texts."""
+    names = list(getattr(X, "columns", ()))
+    return names if all(isinstance(name, str) for name in names) else []
 
 
 def training_texts_of(X: Any) -> list[TextOrPair]:
     """Refuses a column such as `channel` beside the texts, unless `X` says that they are pairs."""
     X = list(X) if isinstance(X, Iterator) else X
-    texts = texts_of(X)
+    texts = texts_of(X, may_be_missing=True)
     names = list(getattr(X, "columns", (0, 1)))
     are_tuples = isinstance(X, list | tuple) and all(isinstance(row, tuple) for row in X)
     if not texts or isinstance(texts[0], str) or are_tuples or names[1] == "text_pair":
@@ -117,8 +123,22 @@ def numbers_of(y: Any) -> list[Label | None]:
     return [None if np.isnan(value) else repr(value) for value in values.tolist()]
 
 
+def _weights_of(sample_weight: Any, rows: int) -> np.ndarray:
+    try:
+        weights = np.array(sample_weight, float)
+    except (TypeError, ValueError) as error:
+        raise TlmError(f"sample_weight must hold numbers: {error}.") from error
+    weights = weights if weights.ndim else np.full(rows, weights)
+    if weights.shape != (rows,) or not ((weights >= 0) & (weights < np.inf)).all():
+        raise TlmError(f"sample_weight must have a number of 0 or more for each of {rows:,} rows.")
+    return weights
+
+
 def task_of(
-    texts: Sequence[TextOrPair], labels: Sequence[Label | None], kind: type[Scheme]
+    texts: Sequence[TextOrPair],
+    labels: Sequence[Label | None],
+    kind: type[Scheme],
+    sample_weight: Any = None,
 ) -> Task:
     """With a dev split and no test: the caller has a test of their own."""
     if len(texts) != len(labels):
@@ -127,13 +147,17 @@ def task_of(
         Example(text, None, label) if isinstance(text, str) else Example(*text, label)
         for text, label in zip(texts, labels, strict=True)
     ]
-    examples = [row for row in rows if row.has_text and row.label is not None]
+    usable = [number for number, row in enumerate(rows) if row.has_text and row.label is not None]
+    examples = [rows[number] for number in usable]
     if len(examples) < len(rows):
         log.warning("Left out %d rows with no text or no label.", len(rows) - len(examples))
     if len({example.label for example in examples}) < 2:
         raise TlmError("y must have at least two different values, in rows whose X has a text.")
     scheme = kind.of(labels_of(examples), paired=examples[0].pair is not None)
     whole = Task("samples", scheme, {"train": examples}, {"text": "text", "label": "label"})
+    if sample_weight is not None:
+        facts = {"train": {WEIGHT: _weights_of(sample_weight, len(rows))[usable]}}
+        whole = reading.with_weighty_rows(dataclasses.replace(whole, facts=facts))
     task = reading.with_splits(whole, ["dev"], TaskOptions(), "X", {})
     scheme = kind.of(labels_of(task.splits["train"]), scheme.paired)
     if scheme.is_trivial:

@@ -106,7 +106,7 @@ def select_data(
         }
     )
     if overwrite:
-        tables = input_paths.of_tables(settings.task.path)
+        tables = input_paths.of_tables([*settings.task.path, *settings.task.more])
         artifacts.check_spares(tables, out, selected.FORMAT)
     else:
         artifacts.verify_if_finished(out, selected.FORMAT)
@@ -170,7 +170,7 @@ def write_records(
     ).selection
     resources = Resources(0, settings.memory_gb, runner, beam_options)
     if overwrite:
-        tables = input_paths.of_tables([*settings.task.path, *chosen.path])
+        tables = input_paths.of_tables([*settings.task.path, *settings.task.more, *chosen.path])
         models = input_paths.of_models([settings.init_from, settings.vocabulary.name])
         artifacts.check_spares([*tables, *models], out, store.FORMAT)
     tasks = preparation.read_tasks(settings, "" if overwrite else out)

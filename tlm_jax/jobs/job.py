@@ -77,8 +77,7 @@ def _job(workdir: Workdir, tasks: Sequence[Task], began: float) -> Results:
             found = runs.conclude(each)
 
         # Report.
-        if trainer:
-            page.complete(run, found, trainer)
+        page.complete(run, found, runs)
     if scratch.is_used(settings, budget):
         for folder in {workdir.folder, workdir.path}:  # a run that was replaced may have had one
             scratch.remove(folder)

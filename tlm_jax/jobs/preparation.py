@@ -109,7 +109,9 @@ def as_queries(tasks: Sequence[Task], most: int) -> list[Task]:
         if not 0 < most < len(train):
             return task
         sample = [train[number * len(train) // most] for number in range(most)]
-        return dataclasses.replace(task, splits=task.splits | {"train": sample}, sketched={})
+        return dataclasses.replace(
+            task, splits=task.splits | {"train": sample}, sketched={}, facts={}
+        )
 
     return list(map(sampled, tasks))
 

@@ -106,10 +106,15 @@ class TaskRuns:
         Run.start(run.path, self.run.folder.settings, self.settings)
         return self._begin(run, [number])
 
+    @functools.cached_property
+    def marked(self) -> list[TaskData]:
+        """The tasks, which know the rows of dev and test that were trained on."""
+        as_published = self.settings.task.score_trained_on
+        return [task.marked(self._trained_on, as_published) for task in self.tasks]
+
     def each(self) -> Iterator[tuple[TaskData, Run, Results]]:
         """Yields each task with its run, and that run's results if it is finished already."""
-        as_published = self.settings.task.score_trained_on
-        tasks = hosts.on_all(lambda: [t.marked(self._trained_on, as_published) for t in self.tasks])
+        tasks = hosts.on_all(lambda: self.marked)
         for task in tasks:
             task.check_dev()
         if len(tasks) == 1:

@@ -133,7 +133,8 @@ class Workdir:
         if settings.minutes:
             overwriting.check_unlisted_files(self.path)
         if self.overwrite:
-            tables = [*settings.task.path, *settings.corpus.path, *settings.selection.path]
+            tables = [*settings.task.path, *settings.task.more]
+            tables += [*settings.corpus.path, *settings.selection.path]
             models = [settings.init_from, settings.vocabulary.name]
             inputs = [*input_paths.of_tables(tables), *input_paths.of_models(models)]
             inputs += [f"{self.repeat}/{BUDGET_FILE}"] if self.repeat else []

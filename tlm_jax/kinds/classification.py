@@ -103,11 +103,11 @@ class Classification(Scheme):
         return np.argmax(counts)
 
     def linear_weights(
-        self, features_NF: Any, truth: np.ndarray, cost: float
+        self, features_NF: Any, truth: np.ndarray, cost: float, weights_N: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         from sklearn import svm  # slow to import
 
-        model = svm.LinearSVC(C=cost, random_state=0).fit(features_NF, truth)
+        model = svm.LinearSVC(C=cost, random_state=0).fit(features_NF, truth, weights_N)
         # Two classes share one margin.
         scale = LOGITS_A_MARGIN * (np.array([-0.5, 0.5]) if len(model.classes_) == 2 else 1)
         kernel = np.zeros((features_NF.shape[1], self.outputs), np.float32)

@@ -11,10 +11,11 @@ import numpy as np
 
 from tlm_jax.kinds import label_names, metrics
 from tlm_jax.kinds.label_names import Label
-from tlm_jax.kinds.scheme import LOGITS_A_MARGIN, Array, LossParts, Scheme
+from tlm_jax.kinds.scheme import LOGITS_A_MARGIN, Array, LossParts, Scheme, log_odds
 
 _THRESHOLD = 0.5
 _THRESHOLDS = (0.5, 0.6, 0.4, 0.3, 0.25, 0.2, 0.15, 0.1)  # of equally good ones, the first is taken
+_ROUNDING = 1e-7  # an export gives float32, in which a probability may be exactly 1
 _ENOUGH_EXAMPLES = 30  # for a class to have a threshold of its own
 
 
@@ -69,6 +70,16 @@ class Multilabel(Scheme):
         """Returns the probability of each text's least sure decision, for a label or against."""
         return np.where(self.guess(readings_NC), readings_NC, 1 - readings_NC).min(-1)
 
+    def doubts(self, readings_NC: np.ndarray) -> np.ndarray:
+        return -self.confidences(readings_NC)
+
+    def support(self, readings_NC: np.ndarray, answers_NC: np.ndarray) -> np.ndarray:
+        """Adds up the log-odds of the labels that were given. If none, opposes the likeliest."""
+        signs_NC = self.guess(answers_NC).astype(float)
+        has_none = ~signs_NC.any(-1)
+        signs_NC[has_none, answers_NC[has_none].argmax(-1)] = -1
+        return (signs_NC * log_odds(readings_NC, 1 + _ROUNDING - readings_NC)).sum(-1)
+
     def threshold_choices(self, truth: np.ndarray, readings_NC: np.ndarray) -> list[list[float]]:
         """Returns each threshold for all classes at once, and then each class's best by F1."""
         truth = truth[:, : self.outputs]
@@ -122,7 +133,7 @@ class Multilabel(Scheme):
         return 2 * np.array(counts) > examples
 
     def linear_weights(
-        self, features_NF: Any, truth: np.ndarray, cost: float
+        self, features_NF: Any, truth: np.ndarray, cost: float, weights_N: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         from sklearn import svm  # slow to import
 
@@ -130,7 +141,7 @@ class Multilabel(Scheme):
         bias = np.where(truth[0, : self.outputs], 1, -1).astype(np.float32)  # if all rows agree
         for number, has_class in enumerate(truth.T[: self.outputs]):
             if has_class.any() and not has_class.all():
-                model = svm.LinearSVC(C=cost, random_state=0).fit(features_NF, has_class)
+                model = svm.LinearSVC(C=cost, random_state=0).fit(features_NF, has_class, weights_N)
                 kernel[:, number] = model.coef_[0]
                 bias[number] = model.intercept_[0]
         return LOGITS_A_MARGIN * kernel, LOGITS_A_MARGIN * bias

@@ -114,6 +114,14 @@ class Regression(Scheme):
     def label_of(self, reading_C: list[float]) -> float:
         return reading_C[0]
 
+    def doubts(self, readings_NC: np.ndarray) -> np.ndarray:
+        """A value says nothing of how sure it is."""
+        return np.zeros(len(readings_NC))
+
+    def support(self, readings_NC: np.ndarray, answers_NC: np.ndarray) -> np.ndarray:
+        """Returns the values themselves."""
+        return readings_NC[:, 0]
+
     def reading_of(self, prediction: Mapping[str, Any]) -> list[float]:
         return [self.mean if prediction["label"] is None else prediction["label"]]
 
@@ -139,9 +147,10 @@ class Regression(Scheme):
         return self.mean
 
     def linear_weights(
-        self, features_NF: Any, truth: np.ndarray, cost: float
+        self, features_NF: Any, truth: np.ndarray, cost: float, weights_N: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         from sklearn import linear_model  # slow to import
 
-        model = linear_model.Ridge(1 / cost).fit(features_NF, (truth - self.mean) / self.deviation)
+        targets_N = (truth - self.mean) / self.deviation
+        model = linear_model.Ridge(1 / cost).fit(features_NF, targets_N, weights_N)
         return model.coef_[:, None].astype(np.float32), np.array([model.intercept_], np.float32)

@@ -15,6 +15,11 @@ from tlm_jax.kinds.label_names import Label
 
 Array = Any  # NumPy's on the host, and JAX's once it is on the devices
 LOGITS_A_MARGIN = 3.0  # roughly turns a support vector machine's margin into log-odds
+_LEAST_PROBABILITY = 1e-30
+
+
+def log_odds(of: np.ndarray, against: np.ndarray) -> np.ndarray:
+    return np.log((of + _LEAST_PROBABILITY) / (against + _LEAST_PROBABILITY))
 
 
 class LossParts(NamedTuple):
@@ -157,6 +162,16 @@ class Scheme(abc.ABC):
         """Returns the [N] probabilities of the guesses, in a kind that has classes."""
         return readings_NC.max(-1)
 
+    def doubts(self, readings_NC: np.ndarray) -> np.ndarray:
+        """Returns [N] numbers that are the higher, the nearer a guess is to being another."""
+        two_N2 = np.partition(readings_NC, -2, axis=-1)[:, -2:]
+        return two_N2[:, 0] - two_N2[:, 1]
+
+    def support(self, readings_NC: np.ndarray, answers_NC: np.ndarray) -> np.ndarray:
+        """Returns the [N] log-odds that the readings give to the guesses of other readings."""
+        is_guess_NC = np.arange(self.outputs) == answers_NC.argmax(-1)[:, None]
+        return log_odds((readings_NC * is_guess_NC).sum(-1), (readings_NC * ~is_guess_NC).sum(-1))
+
     def threshold_choices(self, truth: np.ndarray, readings_NC: np.ndarray) -> list[list[float]]:
         """Returns the thresholds worth trying on these examples, if this kind decides by any."""
         return []
@@ -212,9 +227,9 @@ class Scheme(abc.ABC):
 
     @abc.abstractmethod
     def linear_weights(
-        self, features_NF: Any, truth: np.ndarray, cost: float
+        self, features_NF: Any, truth: np.ndarray, cost: float, weights_N: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Fits a kernel [F, C] and a bias [C], whose outputs are roughly in the head's units.
 
-        `cost` is the inverse strength of the regularisation.
+        `cost` is the inverse strength of the regularisation. `weights_N` weigh the rows.
         """

@@ -193,23 +193,26 @@ def train(
     optimizer = optax.adamw(rate, weight_decay=_WEIGHT_DECAY)
 
     @jax.jit
-    def step(weights: Weights, state: Any, inputs: Any, targets: Any) -> tuple[Weights, Any]:
+    def step(
+        weights: Weights, state: Any, inputs: Any, targets: Any, shares_B: Any
+    ) -> tuple[Weights, Any]:
         def loss(weights: Weights) -> jax.Array:
             outputs_BC = _forward(weights, *inputs)
-            return split.scheme.losses(losses.PARTS, outputs_BC, targets, ()).mean()
+            return (shares_B * split.scheme.losses(losses.PARTS, outputs_BC, targets, ())).mean()
 
         updates, state = optimizer.update(jax.grad(loss)(weights), state, weights)
         return optax.apply_updates(weights, updates), state
 
     weights = _first_weights(size, split.scheme.outputs, random)
     state = jax.jit(optimizer.init)(weights)
+    shares_N = np.ones(len(split)) if split.weights is None else split.weights
     passes = 1 + steps * _BATCH_SIZE // len(split)
     dropout = np.interp(passes - 1, _PASSES, _DROPOUT)
     order = np.concatenate([random.permutation(len(split)) for _ in range(passes)])
     for rows in order[: steps * _BATCH_SIZE].reshape(steps, _BATCH_SIZE):
         kept = random.random((_BATCH_SIZE, 1, 1, size)) >= dropout
         inputs = (pieces, tokens[rows], kept / np.float32(1 - dropout))
-        weights, state = step(weights, state, inputs, split.targets[rows])
+        weights, state = step(weights, state, inputs, split.targets[rows], shares_N[rows])
     return jax.device_get(weights) | {"rarity": rarity_V, "length": np.array(length)}
 
 

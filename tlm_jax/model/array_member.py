@@ -96,5 +96,9 @@ class ArrayMember(Member):
             return self._cross_validated
         return super().held_out_outputs(split, inputs)
 
+    @property
+    def size_in_bytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values())
+
     def save(self, run: Run) -> None:
         run.write(member_file(self.name), _as_bytes(self.arrays))

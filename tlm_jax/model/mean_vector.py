@@ -77,7 +77,9 @@ class MeanVector(ArrayMember):
         centre_SE = directions_NSE.mean(0)  # all texts of a task point much the same way
         features = _features(directions_NSE, centre_SE)
         with warnings.catch_warnings(action="ignore"):  # of convergence
-            kernel, bias_C = train.scheme.linear_weights(features, train.truth, _COST)
+            kernel, bias_C = train.scheme.linear_weights(
+                features, train.truth, _COST, train.weights
+            )
         return {"weights": weights_V, "centre": centre_SE, "kernel": kernel, "bias": bias_C}
 
     @classmethod

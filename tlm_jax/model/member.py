@@ -124,6 +124,10 @@ class Member(abc.ABC):
     def outputs(self, chunk: Chunk) -> np.ndarray:
         """Returns [N, C] logits, or a regression's values in standard deviations."""
 
+    @property
+    @abc.abstractmethod
+    def size_in_bytes(self) -> int: ...
+
     def check_exportable(self, source: str) -> None:  # noqa: B027  most members are
         """Raises if it has no part in a graph."""
 

@@ -12,7 +12,7 @@ import numpy as np
 from tlm_jax.config import arguments
 from tlm_jax.errors import TlmError
 from tlm_jax.kinds.scheme import Scheme
-from tlm_jax.model import member
+from tlm_jax.model import explaining, member
 from tlm_jax.model.member import NETWORK, Chunk, Member
 from tlm_jax.model.mixing import Mix
 from tlm_jax.model.runs import memory, predictions
@@ -33,11 +33,21 @@ _CHUNK_TEXTS = 4096
 _CHUNK_CHARS = 8 << 20
 
 
-def check_answer_options(top_k: int | None, min_confidence: float | None) -> None:
-    if top_k is not None and top_k < 1:
-        raise TlmError(f"top_k must be at least 1, not {top_k}.")
+def check_answer_options(
+    top_k: int | None, min_confidence: float | None, explain: int | None
+) -> None:
+    for name, count in {"top_k": top_k, "explain": explain}.items():
+        if count is not None and count < 1:
+            raise TlmError(f"{name} must be at least 1, not {count}.")
     if min_confidence is not None and not 0 <= min_confidence <= 1:
         raise TlmError(f"min_confidence must be from 0 to 1, not {min_confidence:g}.")
+
+
+def _as_given(text: Any) -> TextOrPair:
+    """Returns a text that has been checked, with its own characters and spaces."""
+    if isinstance(text, list | tuple | np.ndarray):
+        return str(_as_given(text[0])), str(_as_given(text[1]))
+    return text if isinstance(text, str) else clean_text(text)
 
 
 def _check_is_a_column(texts: Texts) -> None:
@@ -121,6 +131,11 @@ class Model:
         return {
             key: results[key] for key in ("metric", "dev", "test", "intervals") if key in results
         }
+
+    @property
+    def size_in_bytes(self) -> int:
+        """That of the weights which predicting needs."""
+        return sum(self.member(name).size_in_bytes for name in self.mix.weights)
 
     @functools.cached_property
     def earlier(self) -> Earlier:
@@ -227,12 +242,20 @@ class Model:
             vectors_ND[~predictions.has_text(chunk.texts)] = 0
             yield vectors_ND
 
-    def _answers(self, texts: Texts, top_k: int | None, least: float) -> Iterator[Prediction]:
+    def _answers(
+        self, texts: Texts, top_k: int | None, least: float, explain: int | None
+    ) -> Iterator[Prediction]:
         """A row that abstains has no label, and unlike one with no text has probabilities."""
         scheme = self.scheme
+        texts, given = itertools.tee(texts) if explain else (texts, iter(()))
         for readings_NC, has_text in self.readings(texts):
             unsure = scheme.confidences(readings_NC) < least if least else np.zeros_like(has_text)
             rows = predictions.rows(scheme, readings_NC, has_text)
+            if explain:
+                own = zip(has_text, given, strict=False)
+                its = [_as_given(text) if is_text else "" for is_text, text in own]
+                found = explaining.explain(scheme, self.all_readings, its, readings_NC, explain)
+                rows = (row | {"explanation": why} for row, why in zip(rows, found, strict=True))
             for row, abstains in zip(rows, unsure.tolist(), strict=True):
                 if abstains:
                     row["label"] = None
@@ -244,19 +267,29 @@ class Model:
 
     @arguments.checked
     def stream(
-        self, texts: Texts, *, top_k: int | None = None, min_confidence: float | None = None
+        self,
+        texts: Texts,
+        *,
+        top_k: int | None = None,
+        min_confidence: float | None = None,
+        explain: int | None = None,
     ) -> Iterator[Prediction]:
         """Predicts for any number of texts, in order and in bounded memory."""
         _check_is_a_column(texts)
-        check_answer_options(top_k, min_confidence)
+        check_answer_options(top_k, min_confidence, explain)
         for name, value in {"top_k": top_k, "min_confidence": min_confidence}.items():
             if value is not None and not self.labels:
                 raise TlmError(f"{name} needs classes, and this model is a {self.kind}.")
-        return self._answers(texts, top_k, min_confidence or 0)
+        return self._answers(texts, top_k, min_confidence or 0, explain)
 
     @arguments.checked
     def predict(
-        self, texts: Texts, *, top_k: int | None = None, min_confidence: float | None = None
+        self,
+        texts: Texts,
+        *,
+        top_k: int | None = None,
+        min_confidence: float | None = None,
+        explain: int | None = None,
     ) -> list[Prediction]:
         """Returns `{"label": …, "probabilities": {name: number}}` for each text or pair.
 
@@ -267,8 +300,9 @@ class Model:
             texts: texts, or pairs of them.
             top_k: keep only so many probabilities, the largest first.
             min_confidence: give the label None where the model is less sure than this.
+            explain: add `explanation`, the `text` and `weight` of so many deciding phrases.
         """
-        return list(self.stream(texts, top_k=top_k, min_confidence=min_confidence))
+        return list(self.stream(texts, top_k=top_k, min_confidence=min_confidence, explain=explain))
 
     @arguments.checked
     def embed(self, texts: Texts) -> np.ndarray:

@@ -177,6 +177,10 @@ class TrainedNetwork(Member):
         weights = self.weights()
         return meshes.put_weights({k: weights[k] for k in weights.keys() - {"mlm"}}, mesh)
 
+    @property
+    def size_in_bytes(self) -> int:
+        return sum(array.nbytes for array in jax.tree.leaves(self.on_devices))
+
     def _evaluator(self, schemes: Sequence[Scheme]) -> Evaluator:
         # float32 on any device, so that a model gives the same answers everywhere.
         options = DeviceOptions(dtype="float32", attention="plain")

@@ -5,7 +5,7 @@ import itertools
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import orjson
@@ -23,34 +23,53 @@ from tlm_jax.store.progress import log
 
 _OUR_COLUMNS = re.compile(r"label|probabilities(\..*)?|top_\d+(_probability)?")
 _VECTOR_COLUMN = "embedding"
+_ROWS_AT_ONCE = 8192
 
 
-def _csv_lines(
-    rows: Iterable[Prediction],
-    labels: Sequence[str],
-    kept: Sequence[str] = (),
-    top_k: int | None = None,
-) -> Iterator[bytes]:
+def _our_columns(model: Model, top_k: int | None, explain: int | None) -> list[pa.Field]:
     """With `top_k`, a pair of columns for each rank replaces the column for each class."""
+    name = pa.string()
+    number = pa.float64()
+    of_classes = pa.list_(name) if model.scheme.takes_lists else name
+    columns = [("label", of_classes if model.labels else number)]
     if top_k:
-        ranks = range(1, min(top_k, len(labels)) + 1)
-        names = [f"top_{rank}{ending}" for rank in ranks for ending in ("", "_probability")]
+        for rank in range(1, min(top_k, len(model.labels)) + 1):
+            columns += [(f"top_{rank}", name), (f"top_{rank}_probability", number)]
     else:
-        names = [f"probabilities.{name}" for name in labels]
-    yield csv_rows.line([*kept, "label", *names])
-    for row in rows:
-        by_class = row["probabilities"]
-        if not by_class:
-            cells = [None] * len(names)
-        elif top_k:
-            cells = list(itertools.chain.from_iterable(by_class.items()))
-        else:
-            cells = [by_class[name] for name in labels]
-        yield csv_rows.line([*(row[name] for name in kept), row["label"], *cells])
+        columns += [(f"probabilities.{label}", number) for label in model.labels]
+    if explain:
+        columns.append(("explanation", pa.list_(pa.struct([("text", name), ("weight", number)]))))
+    return [pa.field(*column) for column in columns]
+
+
+def _cells(row: Prediction, labels: Sequence[str], top_k: int | None) -> list[Any]:
+    """Returns a prediction in the order of `_our_columns`."""
+    by_class = row["probabilities"]
+    if not by_class:
+        cells = [None] * (2 * min(top_k, len(labels)) if top_k else len(labels))
+    elif top_k:
+        cells = list(itertools.chain.from_iterable(by_class.items()))
+    else:
+        cells = [by_class[name] for name in labels]
+    return [row["label"], *cells, *([row["explanation"]] if "explanation" in row else ())]
+
+
+def _as_text(cells: Iterable[Any]) -> list[str | None]:
+    """Kept cells become text in Parquet, as a later row may be of another type than the first."""
+    return [None if cell is None else csv_rows.as_text(cell) for cell in cells]
+
+
+def _write_parquet(file: IO[bytes], rows: Iterator[list[Any]], schema: pa.Schema) -> None:
+    with pq.ParquetWriter(file, schema) as writer:
+        while chunk := list(itertools.islice(rows, _ROWS_AT_ONCE)):
+            writer.write_table(pa.table(list(map(list, zip(*chunk, strict=True))), schema=schema))
 
 
 def find_inputs(
-    source: str, out: str, overwrite: bool, endings: tuple[str, ...] = (".jsonl", ".csv")
+    source: str,
+    out: str,
+    overwrite: bool,
+    endings: tuple[str, ...] = (".jsonl", ".csv", ".parquet"),
 ) -> list[File]:
     """Checks the paths, before a model is loaded."""
     found = [File(files.STDIN, "standard input")] if source == files.STDIN else sources.find(source)
@@ -86,12 +105,16 @@ def write_predictions(
     out: str,
     top_k: int | None = None,
     min_confidence: float | None = None,
+    explain: int | None = None,
 ) -> None:
     """Writes one row for each row of the files, in order. An `out` of `-` is standard output."""
-    answers = model.stream(inputs.texts("no label"), top_k=top_k, min_confidence=min_confidence)
-    kept = inputs.kept_names(lambda name: bool(_OUR_COLUMNS.fullmatch(name)))
+    texts = inputs.texts("no label")
+    answers = model.stream(texts, top_k=top_k, min_confidence=min_confidence, explain=explain)
+    columns = _our_columns(model, top_k, explain)
+    names = [column.name for column in columns]
+    kept = inputs.kept_names(lambda name: name in names or bool(_OUR_COLUMNS.fullmatch(name)))
 
-    def rows() -> Iterator[Prediction]:
+    def rows() -> Iterator[tuple[list[Any], Prediction]]:
         count = 0
         unsure = 0
         with progress.bar("predict", None, "row") as bar:
@@ -99,15 +122,22 @@ def write_predictions(
                 bar.update()
                 count += 1
                 unsure += row["label"] is None and bool(row["probabilities"])
-                yield dict(zip(kept, inputs.next_kept(), strict=True)) | row
+                yield inputs.next_kept(), row
         if min_confidence:
             log.info(f"{unsure:,} of {count:,} rows are below --min_confidence, and get no label.")
 
-    lines: Iterable[bytes] = (escaping.json(orjson.dumps(row)) + b"\n" for row in rows())
-    if out.lower().endswith(".csv"):
-        lines = _csv_lines(rows(), model.labels, kept, top_k)
+    labels = model.labels
     with _open_output(out) as file:
-        file.writelines(lines)
+        if out.lower().endswith(".parquet"):
+            schema = pa.schema([*((name, pa.string()) for name in kept), *columns])
+            table = ([*_as_text(own), *_cells(row, labels, top_k)] for own, row in rows())
+            _write_parquet(file, table, schema)
+        elif out.lower().endswith(".csv"):
+            file.write(csv_rows.line([*kept, *names]))
+            file.writelines(csv_rows.line(own + _cells(row, labels, top_k)) for own, row in rows())
+        else:
+            objects = (dict(zip(kept, own, strict=True)) | row for own, row in rows())
+            file.writelines(escaping.json(orjson.dumps(each)) + b"\n" for each in objects)
         file.flush()
 
 
@@ -125,16 +155,12 @@ def _write_array(file: IO[bytes], chunks: Iterable[np.ndarray], width: int) -> N
 def _write_table(
     file: IO[bytes], chunks: Iterable[np.ndarray], width: int, inputs: InputFiles
 ) -> None:
-    """Kept cells become text, as a later row may be of another type than the first."""
     kept = [(name, pa.string()) for name in inputs.kept_names(lambda name: name == _VECTOR_COLUMN)]
     schema = pa.schema([*kept, (_VECTOR_COLUMN, pa.list_(pa.float32(), width))])
     with pq.ParquetWriter(file, schema) as writer:
         for chunk in chunks:
             rows = [inputs.next_kept() for _ in chunk]
-            columns = [
-                [None if cell is None else csv_rows.as_text(cell) for cell in cells]
-                for cells in zip(*rows, strict=True)
-            ]
+            columns = map(_as_text, zip(*rows, strict=True))
             vectors = pa.FixedSizeListArray.from_arrays(chunk.ravel(), width)
             writer.write_table(pa.table([*columns, vectors], schema=schema))
 

@@ -83,6 +83,7 @@ class Columns:
     hints: Mapping[str, str] = dataclasses.field(default_factory=dict)  # names to look for first
     heed_answers: bool = True  # whether a rejection in a column `answer` takes a row's label away
     keep: tuple[str, ...] = ()  # columns whose cells are wanted as they are, whatever their role
+    keep_flags: tuple[str, ...] = ()  # for messages, the flag that named each, if not --keep
     keeps_annotator: bool = False  # whether a column of who labelled each row is kept too
 
     @property
@@ -270,12 +271,12 @@ def choose(names: Sequence[str], wanted: Columns, where: str) -> Chosen:
         annotators = [i for name in _ANNOTATORS for i in header.by_plain.get(name, ())]
         if annotators and annotators[0] not in taken:
             chosen["keep"] = (annotators[0],)
-    for name in wanted.keep:
-        found = header.given(name, "--keep", numbers=True)
+    for name, flag in itertools.zip_longest(wanted.keep, wanted.keep_flags, fillvalue="--keep"):
+        found = header.given(name, flag, numbers=True)
         if not found:
-            raise header.lack("such", name, "--keep")
+            raise header.lack("such", name, flag)
         if len(found) > 1:
-            raise ColumnError(f"{where}: {name!r} names several columns. Give --keep a number.")
+            raise ColumnError(f"{where}: {name!r} names several columns. Give {flag} a number.")
         chosen["keep"] = chosen.get("keep", ()) + found
     return chosen
 

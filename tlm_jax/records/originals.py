@@ -1,17 +1,25 @@
 """Stores a split's rows as the user gave them, with files and lines, in the records' order."""
 
+import io
 import os
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tlm_jax.read.tasks.reading import Task
+from tlm_jax.read.tasks.row_facts import RowFacts
 from tlm_jax.records.vocabulary import TextOrPair
 from tlm_jax.store import csv_rows, notes
 
 
 def file_name(task: str, split: str) -> str:
     return f"tasks/{task}/{split}.parquet"
+
+
+def facts_file(task: str, split: str) -> str:
+    """It has the rows' groups, dates or weights, and is there only if they have any."""
+    return f"tasks/{task}/{split}.npz"
 
 
 def of(task: Task, split: str) -> pa.Table | None:
@@ -38,10 +46,17 @@ def of(task: Task, split: str) -> pa.Table | None:
 
 
 def write(records: str, task: Task) -> None:
+    for split, facts in task.facts.items():
+        np.savez(arrays := io.BytesIO(), allow_pickle=False, **facts)
+        notes.write_bytes(f"{records}/{facts_file(task.name, split)}", arrays.getvalue())
     for split in task.splits:
         if (table := of(task, split)) is not None:
             with notes.writing(f"{records}/{file_name(task.name, split)}") as file:
                 pq.write_table(table, file, compression="zstd")
+
+
+def facts_from_bytes(data: bytes) -> RowFacts:
+    return dict(np.load(io.BytesIO(data), allow_pickle=False))
 
 
 def from_bytes(data: bytes) -> pa.Table:

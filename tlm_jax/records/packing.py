@@ -30,6 +30,7 @@ class Batch(NamedTuple):
     rows: Rows
     examples: Array  # [B, M] int32: the example's number, or -1. M is 0 for selected text.
     targets: Array  # [B, M] classes or standardised values, or [B, M, C] of 0 and 1
+    weights: Array | None = None  # [B, M], if the examples have their own
 
     def split(self, count: int) -> list["Batch"]:
         """Splits the batch into `count` equal batches, which are views of it."""

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow as pa
 from tlm_jax import kinds
 from tlm_jax.errors import TlmError
 from tlm_jax.kinds.scheme import Scheme
+from tlm_jax.read.tasks.row_facts import WEIGHT, RowFacts
 from tlm_jax.records import (
     bulk_reading,
     originals,
@@ -185,6 +186,7 @@ class TaskRecords:
         unseen: the labels that only dev or test have.
         counts: the training examples of each class.
         reading: how the task's files were read. It is empty if the manifest does not say.
+        facts: the groups, dates and weights of the splits that have any.
     """
 
     name: str
@@ -195,6 +197,12 @@ class TaskRecords:
     counts: tuple[int, ...]
     splits: dict[str, Examples]
     reading: dict[str, Any] = dataclasses.field(default_factory=dict)
+    facts: dict[str, RowFacts] = dataclasses.field(default_factory=dict)
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """Those of the training rows, if they have any."""
+        return self.facts.get("train", {}).get(WEIGHT)
 
     def labels(self, split: str) -> list[list[float]]:
         """Returns each record's label, or an empty list if the split has no labels."""
@@ -242,6 +250,14 @@ class Records:
         with self._expecting_keys():
             return kinds.from_json(task["scheme"])
 
+    def _facts(self, task: str, splits: Iterable[str]) -> dict[str, RowFacts]:
+        names = {split: originals.facts_file(task, split) for split in splits}
+        return {
+            split: originals.facts_from_bytes(self._folder.read(name))
+            for split, name in names.items()
+            if name in self._folder.checksums
+        }
+
     @functools.cached_property
     def external(self) -> RecordFiles:
         return self._files("external/")
@@ -258,6 +274,7 @@ class Records:
                 tuple(task["class_counts"]),
                 {split: self._files(f"tasks/{name}/{split}-") for split in task["examples"]},
                 task.get("reading", {}),
+                self._facts(name, task["examples"]),
             )
             for name, task in self.counts["tasks"].items()
         ]

@@ -28,6 +28,7 @@ class Stream(abc.ABC):
     """
 
     rows_an_epoch: int
+    weights: np.ndarray | None = None  # of each example that a batch can number
 
     def __init__(self, examples: Examples, layout: Layout, seed: Sequence[int]) -> None:
         self.layout = layout
@@ -158,13 +159,16 @@ class RunningText(Stream):
         return self.layout.without_examples(self.layout.fill(pieces, counts))
 
 
-def stream(examples: Examples, layout: Layout, seed: Sequence[int]) -> Stream:
+def stream(
+    examples: Examples, layout: Layout, seed: Sequence[int], weights: np.ndarray | None = None
+) -> Stream:
     if layout.scheme and examples.lengths.sum() <= _PRELOADED_TOKENS:
         examples = Preloaded(examples)
     if layout.windows:
-        examples = Windows(examples, layout.length, layout.limit)
-    if not layout.packed:
-        return SingleTexts(examples, layout, seed)
-    if layout.scheme:
-        return PackedTexts(examples, layout, seed)
-    return RunningText(examples, layout, seed)
+        examples = windows = Windows(examples, layout.length, layout.limit)
+        weights = None if weights is None else weights[windows.owners]
+    kind = SingleTexts if not layout.packed else PackedTexts if layout.scheme else RunningText
+    opened: Stream = kind(examples, layout, seed)
+    if weights is not None:
+        opened.weights = (weights / weights.mean()).astype(np.float32)
+    return opened

@@ -102,7 +102,7 @@ def test_the_stages_fill_the_minutes_and_end_within_them(minutes, a_step, dearer
     assert 0.4 < joint_seconds / (60 * minutes - 30) < 0.55
     budget.set_spent(30 + surprise * joint_seconds + 12)
     steps = steps_of(settings, finetune, records, {0: a_step}, budget)
-    ended = budget.spent() + steps * a_step + 9  # the 12 and the 9 compile and conclude
+    ended = budget.spent() + steps * a_step + 13  # the 12 and the 13 compile and conclude
     assert 0.93 * 60 * minutes < ended < 60 * minutes
 
 
@@ -188,4 +188,4 @@ def test_a_job_that_will_end_early_says_so(caplog):
     steps_of(settings, stages_of(settings)[1], records, {0: 1.0}, budget)
     steps_of(settings, stages_of(settings)[1], records, {0: 2.0}, budget)
     assert caplog.text.count("cannot use all of the minutes") == 1
-    assert "about 8.8 minutes early" in caplog.text  # 1,170 steps of a second, in 29 minutes
+    assert "about 8.7 minutes early" in caplog.text  # 1,170 steps of a second, in 29 minutes

@@ -1,17 +1,19 @@
-"""`findings.json`: all that a report needs of the RECORDS and the weights, kept in the RUN."""
+"""`findings.json`: all that a report needs of the data and the weights, kept in the RUN."""
 
-import dataclasses
-from collections.abc import Sequence
+import collections
 from typing import Any
 
 import numpy as np
 import orjson
 
-from tlm_jax.errors import TlmError
 from tlm_jax.jobs.report import attention_heads
+from tlm_jax.jobs.task_runs import TaskRuns
+from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.model import loading
+from tlm_jax.model.linear import learning_curve
+from tlm_jax.model.linear.features import characters_in
 from tlm_jax.model.model import Model
-from tlm_jax.model.runs import memory, predictions
+from tlm_jax.model.runs import predictions
 from tlm_jax.model.runs.run import FINDINGS_FILE, Results, Run
 from tlm_jax.model.scoring import weaknesses
 from tlm_jax.model.scoring.results import plain_scores
@@ -27,7 +29,10 @@ Findings = dict[str, Any]
 
 BASELINE_NAMES = {"majority": "majority class", "tfidf": "TF-IDF, linear model"}
 
-_MISTAKES = 12
+_MISTAKES = 24  # a report shows those that are not among the confused pairs
+_EXPLAINED_WORDS = 3
+_CURVE_SECONDS = 4.0
+_CURVE_SHARE = 0.015  # of the minutes, at most
 _MISTAKE_CHARS = 400
 _ATTENTION_TOKENS = 20
 
@@ -41,8 +46,9 @@ def _dev_quotes(task: TaskData) -> Quote:
         number = dev.counted[number]
         text = dev.texts[number]
         sides = [text] if isinstance(text, str) else text
-        found = {
-            "text": " ‖ ".join(progress.excerpt(s, _MISTAKE_CHARS // len(sides)) for s in sides)
+        found: dict[str, Any] = {
+            "text": " ‖ ".join(progress.excerpt(s, _MISTAKE_CHARS // len(sides)) for s in sides),
+            "row": int(number),
         }
         if table is not None:
             found["place"] = str(
@@ -53,11 +59,10 @@ def _dev_quotes(task: TaskData) -> Quote:
     return quote
 
 
-def _on_dev(task: TaskData, readings: np.ndarray) -> Findings:
+def _on_dev(task: TaskData, scheme: Scheme, readings: np.ndarray) -> Findings:
     """`mistakes` are those that the model was surest of. In a regression, the largest errors."""
     dev = task.splits["dev"]
     quote = _dev_quotes(task)
-    scheme = dev.scheme
     truth = dev.truth[dev.counted]
     readings = readings[dev.counted]
     guess = scheme.guess(readings)
@@ -75,8 +80,21 @@ def _on_dev(task: TaskData, readings: np.ndarray) -> Findings:
     return weaknesses.of(scheme, truth, readings, dev.names, quote) | {"mistakes": mistakes}
 
 
-def _baselines(task: TaskData, counts: Sequence[int], results: Results) -> dict[str, Results]:
-    guess = task.scheme.constant_guess(counts, len(task.splits["train"]))
+def _explain(model: Model, task: TaskData, on_dev: Findings) -> None:
+    """Adds the deciding words to the examples that a report shows."""
+    quotes = [example for pair in on_dev.get("confused_pairs", ()) for example in pair["examples"]]
+    quotes += on_dev["mistakes"]
+    dev = task.splits["dev"]
+    quotes = [q for q in quotes if characters_in([dev.texts[q["row"]]]) <= _MISTAKE_CHARS]
+    answers = model.predict([dev.texts[q["row"]] for q in quotes], explain=_EXPLAINED_WORDS)
+    for quote, answer in zip(quotes, answers, strict=True):
+        quote["explanation"] = answer["explanation"]
+
+
+def _baselines(task: TaskData, results: Results) -> dict[str, Results]:
+    train = task.splits["train"]
+    counts = collections.Counter(number for label in train.labels for number in label)
+    guess = task.scheme.constant_guess([counts[n] for n in range(train.scheme.outputs)], len(train))
 
     def guesses(split: str) -> np.ndarray:
         return np.array([guess] * len(task.splits[split]))
@@ -85,43 +103,54 @@ def _baselines(task: TaskData, counts: Sequence[int], results: Results) -> dict[
     return found | ({"tfidf": results["baseline"]} if results.get("baseline") else {})
 
 
-def _gather(run: Run, model: Model, weights: Weights, records: Records) -> Findings:
-    matching = [task for task in records.tasks if task.fingerprint == model.origin.fingerprint]
-    if not matching:
-        raise TlmError(f"The records {records.path} do not hold the task of the run {run.path}.")
-    stored = matching[0]
-    results = model.results
-    scheme = stored.scheme.with_thresholds(results.get("thresholds", ()))
-    task = memory.task_of(
-        run, records, dataclasses.replace(stored, scheme=scheme), model.origin.metric
-    )
-    split = "dev" if results["test"] is None else "test"
-    scored = task.splits[split]
-    guess = scheme.guess(predictions.stored_readings(run, split, scheme))
+def _of_network(model: Model, weights: Weights, records: Records, name: str) -> Findings:
+    (stored,) = (task for task in records.tasks if task.name == name)
     shown = records.vocabulary.tokenizer.decode(stored.splits["dev"][0].tokens)
     tokens, maps = attention_heads.Inspector(model, weights).maps(shown, _ATTENTION_TOKENS)
     is_long = stored.splits["train"].lengths > model.network.length
+    is_cut = stored.scheme.paired or not model.network.windows
     return {
-        "format_version": migrations.version_of(FINDINGS_FILE),
-        "kind": scheme.kind,
-        "baselines": _baselines(task, stored.counts, results),
-        "split": split,
-        **scheme.breakdown(scored.truth[scored.counted], guess[scored.counted], scored.names),
-        **_on_dev(task, predictions.stored_readings(run, "dev", scheme)),
-        "cut_short": 0.0 if model.network.windows and not scheme.paired else float(is_long.mean()),
+        "cut_short": float(is_long.mean()) if is_cut else 0.0,
         "external": records.counts["external"],
         "selections": records.counts["selections"],
         "attention": {"tokens": tokens, "percent": np.rint(100 * maps).astype(int).tolist()},
     }
 
 
-def write(run: Run, records: Records) -> None:
+def _of_model(run: Run, model: Model, task: TaskData, minutes: float | None) -> Findings:
+    results = model.results
+    scheme = model.scheme
+    split = "dev" if results["test"] is None else "test"
+    scored = task.splits[split]
+    guess = scheme.guess(predictions.stored_readings(run, split, scheme))
+    on_dev = _on_dev(task, scheme, predictions.stored_readings(run, "dev", scheme))
+    if not task.folds:  # or the model has learnt those rows, and no longer makes these mistakes
+        _explain(model, task, on_dev)
+    seconds = min(_CURVE_SECONDS, _CURVE_SHARE * 60 * minutes) if minutes else _CURVE_SECONDS
+    return {
+        "format_version": migrations.version_of(FINDINGS_FILE),
+        "kind": scheme.kind,
+        "baselines": _baselines(task, results),
+        "split": split,
+        "learning_curve": learning_curve.of(task, seconds),
+        **scheme.breakdown(scored.truth[scored.counted], guess[scored.counted], scored.names),
+        **on_dev,
+    }
+
+
+def write(run: Run, runs: TaskRuns) -> None:
     """Writes those of a finished run of one task. All hosts must call it, to share a restore."""
-    model = hosts.on_all(lambda: loading.open_network(run.path))
-    weights = model.network.weights()
+    model = hosts.on_all(lambda: loading.load(run.path))
+    name = model.results["task"]
+    if trainer := runs.trainer:
+        network = hosts.on_all(lambda: loading.open_network(run.path))
+        weights = network.network.weights()
 
     def gather_and_write() -> None:
-        findings = _gather(run, model, weights, records)
+        task = next(task for task in runs.marked if task.name == name or len(runs.marked) == 1)
+        findings = _of_model(run, model, task, runs.settings.minutes)
+        if trainer:
+            findings |= _of_network(network, weights, trainer.records, task.name)
         data = escaping.json(orjson.dumps(findings, option=orjson.OPT_SERIALIZE_NUMPY))
         run.write(FINDINGS_FILE, data)
 

@@ -1,15 +1,21 @@
-"""`report.html`: one file that says how a run went, and what to change."""
+"""`report.html`: one file that says how a run went, and what to do next."""
 
 import base64
-from collections.abc import Iterator
+import contextlib
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jinja2
 import numpy as np
 
 from tlm_jax.errors import TlmError
-from tlm_jax.jobs.report import findings, plots
+from tlm_jax.jobs.report import advice, findings, plots
 from tlm_jax.jobs.report.findings import Findings
+from tlm_jax.jobs.task_runs import TaskRuns
 from tlm_jax.model.runs.description import Description
 from tlm_jax.model.runs.run import (
     CONFIG_FILE,
@@ -19,72 +25,97 @@ from tlm_jax.model.runs.run import (
     Results,
     Run,
 )
-from tlm_jax.model.scoring.results import headline, remarks
-from tlm_jax.model.trainer import Trainer
+from tlm_jax.model.scoring.results import headline, remarks, verdict
 from tlm_jax.network import flops
 from tlm_jax.network.runtime import hosts
+from tlm_jax.network.runtime.watchdog import Watchdog
+from tlm_jax.read import files
 from tlm_jax.store import progress, storage
 from tlm_jax.store.progress import log
 
-_MANY_PASSES = 8
-_MANY_CUT = 0.25
-
-
-def advice(results: Results, found: Findings, config: dict[str, Any]) -> Iterator[str]:
-    """Yields what to change when TF-IDF wins, most promising first."""
-    joint = config["joint"]
-    rows = config["rows"]
-    tokens = found["external"]["tokens"]
-    if found["cut_short"] > _MANY_CUT:
-        yield (
-            f"{found['cut_short']:.0%} of the texts are cut short, and TF-IDF reads them whole. "
-            f"Raise rows.task_length from {rows['task_length']}."
-        )
-    if not joint["steps"]:
-        yield "Add a joint stage on text like the task's: set joint.steps and corpus.path."
-    elif not tokens:
-        yield "The model saw only the task's text. Give it a corpus, with corpus.path."
-    else:
-        passes = joint["steps"] * joint["batch_size"] * rows["external_length"] / tokens
-        if passes > _MANY_PASSES:
-            yield f"The selection was read about {passes:.0f} times. Raise selection.top_k."
-        yield f"Train for longer: raise joint.steps from {joint['steps']:,}."
-        yield "If the selected passages are unlike the task, add text of its kind to the corpus."
-    if results["best_step"] == config["finetune"]["steps"]:
-        yield "Dev was best at the last step. Raise finetune.steps or finetune.learning_rate."
-    if any(row["examples"] and not row["recall"] for row in found.get("classes", {}).values()):
-        yield "Some classes are never found. Set task.class_weights=true."
-    if not config["init_from"]:
-        yield "Start from a pretrained encoder, with init_from."
+_SUSPECTS = 8
+_SUSPECT_CHARS = 300
+_MISTAKES = 6
+_FIRST_WITH_EVERY_REPORT = 5  # in an earlier format of a RUN, a linear model alone has none
+_MEMBER_NAMES = {"linear": "linear model", "vectors": "word vectors"}
 
 
 def _embedded(png: bytes) -> str:
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
-def _section(run: Run, results: Results, shared_logs: list[Any]) -> dict[str, Any]:
+def _marked(quote: dict[str, Any]) -> Iterator[tuple[str, bool]]:
+    """Yields a quoted text in pieces, and whether each is among those that decided the answer."""
+    phrases = [why["text"] for why in quote.get("explanation", ()) if why["weight"] > 0]
+    if not phrases:
+        yield quote["text"], False
+        return
+    choices = "|".join(map(re.escape, sorted(phrases, key=len, reverse=True)))
+    pieces = re.split(f"(?<![A-Za-z0-9])({choices})(?![A-Za-z0-9])", quote["text"])
+    yield from zip(pieces, itertools.cycle([False, True]))
+
+
+def _scores(results: Results, found: Findings) -> dict[str, Results]:
+    """Returns the rows of the table. Only what was kept and the network were scored on test."""
+    choice = results.get("choice")
+    rows = {f"kept: {_MEMBER_NAMES.get(choice, choice)}" if choice else "this model": results}
+    for name, dev in results.get("candidates", {}).items():
+        if name != choice:
+            rows[_MEMBER_NAMES.get(name, name)] = results.get(name) or {"dev": dev, "test": None}
+    baselines = reversed(found["baselines"].items())
+    return rows | {findings.BASELINE_NAMES[name]: score for name, score in baselines}
+
+
+def _other_mistakes(found: Findings) -> list[dict[str, Any]]:
+    """Returns the surest mistakes that no confused pair has shown already."""
+    pairs = found.get("confused_pairs", ())
+    shown = {example["text"] for pair in pairs for example in pair["examples"]}
+    others = {row["text"]: row for row in found["mistakes"] if row["text"] not in shown}
+    return list(others.values())[:_MISTAKES]
+
+
+def _suspects(run: Run) -> list[dict[str, str]]:
+    if not run.is_sound(SUSPECTS_FILE):  # people edit it
+        return []
+    csv.field_size_limit(max(csv.field_size_limit(), files.MAX_ROW_CHARS + 1))
+    rows = csv.DictReader(io.StringIO(run.read(SUSPECTS_FILE).decode(), newline=""))
+    return [
+        {
+            "text": " ‖ ".join(
+                progress.excerpt(row[side], _SUSPECT_CHARS)
+                for side in ("text", "text_pair")
+                if side in row
+            ),
+            "place": f"{row['file']}, line {row['line']}",
+            "label": row["label"],
+            "predicted": row["proposed"],
+        }
+        for row in itertools.islice(rows, _SUSPECTS)
+    ]
+
+
+def _section(run: Run, results: Results, shared_logs: Sequence[Any]) -> dict[str, Any]:
     found = findings.read(run)
     config = run.read_json(CONFIG_FILE)
-    rows = shared_logs + run.logs()
     tfidf = found["baselines"].get("tfidf")
-    scores = {findings.BASELINE_NAMES[name]: score for name, score in found["baselines"].items()}
-    if "network" in results:
-        ours = {
-            f"what was kept: the {results['choice']}": results,
-            "the network alone": results["network"],
-        }
-    else:
-        ours = {"this model": results}
-    return {
+    section = {
         "results": results,
         "found": found,
-        "remarks": [*headline(results), *remarks(results)],
-        "scores": ours | dict(reversed(scores.items())),
+        "headline": [*headline(results), *verdict(results)],
+        "remarks": remarks(results),
+        "scores": _scores(results, found),
         "lead": tfidf and results["dev"] - tfidf["dev"],
-        "has_suspects": run.has(SUSPECTS_FILE),
-        "advice": list(advice(results, found, config)),
-        "curves": _embedded(plots.curves(rows, results["metric"])),
-        "grid": _embedded(plots.attention_grid(np.array(found["attention"]["percent"]) / 100)),
+        "next_step": advice.next_step(results, found, config),
+        "mistakes": _other_mistakes(found),
+        "suspects": _suspects(run),
+    }
+    if not results["stages"]:
+        return section
+    return section | {
+        "spec": Description.load(run).spec,
+        "advice": list(advice.when_beaten(results, found, config)),
+        "curves": plots.curves([*shared_logs, *run.logs()], results["metric"]),
+        "grid": plots.attention_grid(np.array(found["attention"]["percent"]) / 100),
     }
 
 
@@ -92,12 +123,17 @@ def _task_runs(run: Run, results: Results) -> dict[Run, Results]:
     return {run.of_task(name): task for name, task in results.get("tasks", {}).items()}
 
 
+def _never_had_one(run: Run, results: Results) -> bool:
+    return "tokens" not in results and run.folder.version < _FIRST_WITH_EVERY_REPORT
+
+
 def write(run: Run) -> str:
     """Draws the report of a finished run from the RUN alone, and returns its path."""
     results = run.results
-    if "tokens" not in results:
+    if _never_had_one(run, results):
         raise TlmError(
-            f"The run {run.path} has no report, as it has only a linear model. Use evaluate."
+            f"The run {run.path} has no report, as an earlier release kept only a linear model in "
+            "it. Use evaluate, or fit it again with --overwrite."
         )
     if task_runs := _task_runs(run, results):
         shared_logs = run.logs()
@@ -113,11 +149,11 @@ def write(run: Run) -> str:
         lstrip_blocks=True,
     )
     environment.filters["as"] = lambda value, form: "–" if value is None else format(value, form)
+    environment.filters |= {"marked": _marked, "embedded": _embedded}
     page = environment.get_template("report.html.jinja").render(
         sections=sections,
         results=results,
         config=run.read_json(CONFIG_FILE),
-        spec=Description.load(run).spec,
         bert_flops=flops.PRETRAINING_FLOPS["BERT-Base"],
     )
     run.write(REPORT_FILE, page.encode())
@@ -126,22 +162,22 @@ def write(run: Run) -> str:
 
 def is_complete(run: Run, results: Results) -> bool:
     if not run.is_sound(REPORT_FILE):
-        return False
+        return _never_had_one(run, results)
     if "tasks" not in results:
         return run.is_sound(FINDINGS_FILE)
     tasks = _task_runs(run, results).items()
     return all(is_complete(*task) for task in tasks if storage.exists(task[0].path))
 
 
-def complete(run: Run, results: Results, trainer: Trainer) -> None:
+def complete(run: Run, results: Results, runs: TaskRuns) -> None:
     """Gives a finished run, and each of its tasks, whatever of its report is missing or damaged."""
     if hosts.on_leader(lambda: is_complete(run, results)):
         return
     for its_run, its_results in _task_runs(run, results).items():
-        complete(its_run, its_results, trainer)
-    with trainer.watching() as guard:
+        complete(its_run, its_results, runs)
+    with runs.trainer.watching() if runs.trainer else contextlib.nullcontext(Watchdog()) as guard:
         guard.expect("the report", slow=True)
         if "tasks" not in results:
             log.info("Drawing the report of %s.", results["task"])
-            findings.write(run, trainer.records)
+            findings.write(run, runs)
         hosts.on_leader(lambda: write(run))

@@ -38,14 +38,14 @@ def _tidy(axes: Any, title: str, x: str) -> None:
     axes.grid(alpha=0.2)
 
 
-def curves(rows: Sequence[dict[str, Any]], metric: str) -> bytes:
-    """A panel for each stage's losses and one for dev, from the rows of `metrics.jsonl`."""
+def curves(rows: Sequence[dict[str, Any]], metric: str) -> bytes | None:
+    """A panel for each stage's losses and one for dev, from those with two rows or more."""
 
     def series(stage: str, fields: Mapping[str, str]) -> dict[str, Points]:
         found: dict[str, Points] = {}
         for field, name in fields.items():
             points = [(r["step"], r[field]) for r in rows if r["stage"] == stage and field in r]
-            if points:
+            if len(points) > 1:
                 found[name] = points
         return found
 
@@ -55,8 +55,10 @@ def curves(rows: Sequence[dict[str, Any]], metric: str) -> bytes:
     for stage in STAGE_NAMES:
         panels[f"{stage}: loss"] = series(stage, losses)
         panels[f"{stage}: dev {metric}"] = series(stage, {"dev": "dev"})
-    figure = _figure(9, 2.6)
     shown = [title for title, lines in panels.items() if lines]
+    if not shown:
+        return None
+    figure = _figure(9, 2.6)
     for number, title in enumerate(shown, 1):
         axes = figure.add_subplot(1, len(shown), number)
         for name, points in panels[title].items():

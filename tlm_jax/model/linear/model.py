@@ -34,6 +34,7 @@ class LinearModel:
         dev_rows: Sequence[Any],
         judge: Callable[[np.ndarray], float],
         costs: Sequence[float] = COSTS,
+        weights: np.ndarray | None = None,
     ) -> Self:
         """Returns the model with the cost whose outputs for `dev_rows` the judge scores highest.
 
@@ -41,7 +42,8 @@ class LinearModel:
         """
         features, matrix = fit_features(min(_MAX_FEATURES, _MAX_WEIGHTS // scheme.outputs))
         dev_matrix = features(dev_rows)
-        models = (cls(features, *scheme.linear_weights(matrix, truth, cost)) for cost in costs)
+        fitted = (scheme.linear_weights(matrix, truth, cost, weights) for cost in costs)
+        models = (cls(features, *arrays) for arrays in fitted)
         with warnings.catch_warnings(action="ignore"):  # of convergence
             return max(models, key=lambda model: judge(model._of_matrix(dev_matrix)))
 

@@ -58,6 +58,7 @@ def fit(
         rows[1],
         lambda outputs: mixing.score_alone(outputs, dev, metric),
         size.costs,
+        train.weights,
     )
 
 

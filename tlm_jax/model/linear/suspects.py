@@ -46,13 +46,16 @@ def _some_texts(table: pa.Table) -> list[TextOrPair]:
     return originals.texts(table.take(np.arange(count) * len(table) // count))
 
 
+def seconds_a_row(scheme: Scheme, sample: Sequence[TextOrPair]) -> float:
+    """Returns what a few quick linear models take for each row that is like those of `sample`."""
+    characters = max(1, features.characters_in(sample)) / len(sample)
+    a_row = characters * (_A_CHARACTER + _A_CHARACTER_AND_CLASS * scheme.outputs)
+    return a_row * (_RUNS_OF_CHARACTERS if features.lacks_spaces(sample) else 1)
+
+
 def rows_in(scheme: Scheme, table: pa.Table, seconds: float = _MOST_SECONDS) -> int:
     """Returns how many of the rows can be checked in about that time. It may be none."""
-    sample = _some_texts(table)
-    characters = features.characters_in(sample) / len(sample)
-    a_row = characters * (_A_CHARACTER + _A_CHARACTER_AND_CLASS * scheme.outputs)
-    if features.lacks_spaces(sample):
-        a_row *= _RUNS_OF_CHARACTERS
+    a_row = seconds_a_row(scheme, _some_texts(table))
     rows = min(len(table), int(min(seconds, _MOST_SECONDS) / a_row))
     return rows if rows >= min(len(table), _FEWEST_ROWS) else 0
 

@@ -44,6 +44,7 @@ class Exported(Model):
             thresholds = tuple(json.loads(files.get(exports.THRESHOLDS_FILE, "[]")))
         except Exception as error:  # neither library raises anything narrower
             raise TlmError(f"{source} is damaged, or is no export of ours: {error}") from error
+        self._graph_bytes = len(files[MODEL_FILE])
         mix = Mix({}, thresholds=thresholds)
         super().__init__(source, (), Vocabulary(tokenizer, source), {}, mix, limit=limit)
         stored = self._session.get_modelmeta().custom_metadata_map.get(FACTS_KEY)
@@ -94,6 +95,10 @@ class Exported(Model):
                 inputs["token_type_ids"] = inputs["attention_mask"] * (is_second & is_pair)
             (found[numbers],) = self._session.run([wanted.name], inputs)
         return self._finite(found.reshape(len(found), -1))
+
+    @property
+    def size_in_bytes(self) -> int:
+        return self._graph_bytes
 
     @property
     def width(self) -> int:

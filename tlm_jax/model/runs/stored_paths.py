@@ -9,7 +9,15 @@ from tlm_jax.read import model_files
 from tlm_jax.store import replacing, storage
 
 _MODELS = ("init_from", "vocabulary.name")  # these may be names on the hub
-_DATA = ("records", "index", "corpus.path", "task.path", "selection.path", "selection.published")
+_DATA = (
+    "records",
+    "index",
+    "corpus.path",
+    "task.path",
+    "task.more",
+    "selection.path",
+    "selection.published",
+)
 _SCHEME = re.compile(r"\w+://|(demo|tfds|wikipedia):")
 _WAY_UP = re.compile(r"^(\.\.?/)+")
 

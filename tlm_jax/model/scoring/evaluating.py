@@ -17,10 +17,12 @@ from tlm_jax.model.scoring import split as scoring
 from tlm_jax.model.scoring.split import Split
 from tlm_jax.read import files, sources
 from tlm_jax.read.files import File
-from tlm_jax.read.tasks import labelling, reading
+from tlm_jax.read.tasks import labelling, reading, row_facts
 from tlm_jax.read.tasks.known import Known
 from tlm_jax.read.tasks.reading import Example, Task
 from tlm_jax.store.progress import excerpt, log
+
+Rows = tuple[list[Example], row_facts.RowFacts]
 
 _QUOTED_CHARS = 200
 _WAYS = {"as_published": "scores_as_published", "without_train_texts": "scores_without_trained_on"}
@@ -51,22 +53,31 @@ def _own_task(model: Model, source: str, options: schema.TaskOptions) -> Task | 
     """Returns the task as training read and cut it, if the run was trained on this source."""
     if not model.origin.fingerprint or files.is_pipe(source):
         return None
-    options = _with_stored(model, options, model.origin.reading)
+    options = _with_stored(model, options, model.origin.reading.keys() & vars(options).keys())
+    own = model.origin.fingerprint, model.origin.reading.get(reading.FIRST_FILE)
     if not model.origin.reading:
         options = dataclasses.replace(options, rules=1)
     for earlier in (model.earlier, {}):  # a run with no record of its splits has them cut again
         with memory.without_notices(), contextlib.suppress(TlmError):  # it may be too small to cut
             task = reading.read_task(source, options, hints=model.origin.columns, earlier=earlier)
-            if task.fingerprint == model.origin.fingerprint:
+            if task.fingerprint in own:
                 return task
     return None
 
 
-def _read(
-    model: Model, found: list[File], split: str, options: schema.TaskOptions
-) -> list[Example]:
+def is_own_task(model: Model, source: str, options: schema.TaskOptions) -> bool:
+    return _own_task(model, source, _as_trained(model, options)) is not None
+
+
+def _read(model: Model, found: list[File], split: str, options: schema.TaskOptions) -> Rows:
+    options = dataclasses.replace(options, date_column="")  # nothing is cut
     read = labelling.read({split: found}, options, hints=model.origin.columns, model=model.scheme)
-    return reading.examples_of(read.by_split[split])
+    parts = read.by_split[split]
+    return reading.examples_of(parts), row_facts.of(parts, options) if split == "train" else {}
+
+
+def _rows_of(task: Task, split: str) -> Rows:
+    return task.splits[split], task.facts.get(split, {})
 
 
 def _split(
@@ -75,7 +86,7 @@ def _split(
     groups: dict[str, list[File]],
     split: str,
     options: schema.TaskOptions,
-) -> list[Example]:
+) -> Rows:
     """Returns the split as training had it, or else as its own files have it, or else cut."""
     task = _own_task(model, source, options)
     if task is None:
@@ -87,12 +98,12 @@ def _split(
         )
     if split not in task.splits:
         raise TlmError(f"{source} has no {split} split.")
-    return task.splits[split]
+    return _rows_of(task, split)
 
 
 def _examples(
     model: Model, source: str, split: str | None, options: schema.TaskOptions
-) -> tuple[str, list[Example]]:
+) -> tuple[str, Rows]:
     """Returns a name and the rows to score. A lone file is taken whole, unless it is the run's."""
     found = sources.find(source)
     options = _as_trained(model, options)
@@ -100,14 +111,14 @@ def _examples(
     is_one_pool = list(groups) == ["train"] and (len(found) == 1 or groups["train"][0].label)
     if is_one_pool and split is None:
         if task := _own_task(model, source, options):
-            return "test", task.splits["test"]
+            return "test", _rows_of(task, "test")
         return "all", _read(model, groups["train"], "train", options)
     if len(found) == 1 and split in ("dev", "test") and re.match(rf"{split}\b", found[0].name):
         return split, _read(model, found, "dev", options)
     name = split or ("dev" if "dev" in groups and "test" not in groups else "test")
-    examples = _split(model, source, groups, name, options)
+    examples, facts = _split(model, source, groups, name, options)
     if examples[0].label is not None:
-        return name, examples
+        return name, (examples, facts)
     if split:
         raise TlmError(
             f"The test split of {source} has no labels. Name their column with --label_column, "
@@ -135,7 +146,7 @@ def split_of(
     model: Model, source: str, split: str | None, options: schema.TaskOptions
 ) -> tuple[str, Split, bool]:
     """Returns a name, the rows to score, and whether it is known which of them were trained on."""
-    split, examples = _examples(model, source, split, options)
+    split, (examples, facts) = _examples(model, source, split, options)
     scheme = model.scheme
     encoded, unseen = scheme.encode([example.label or () for example in examples])
     if unseen:
@@ -147,7 +158,7 @@ def split_of(
     texts = [example.texts for example in examples]
     trained = _trained_on(model, source)
     scored = scoring.marked(
-        {split: Split(scheme, texts, encoded, unseen)},
+        {split: Split(scheme, texts, encoded, unseen, facts=facts)},
         {split: Known.of(texts)},
         trained or Known.of([]),
         model.config.get("task.score_trained_on", False),

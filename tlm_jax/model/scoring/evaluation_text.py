@@ -43,6 +43,10 @@ def _weaknesses(report: dict[str, Any]) -> Iterator[str]:
         yield from ("", "min_confidence  % answered  accuracy")
         for row in coverage:
             yield "{min_confidence:14.2f}{coverage:12.1f}{accuracy:10.2f}".format_map(row)
+    if wanted := report.get("for_precision"):
+        yield from ("", "To be right  min_confidence  % answered")
+        for row in wanted:
+            yield "{precision:10}%{min_confidence:16g}{coverage:12.1f}".format_map(row)
 
 
 def _every_class(report: dict[str, Any]) -> Iterator[str]:

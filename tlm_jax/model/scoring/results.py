@@ -164,6 +164,21 @@ def headline(results: Results) -> list[str]:
     ]
 
 
+def verdict(results: Results) -> list[str]:
+    """Returns whether the gap to the baseline is more than chance, if the results have one."""
+    intervals = results.get("intervals", {})
+    if not intervals.get("gap"):
+        return []
+    split = intervals["split"]
+    baseline = results["baseline"][split]
+    low, high = intervals["gap"]
+    chance = "could be chance" if low <= 0 <= high else "is more than chance"
+    return [
+        f"The baseline, TF-IDF of the raw text, scores {baseline:.1f}. The gap of "
+        f"{results[split] - baseline:+.1f} ({low:+.1f} to {high:+.1f}) {chance}."
+    ]
+
+
 def _test_in_train(results: Results, count: int) -> str:
     if results["test"] is None:
         return "Every test text was trained on, or a near-copy was, so test has no score."

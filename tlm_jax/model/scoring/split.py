@@ -10,9 +10,10 @@ import pyarrow as pa
 
 from tlm_jax.errors import TlmError
 from tlm_jax.kinds.scheme import Scheme
-from tlm_jax.read.tasks import known
+from tlm_jax.read.tasks import known, row_facts
 from tlm_jax.read.tasks.known import Known
 from tlm_jax.read.tasks.reading import Task, labels_of
+from tlm_jax.read.tasks.row_facts import GROUP, WEIGHT, RowFacts
 from tlm_jax.records import originals
 from tlm_jax.records.ragged import Ragged
 from tlm_jax.records.store import Records, TaskRecords
@@ -29,8 +30,9 @@ class Split:
         labels: as records hold them. Empty if the split has none.
         unseen: the classes that the scheme lacks, which are numbered after its own.
         trained_on: for each row, whether the model was trained on its text or on a near-copy.
-        groups: a number for each row, which its near-copies share.
+        groups: a number for each row, which its near-copies share, or the rows of the user's group.
         as_published: whether the rows that were trained on count too.
+        facts: the rows' groups, dates and weights, as far as the user has given them.
     """
 
     scheme: Scheme
@@ -40,6 +42,7 @@ class Split:
     trained_on: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, bool))
     groups: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.int64))
     as_published: bool = False
+    facts: RowFacts = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -60,7 +63,13 @@ class Split:
             labels=[self.labels[row] for row in rows],
             trained_on=self.trained_on[rows] if len(self.trained_on) else self.trained_on,
             groups=self.groups[rows] if len(self.groups) else self.groups,
+            facts=row_facts.taken(self.facts, np.array(rows, np.int64)),
         )
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """How much each row counts in training, with a mean of 1. Scores are not weighted."""
+        return self.facts[WEIGHT] / self.facts[WEIGHT].mean() if WEIGHT in self.facts else None
 
     @property
     def can_judge(self) -> bool:
@@ -109,7 +118,10 @@ def marked(
     found = known.overlaps(trained, list(sketched.values()))
     return splits | {
         name: dataclasses.replace(
-            splits[name], trained_on=trained_on, groups=groups, as_published=as_published
+            splits[name],
+            trained_on=trained_on,
+            groups=splits[name].facts.get(GROUP, groups),
+            as_published=as_published,
         )
         for name, (trained_on, groups) in zip(sketched, found, strict=True)
     }
@@ -159,6 +171,7 @@ class TaskData:
                 [example.texts for example in part],
                 [encoding[label] for label in labels_of(part)],
                 unseen,
+                facts=task.facts.get(name, {}),
             )
             for name, part in task.splits.items()
         }
@@ -169,7 +182,13 @@ class TaskData:
     @classmethod
     def of_records(cls, records: Records, task: TaskRecords, metric: str) -> Self:
         splits = {
-            name: Split(task.scheme, records.texts(task, name), task.labels(name), task.unseen)
+            name: Split(
+                task.scheme,
+                records.texts(task, name),
+                task.labels(name),
+                task.unseen,
+                facts=task.facts.get(name, {}),
+            )
             for name in task.splits
         }
         return cls(

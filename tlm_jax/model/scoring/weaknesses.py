@@ -14,6 +14,8 @@ Quote = Callable[[int], dict[str, Any]]  # a row's `text`, and its `place` if th
 _SHOWN = 8  # classes, and pairs
 _EXAMPLES = 2  # of a pair
 _MIN_CONFIDENCES = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+_PRECISIONS = (80, 90, 95, 98, 99)
+_FEWEST_ANSWERED = 20
 
 
 def _confusions(
@@ -53,10 +55,37 @@ def _coverage(
     ]
 
 
+def _for_precisions(
+    scheme: Scheme, truth: np.ndarray, readings_NC: np.ndarray
+) -> list[dict[str, float]]:
+    """For each wanted precision, the lowest `min_confidence` whose answers are right so often."""
+    confidences = np.floor(1e4 * scheme.confidences(readings_NC)) / 1e4  # as they will be typed
+    guess = scheme.guess(readings_NC)
+    is_right = [
+        scheme.classes_in(a) == scheme.classes_in(b) for a, b in zip(truth, guess, strict=True)
+    ]
+    leasts, ranks = np.unique(-confidences, return_inverse=True)
+    answered = np.bincount(ranks).cumsum()
+    precisions = 100 * np.bincount(ranks, is_right).cumsum() / answered
+    found = []
+    for wanted in _PRECISIONS:
+        for place in np.flatnonzero((precisions >= wanted) & (answered >= _FEWEST_ANSWERED))[-1:]:
+            found.append(
+                {
+                    "precision": wanted,
+                    "min_confidence": 0.0
+                    if answered[place] == len(truth)
+                    else -float(leasts[place]),
+                    "coverage": 100 * float(answered[place]) / len(truth),
+                }
+            )
+    return found
+
+
 def of(
     scheme: Scheme, truth: np.ndarray, readings_NC: np.ndarray, names: Sequence[str], quote: Quote
 ) -> dict[str, Any]:
-    """`worst_classes`, `confused_pairs` and `coverage`. A regression has none of them."""
+    """`worst_classes`, `confused_pairs`, `coverage` and `for_precision`. A regression has none."""
     if not scheme.labels:
         return {}
     confusions = _confusions(scheme, truth, readings_NC, names)
@@ -83,4 +112,5 @@ def of(
             for (label, predicted), rows in itertools.islice(confusions.items(), _SHOWN)
         ],
         "coverage": _coverage(scheme, truth, readings_NC, len(names)),
+        "for_precision": _for_precisions(scheme, truth, readings_NC),
     }

@@ -31,6 +31,14 @@ class Query(BaseModel):
     )
     top_k: int | None = Field(None, ge=1, description="a whole number of at least 1")
     min_confidence: float | None = Field(None, ge=0, le=1, description="a number from 0 to 1")
+    explain: int | None = Field(None, ge=1, description="a whole number of at least 1")
+
+
+class Reason(BaseModel):
+    """A word or phrase of the text, and how far the answer weakens without it."""
+
+    text: str
+    weight: float
 
 
 class Row(BaseModel):
@@ -38,6 +46,7 @@ class Row(BaseModel):
 
     label: str | list[str] | float | None
     probabilities: dict[str, float]
+    explanation: list[Reason] = Field([], description="only if `explain` asks for it")
 
 
 class Answer(BaseModel):
@@ -162,8 +171,11 @@ def make_app(model: Model, limits: Limits) -> FastAPI:
             too_many = f"There are {len(texts):,} texts, and the limit is {limits.max_texts:,}."
             raise HTTPException(413, f"{too_many} Send them in several requests.")
         _check_suits(model, query, texts)
+        options = query.model_dump(
+            include={"top_k", "min_confidence", "explain"}, exclude_none=True
+        )
         try:
-            rows = await batcher.predict(texts, query.top_k, query.min_confidence)
+            rows = await batcher.predict(texts, options)
         except QueueFullError:
             raise HTTPException(503, refusals[503], {"Retry-After": "1"}) from None
         except PredictionError:

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import traceback
 from collections.abc import Sequence
+from typing import Any
 
 from tlm_jax.model.model import Model
 from tlm_jax.model.runs.predictions import Prediction
@@ -22,7 +23,7 @@ class PredictionError(Exception):
 @dataclasses.dataclass(frozen=True)
 class _Waiting:
     texts: Sequence[str | Sequence[str]]
-    options: tuple[int | None, float | None]
+    options: dict[str, Any]  # of `Model.predict`
     answer: asyncio.Future[list[Prediction]]
 
 
@@ -44,13 +45,13 @@ class Batcher:
         self._worker: asyncio.Task[None] | None = None
 
     async def predict(
-        self, texts: Sequence[str | Sequence[str]], top_k: int | None, min_confidence: float | None
+        self, texts: Sequence[str | Sequence[str]], options: dict[str, Any]
     ) -> list[Prediction]:
         """Returns the model's rows for the texts of one request."""
         if len(self._queue) >= self._limits.max_waiting:
             raise QueueFullError
         answer = asyncio.get_running_loop().create_future()
-        self._queue.append(_Waiting(texts, (top_k, min_confidence), answer))
+        self._queue.append(_Waiting(texts, options, answer))
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
         return await answer
@@ -76,11 +77,8 @@ class Batcher:
     async def _answer(self, batch: list[_Waiting]) -> None:
         """Answers a batch. If the call fails, each of its requests is tried again alone."""
         texts = [text for request in batch for text in request.texts]
-        top_k, min_confidence = batch[0].options
         try:
-            rows = await asyncio.to_thread(
-                self._model.predict, texts, top_k=top_k, min_confidence=min_confidence
-            )
+            rows = await asyncio.to_thread(self._model.predict, texts, **batch[0].options)
         except Exception as error:
             if len(batch) > 1:
                 for request in batch:

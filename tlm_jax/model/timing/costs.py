@@ -17,7 +17,7 @@ from tlm_jax.network.spec import Spec
 
 COMPILE_JOINT = 22.0  # for up to three layers
 COMPILE_FINETUNE = 12.0
-END = 9.0  # compiling the scorer, saving, blending and the report
+END = 13.0  # compiling the scorer, saving, blending and the report
 FORWARD_SHARE = 0.45  # scoring a token, over training on it
 CHARACTERS_A_TOKEN = 4
 FEWEST_STEPS = 20

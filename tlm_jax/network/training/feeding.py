@@ -35,7 +35,8 @@ def open_streams(stage: Stage, records: Records) -> dict[int | None, Stream]:
     for head, source in stage.sources.items():
         examples = records.external if source.task is None else records.train_split(source.task)
         number = 0 if head is None else head + 1
-        opened[head] = streams.stream(examples, source.layout, (*stage.seed, number))
+        weights = None if source.task is None else records.tasks[source.task].weights
+        opened[head] = streams.stream(examples, source.layout, (*stage.seed, number), weights)
     return opened
 
 
@@ -57,6 +58,8 @@ def feed(
     padded = meshes.padded_size(stage.options, mesh)
     own = meshes.own_rows(mesh, padded)
     batch = _own_batch(stream, number, stage.options.batch_size, own)
+    if stream.weights is not None:
+        batch = batch._replace(weights=stream.weights[batch.examples])
     batch, stop_B = meshes.put_rows((batch, np.full(len(own), stop)), mesh, padded)
     return Feed(stage.sources[head].objective, batch, stop_B)
 

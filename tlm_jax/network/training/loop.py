@@ -153,9 +153,10 @@ class StageLoop:
         """Runs a task's own stage on some rows of train, and neither logs nor saves it."""
         stage = self._stage
         session = self._session
-        examples = self._records.tasks[stage.tasks[0]].splits["train"]
-        chosen = InMemory([examples[row] for row in rows.tolist()])
-        stream = streams.stream(chosen, stage.sources[0].layout, (*stage.seed, 1))
+        task = self._records.tasks[stage.tasks[0]]
+        chosen = InMemory([task.splits["train"][row] for row in rows.tolist()])
+        weights = None if task.weights is None else task.weights[rows]
+        stream = streams.stream(chosen, stage.sources[0].layout, (*stage.seed, 1), weights)
         feeds = feeding.feeds(stage, {0: stream}, session.mesh, session.stop, 0)
         state = self._stepper.start(self._key, first_weights)
         schedule = Schedule.of(stage.options)

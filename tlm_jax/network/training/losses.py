@@ -70,6 +70,8 @@ class TaskLoss:
     def example_weights(self, batch: Batch) -> jax.Array:
         """[B, M], normalised, and 0 in an empty slot."""
         weights = self.scheme.example_weights(PARTS, batch.targets, self.class_weights)
+        if batch.weights is not None:
+            weights *= batch.weights
         return normalised(jnp.where(batch.examples >= 0, weights, 0.0).astype(jnp.float32))
 
     def __call__(

@@ -20,6 +20,7 @@ _OPEN = -1
 _SHARE = 0.1  # of each split that is cut
 _FEWEST_HELD_OUT = 3  # groups in such a split, if the file has eight times as many
 _LARGE_SHARE = 0.05  # a group of so many rows would be most of a split, so it stays in train
+_LARGE_OWNER = 0.25
 _FEWEST_LARGE = 10
 
 
@@ -28,7 +29,11 @@ def _draws(rows: Known, groups: np.ndarray, lengths: Sequence[int], seed: int) -
     keys = copies.mixed(rows.keys_NT).sum(1)
     order = np.lexsort([keys, lengths])
     shortest = order[np.unique(groups[order], return_index=True)[1]]
-    return copies.mixed(keys[shortest] + copies.mixed(np.array([seed], np.uint64))) / 2.0**64
+    return _draws_by_name(keys[shortest], seed)
+
+
+def _draws_by_name(hashes: np.ndarray, seed: int) -> np.ndarray:
+    return copies.mixed(hashes + copies.mixed(np.array([seed], np.uint64))) / 2.0**64
 
 
 def _settled(rows: Known, earlier: Earlier, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -82,6 +87,7 @@ def cut(
     names: Sequence[str],
     seed: int,
     earlier: Earlier,
+    owners: np.ndarray | None = None,
 ) -> list[str]:
     """Returns the split of each row: `train`, or one of `names`.
 
@@ -92,14 +98,20 @@ def cut(
         names: the splits to make, which get about a tenth of the rows each.
         seed: another gives other splits.
         earlier: the rows of the run that this one starts from, which keep their splits.
+        owners: a hash for each row. Those that share one stay together, in place of near-copies.
     """
     groups, settled = _settled(rows, earlier, ["train", *names])
-    draws = _draws(rows, groups, lengths, seed)
+    if owners is None:
+        draws = _draws(rows, groups, lengths, seed)
+    else:  # one common text would join all owners, so the scores leave its copies out instead
+        hashes, groups = np.unique(owners, return_inverse=True)
+        draws = _draws_by_name(hashes, seed)
     places = np.full(len(draws), _TRAIN)
     places[draws >= 1 - _SHARE] = _DEV
     if "test" in names:
         places[draws < _SHARE] = _TEST
-    places[np.bincount(groups) > max(_FEWEST_LARGE, _LARGE_SHARE * len(rows))] = _TRAIN
+    large_share = _LARGE_SHARE if owners is None else _LARGE_OWNER
+    places[np.bincount(groups) > max(_FEWEST_LARGE, large_share * len(rows))] = _TRAIN
     is_open = np.ones(len(draws), bool)
     for place in (_TEST, _DEV, _TRAIN):
         places[groups[settled == place]] = place
@@ -110,5 +122,29 @@ def cut(
         of_groups[group].update(its_classes)
     before = places.copy()
     _fill_gaps(places, is_open, draws, of_groups, names)
-    stays = (settled != _OPEN) & (places == before)[groups]
+    stays = (settled != _OPEN) & (places == before)[groups] & (owners is None)
     return [SPLITS[place] for place in np.where(stays, settled, places[groups]).tolist()]
+
+
+def cut_by_time(times: np.ndarray, names: Sequence[str], owners: np.ndarray | None) -> list[str]:
+    """Returns the split of each row: the latest tenth is the last of `names`, and so on back.
+
+    Rows of one time stay together, and so do an owner's, at the time of the latest. So no row of
+    train is later than the start of dev. A row whose time is NaN is the earliest.
+    """
+    times = np.nan_to_num(times, nan=-np.inf)
+    if owners is not None:
+        groups = np.unique(owners, return_inverse=True)[1]
+        latest = np.full(groups.max() + 1, -np.inf)
+        np.maximum.at(latest, groups, times)
+        times = latest[groups]
+    _, ranks, counts = np.unique(times, return_inverse=True, return_counts=True)
+    places = np.full(len(counts), _TRAIN)
+    end = len(counts)
+    for earlier_splits, name in reversed(list(enumerate(names, 1))):
+        sizes = counts[earlier_splits:end][::-1].cumsum()  # each earlier split keeps a time
+        if len(sizes):
+            taken = 1 + int(abs(sizes - _SHARE * len(times)).argmin())
+            places[end - taken : end] = SPLITS.index(name)
+            end -= taken
+    return [SPLITS[place] for place in places[ranks].tolist()]

@@ -7,15 +7,17 @@ import numpy as np
 from tlm_jax.kinds.label_names import names_in
 from tlm_jax.read.tasks import known
 from tlm_jax.read.tasks.reading import Task, labels_of
+from tlm_jax.read.tasks.row_facts import DATE, GROUP, WEIGHT
 
 FOLDS = 5
 
 
 def _dealt(task: Task) -> np.ndarray:
-    """Returns each training row's fold. Near-copies share one, and each class is spread evenly."""
+    """Returns each training row's fold. A group shares one, and each class is spread evenly."""
     labels = labels_of(task.splits["train"])
     rows = task.known("train")
-    _, firsts, groups = np.unique(known.groups([rows])[0], return_index=True, return_inverse=True)
+    owners = task.facts.get("train", {}).get(GROUP, known.groups([rows])[0])
+    _, firsts, groups = np.unique(owners, return_index=True, return_inverse=True)
 
     def place(group: int) -> tuple[object, int]:
         label = labels[firsts[group]]
@@ -30,8 +32,14 @@ def _dealt(task: Task) -> np.ndarray:
 def pooled(task: Task) -> Task | None:
     """Returns the task with the rows of train and dev as both of those splits, and their folds.
 
-    It is None if some fold would be empty, or would leave the others a single label.
+    It is None if some fold would be empty, or would leave the others a single label. It is None
+    too with dates, as a fold would be judged by a model that has seen its future.
     """
+    of_train, of_dev = (task.facts.get(name, {}) for name in ("train", "dev"))
+    if DATE in of_dev:
+        return None
+    of_dev = {WEIGHT: np.ones(len(task.splits["dev"]))} | of_dev
+    facts = {role: np.r_[of_train[role], of_dev[role]] for role in of_train.keys() & of_dev.keys()}
     rows = task.splits["train"] + task.splits["dev"]
     labels = labels_of(rows)
     scheme = type(task.scheme).of(labels, paired=task.scheme.paired)
@@ -42,6 +50,7 @@ def pooled(task: Task) -> Task | None:
         splits=task.splits | {"train": rows, "dev": rows},
         places=task.places | {"train": places, "dev": places} if places else {},
         sketched={},
+        facts=task.facts | {"train": facts, "dev": facts} if facts else {},
         pooled_from=task.fingerprint,
     )
     folds = _dealt(whole)

@@ -1,5 +1,6 @@
 """Turns a task's files into rows whose labels are fit to train on or to score against."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from tlm_jax.read.tasks import (
     label_lists,
     missing,
     number_labels,
+    row_facts,
     rows,
     spellings,
 )
@@ -45,8 +47,22 @@ def _check_columns(part: FileRows, of_train: Mapping[str, str]) -> None:
             )
 
 
+def _read_further(file: File, of_train: Mapping[str, str], options: TaskOptions) -> FileRows:
+    """Reads a file of `task.more`, which may be laid out as train is, or as `suggest` writes it."""
+    own = dataclasses.replace(options, text_column="", label_column="", encoding="", sheet="")
+    own = dataclasses.replace(own, pair_column="" if "pair" in of_train else "none")
+    wanted = rows.columns_of(own, "required", of_train)
+    roles = row_facts.columns_in(options)
+    try:
+        return rows.of_table(file, wanted, own, roles)
+    except columns.ColumnError:  # its rows may do without weights
+        roles.pop(row_facts.WEIGHT, None)
+        return rows.of_table(file, wanted, own, roles)
+
+
 def _read_files(
     groups: Mapping[str, Sequence[File]],
+    more: Sequence[File],
     options: TaskOptions,
     hints: Mapping[str, str] | None,
     model: Scheme | None,
@@ -59,15 +75,20 @@ def _read_files(
     for split, group in groups.items():
         if group[0].label:
             by_split[split].append(class_folders.read(group, options))
-            continue
-        for file in group:
+        is_train = split == "train"
+        for file in [*(() if group[0].label else group), *(more if is_train else ())]:
             # Where a later file has train's columns, those are meant.
             need = "optional" if split == "test" else "required"
             wanted = rows.columns_of(options, need, of_train or hints)
-            part = rows.of_table(file, wanted, options)
+            if file in more:
+                part = _read_further(file, by_split[split][0].columns, options)
+            else:
+                roles = row_facts.columns_in(options) if is_train else {}
+                part = rows.of_table(file, wanted, options, roles)
             part.check_not_empty("a text" if split == "test" else "a text and a label")
             of_train = of_train or part.columns
-            _check_columns(part, of_train)
+            if file not in more:
+                _check_columns(part, of_train)
             if options.rules > 1:
                 label_lists.find_lists(part, model.labels if model else (), options.kind)
             has_vectors |= label_lists.settle(
@@ -87,6 +108,7 @@ def _join_titles(parts: Sequence[FileRows]) -> None:
     halves = [parts[0].columns["text"], parts[0].columns.get("pair", "")]
     if not halves[1] or not any(map(columns.is_title, halves)):
         return
+    parts = [part for part in parts if "pair" in part.columns]
     if all(
         bool(a) == bool(b) for part in parts for a, b in zip(part.texts, part.pairs, strict=True)
     ):
@@ -238,6 +260,7 @@ def read(
     metric: str = "",
     hints: Mapping[str, str] | None = None,
     model: Scheme | None = None,
+    more: Sequence[File] = (),
 ) -> Labelled:
     """Returns the usable rows of each split's files, and reports the rest.
 
@@ -247,14 +270,18 @@ def read(
         metric: one that only some kind of task has decides the kind.
         hints: the names of columns to look for first.
         model: the scheme of a model that is to be scored. Without one, there must be a train split.
+        more: further files, whose rows come after those of train.
     """
-    by_split = _read_files(groups, options, hints, model)
+    by_split = _read_files(groups, more, options, hints, model)
     parts = all_parts(by_split)
     class_names: tuple[str, ...] = ()
     if options.rules > 1:
         if not (model and model.paired):
             _join_titles(parts)
         class_names = _name_classes(parts, model)
+    for part in by_split.get("train", ()):  # a title and a body may have been joined by now
+        if part.texts and ("pair" in part.columns) != ("pair" in parts[0].columns):
+            raise TlmError(f"{part.path} and the train file do not both have a second text.")
     classes = model.labels if model else class_names
     kind = type(model) if model else kinds.KINDS.get(options.kind)
     if options.rules > 1 and (kind is None or kind.takes_lists):

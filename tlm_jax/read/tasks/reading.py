@@ -18,15 +18,29 @@ from tlm_jax.kinds.label_names import Label, in_order, names_in
 from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.read import files, sources
 from tlm_jax.read.files import File
-from tlm_jax.read.tasks import class_folders, cutting, known, labelling, labels, old_cut, splits
+from tlm_jax.read.tasks import (
+    class_folders,
+    cutting,
+    known,
+    labelling,
+    labels,
+    old_cut,
+    row_facts,
+    splits,
+)
 from tlm_jax.read.tasks.cutting import Earlier
 from tlm_jax.read.tasks.known import Known, TextOrPair
+from tlm_jax.read.tasks.row_facts import DATE, GROUP, WEIGHT, RowFacts
 from tlm_jax.read.tasks.rows import FileRows, Place
 from tlm_jax.store import storage
+from tlm_jax.store.progress import log
+
+FIRST_FILE = "without_more"  # in `Task.reading`, the fingerprint that it has without `task.more`
 
 # The kind is in the scheme, and the other keys change nothing that is read.
 _NOT_OF_READING = (
     "path",
+    "more",
     "kind",
     "metric",
     "class_weights",
@@ -65,7 +79,7 @@ class Task:
 
     `places` is parallel to `splits`, or empty if the examples came from no file. `reading` has the
     keys of a config's `task` that decided its rows, labels and splits. `sketched` keeps what
-    `known` has worked out.
+    `known` has worked out. `facts` has the groups, dates and weights of the splits that have any.
 
     If the task is cross-validated, train and dev have the same rows, `folds` has a number for each
     of them, and `pooled_from` is the fingerprint of the task as it was read.
@@ -80,6 +94,7 @@ class Task:
     sketched: dict[str, Known] = dataclasses.field(default_factory=dict, compare=False)
     folds: tuple[int, ...] = ()
     pooled_from: str = ""
+    facts: dict[str, RowFacts] = dataclasses.field(default_factory=dict, compare=False)
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -92,6 +107,8 @@ class Task:
         for name, examples in self.splits.items():
             for example in examples:
                 digest.update(orjson.dumps([name, *example]))
+            for role, values in sorted(self.facts.get(name, {}).items()):
+                digest.update(role.encode() + values.tobytes())
         return digest.hexdigest()[:16]
 
     def known(self, split: str) -> Known:
@@ -140,51 +157,107 @@ def _splits_of_rows(
     examples = task.splits["train"]
     train_labels = labels_of(examples)
     classes = [names_in(label) if task.scheme.labels else () for label in train_labels]
-    if options.rules < 3 and not earlier:
+    facts = task.facts.get("train", {})
+    if DATE in facts:
+        return cutting.cut_by_time(facts[DATE], missing, facts.get(GROUP))
+    if options.rules < 3 and not (earlier or GROUP in facts):
         keys = [example.key for example in examples]
         strata = task.scheme.strata(train_labels)
         classes = classes if options.rules == 2 else []
         return old_cut.cut(keys, strata, missing, options.split_seed, classes)
     lengths = [len(example.whole_text) for example in examples]
-    return cutting.cut(task.known("train"), lengths, classes, missing, options.split_seed, earlier)
+    seed = options.split_seed
+    return cutting.cut(
+        task.known("train"), lengths, classes, missing, seed, earlier, facts.get(GROUP)
+    )
+
+
+def _with_rows(task: Task, name: str, of: Task, rows: np.ndarray) -> Task:
+    """Returns the task with a split that has the training rows of another where `rows` is true."""
+
+    def chosen(items: Iterable[Any]) -> list[Any]:
+        return list(itertools.compress(items, rows))
+
+    facts = row_facts.taken(of.facts.get("train", {}), rows)
+    sketched = {name: of.known("train").take(rows)} if of.sketched else {}
+    return dataclasses.replace(
+        task,
+        splits=task.splits | {name: chosen(of.splits["train"])},
+        places=task.places | ({name: chosen(of.places["train"])} if of.places else {}),
+        sketched=task.sketched | sketched,
+        facts=task.facts | ({name: facts} if facts else {}),
+    )
+
+
+def _refusal(task: Task, name: str, source: str, earlier: Earlier) -> TlmError:
+    """Says why no row is left for a split."""
+    for role in (DATE, GROUP):
+        if (values := task.facts.get("train", {}).get(role)) is not None:
+            return TlmError(
+                f"{source}: {len(np.unique(values))} different {role}s are too few to cut a {name} "
+                f"split from, with every class in train. Check --{role}_column."
+            )
+    seen, groups = known.overlaps(earlier.get("train", Known.of([])), [task.known("train")])[0]
+    if seen.any():
+        return TlmError(
+            f"{source}: the model was trained on so many of these texts that none is left for "
+            f"a {name} split. Add rows that it has not seen, such as its own dev and test."
+        )
+    return TlmError(
+        f"{source}: {len(set(groups))} different texts with "
+        f"{len({e.label for e in task.splits['train']})} labels are too few to cut a {name} split "
+        "from. Near-copies count as one. Add rows, or check the text and label columns."
+    )
 
 
 def with_splits(
     task: Task, missing: Sequence[str], options: schema.TaskOptions, source: str, earlier: Earlier
 ) -> Task:
     """Returns the task with the `missing` splits cut from its train."""
-    examples = task.splits["train"]
     split_of_row = np.array(_splits_of_rows(task, missing, options, earlier))
-    by_split = dict(task.splits)
-    places = dict(task.places)
-    sketched = dict(task.sketched)
+    cut = task
     for name in (*missing, "train"):
-        belongs = split_of_row == name
-        by_split[name] = list(itertools.compress(examples, belongs))
-        if places:
-            places[name] = list(itertools.compress(task.places["train"], belongs))
-        if sketched:
-            sketched[name] = task.known("train").take(belongs)
-        if by_split[name]:
-            continue
-        seen, groups = known.overlaps(earlier.get("train", Known.of([])), [task.known("train")])[0]
-        if seen.any():
-            raise TlmError(
-                f"{source}: the model was trained on so many of these texts that none is left for "
-                f"a {name} split. Add rows that it has not seen, such as its own dev and test."
-            )
-        raise TlmError(
-            f"{source}: {len(set(groups))} different texts with "
-            f"{len({e.label for e in examples})} labels are too few to cut a {name} split "
-            "from. Near-copies count as one. Add rows, or check the text and label columns."
-        )
-    order = [name for name in splits.SPLITS if name in by_split]
+        cut = _with_rows(cut, name, task, split_of_row == name)
+        if not cut.splits[name]:
+            raise _refusal(task, name, source, earlier)
+    order = [name for name in splits.SPLITS if name in cut.splits]
     return dataclasses.replace(
-        task,
-        splits={name: by_split[name] for name in order},
-        places={name: places[name] for name in order if places},
-        sketched=sketched,
+        cut,
+        splits={name: cut.splits[name] for name in order},
+        places={name: cut.places[name] for name in order if cut.places},
     )
+
+
+def with_weighty_rows(task: Task) -> Task:
+    """Returns the task without the training rows whose weight is 0."""
+    weights = task.facts.get("train", {}).get(WEIGHT)
+    if weights is None or weights.all():
+        return task
+    if not weights.any():
+        raise TlmError("Every row has a weight of zero.")
+    log.info(f"Left out {(weights == 0).sum():,} rows with a weight of 0.")
+    return _with_rows(task, "train", task, weights > 0)
+
+
+def _cut(
+    whole: Task, first: int, options: schema.TaskOptions, source: str, earlier: Earlier
+) -> Task:
+    """Cuts the splits that are missing from the `first` rows of train. The rest stay in it.
+
+    Rows that were picked for being hard would bias a score. But groups and dates decide for all.
+    """
+    missing = ["dev"] if "test" in whole.splits else ["dev", "test"]
+    facts = whole.facts.get("train", {})
+    is_first = np.arange(len(whole.splits["train"])) < first
+    if is_first.all() or facts.keys() & {GROUP, DATE}:
+        return with_splits(whole, missing, options, source, earlier)
+    task = with_splits(
+        _with_rows(whole, "train", whole, is_first), missing, options, source, earlier
+    )
+    held_out = {id(example) for name in missing for example in task.splits[name]}
+    stays = np.array([id(example) not in held_out for example in whole.splits["train"]])
+    task = dataclasses.replace(task, reading=task.reading | {FIRST_FILE: task.fingerprint})
+    return _with_rows(dataclasses.replace(task, sketched={}), "train", whole, stays)
 
 
 def _scheme(train: Sequence[Example], read: labelling.Labelled, source: str) -> Scheme:
@@ -228,7 +301,10 @@ def read_task(
     Where splits must be cut, the rows that a run has `earlier` keep theirs.
     """
     found = sources.find(source)
-    read = labelling.read(group_files(found, source, options), options, metric, hints, model)
+    more = [file for path in options.more for file in sources.find(path)]
+    if len({file.path for file in [*found, *more]}) < len(found) + len(more):
+        raise TlmError("A file of the task is given twice, so its rows would count twice.")
+    read = labelling.read(group_files(found, source, options), options, metric, hints, model, more)
     by_split = {split: examples_of(parts) for split, parts in read.by_split.items()}
     places = {
         split: [place for part in parts for place in part.places]
@@ -236,12 +312,18 @@ def read_task(
     }
     scheme = _scheme(by_split["train"], read, source)  # its errors say more than a cut's
     how = {key: value for key, value in vars(options).items() if key not in _NOT_OF_READING}
+    for role in {GROUP, DATE, WEIGHT} - row_facts.columns_in(options).keys():
+        del how[f"{role}_column"]
+    facts = row_facts.of(read.by_split["train"], options)
     whole = Task(name_of(source), scheme, by_split, read.columns, places, how)
-    if "dev" in by_split:
-        return whole
-    missing = ["dev"] if "test" in by_split else ["dev", "test"]
-    task = with_splits(whole, missing, options, source, earlier or {})
-    return dataclasses.replace(task, scheme=_scheme(task.splits["train"], read, source))
+    whole = with_weighty_rows(dataclasses.replace(whole, facts={"train": facts} if facts else {}))
+    if "dev" not in by_split:
+        further = {file.path for file in more}
+        first = sum(place.file not in further for place in whole.places["train"])
+        whole = _cut(whole, first, options, source, earlier or {})
+    elif facts.keys() & {GROUP, DATE}:
+        log.warning("%s has splits of its own, so groups and dates change nothing.", source)
+    return dataclasses.replace(whole, scheme=_scheme(whole.splits["train"], read, source))
 
 
 def metrics_for(options: schema.TaskOptions, count: int) -> tuple[str, ...]:
@@ -269,6 +351,8 @@ def read_tasks(
     hints: Mapping[str, str] | None = None,
 ) -> list[Task]:
     """Reads every task of `task.path`, under names that differ."""
+    if options.more and len(options.path) > 1:
+        raise TlmError("task.more adds rows to one task, but task.path has several.")
     if not options.path:
         raise TlmError("No task is given. Set task.path to a labelled file, or a folder of splits.")
     tasks: dict[str, Task] = {}

@@ -42,6 +42,7 @@ class FileRows:
 
     Attributes:
         annotators: who labelled each row, if the file says so, until rows are left out.
+        cells: for each role of `row_facts` that the file has a column for, each row's cell as text.
         written: the file's spelling of each whole number that it gives a point, as in `2.0`.
         marks_absence: whether the file says of each class that a row lacks it, as a vector does.
     """
@@ -54,6 +55,7 @@ class FileRows:
     labels: list[Label | None] = dataclasses.field(default_factory=list)
     places: list[Place] = dataclasses.field(default_factory=list)
     annotators: list[str] = dataclasses.field(default_factory=list)
+    cells: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     written: dict[Label, Label] = dataclasses.field(default_factory=dict)
     marks_absence: bool = False
 
@@ -89,6 +91,7 @@ class FileRows:
 
     def select(self, kept: Sequence[bool]) -> None:
         self.annotators = []
+        self.cells = {role: list(itertools.compress(its, kept)) for role, its in self.cells.items()}
         self.texts = list(itertools.compress(self.texts, kept))
         self.pairs = list(itertools.compress(self.pairs, kept))
         self.labels = list(itertools.compress(self.labels, kept))
@@ -141,7 +144,12 @@ def columns_of(
     )
 
 
-def of_table(file: File, wanted: Columns, options: TaskOptions) -> FileRows:
+def of_table(
+    file: File, wanted: Columns, options: TaskOptions, roles: Mapping[str, str] = {}
+) -> FileRows:
+    """`roles` names the columns whose `cells` are kept."""
+    flags = tuple(f"--{role}_column" for role in roles)
+    wanted = dataclasses.replace(wanted, keep=tuple(roles.values()), keep_flags=flags)
     cells: list[Any] = []  # each that differs, once
     number_of: dict[Any, int] = {}
     numbers = []
@@ -157,7 +165,11 @@ def of_table(file: File, wanted: Columns, options: TaskOptions) -> FileRows:
             rows.pairs.append(pair)
             rows.places.append(Place(file.path, line))
             if table.kept:
-                rows.annotators.append(str(next(table.kept)[0]))
+                kept = list(next(table.kept))
+                for role in reversed(list(roles)):
+                    cell = tables.clean_cell(kept.pop(), file.path, line)
+                    rows.cells.setdefault(role, []).append(cell)
+                rows.annotators += map(str, kept)
     if options.rules > 1:
         cells = labels.with_switches_as_bits(cells, named_missing(options), file.path)
     parsed = []

@@ -66,14 +66,17 @@ def group_files(
         listed = ", ".join(file.name for file in found[:8])
         raise TlmError(
             f"{source} has no train file, only {listed}. Name the files train, dev and test, or "
-            "give the path of one file to split."
+            "give the path of one file to split. `tlm fit` takes further files after that one."
         )
     for split, group in groups.items():
         if len(group) < 2 or _are_shards(group):
             continue
         listed = " and ".join(file.name for file in group[:4])
         if split == "train" or _may_be_copies(group):
-            raise TlmError(f"{source}: {listed} could each be the {split} split. Keep one there.")
+            raise TlmError(
+                f"{source}: {listed} could each be the {split} split. Keep one there. To add "
+                "training rows, give their file to `tlm fit` after the folder."
+            )
         log.warning(
             "%s: %s are together the %s split. To score one alone, give it to `tlm evaluate`.",
             source,

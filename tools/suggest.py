@@ -1,0 +1,2 @@
+import _checkout
+_checkout.main("suggest")
