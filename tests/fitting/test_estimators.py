@@ -3,7 +3,8 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn import base, exceptions, model_selection, pipeline, preprocessing
+from sklearn import base, exceptions, metrics, model_selection, pipeline, preprocessing, utils
+from sklearn.utils import estimator_checks
 
 from tests import support
 from tests.pretending import pretend
@@ -45,7 +46,9 @@ def test_classes_keep_their_type_and_rows_with_nothing_are_left_out(caplog):
     model = TextClassifier(minutes=LINEAR).fit(texts, [*y, 7, None])
     assert model.classes_.tolist() == [-1, 2, 7, 10] and "Left out 2 rows" in caplog.text
     assert model.predict(iter(X)).tolist() == y and model.predict([]).shape == (0,)
-    np.testing.assert_allclose(model.predict_proba([X[0], float("nan")]).sum(1), 1)
+    for missing in (float("nan"), None, pd.NA):
+        with pytest.raises(ValueError, match="NaN or None in its row 1"):
+            model.predict([X[0], missing])
 
 
 def test_a_column_of_codes_is_half_a_pair_only_on_request():
@@ -90,10 +93,55 @@ def test_several_labels_numbers_and_pairs():
     ],
 )
 def test_a_wrong_argument_is_named(model, texts, y, message):
-    with pytest.raises(TlmError, match=message):
+    with pytest.raises(TlmError, match=message) as caught:
         model.fit(texts, y)
+    assert isinstance(caught.value, ValueError)
 
 
 def test_predicting_needs_a_fit():
     with pytest.raises(exceptions.NotFittedError, match="not fitted"):
         TextRegressor().predict(X)
+
+
+@pytest.mark.parametrize("model", [TextClassifier(), TextRegressor()])
+@pytest.mark.parametrize(
+    "check",
+    [
+        "check_do_not_raise_errors_in_init_or_set_params",
+        "check_estimator_cloneable",
+        "check_estimator_repr",
+        "check_estimator_tags_renamed",
+        "check_estimators_unfitted",
+        "check_get_params_invariance",
+        "check_mixin_order",
+        "check_no_attributes_set_in_init",
+        "check_parameters_default_constructible",
+        "check_set_params",
+        "check_valid_tag_types",
+    ],
+)
+def test_the_checks_of_scikit_learn_that_fit_no_numbers(model, check):
+    getattr(estimator_checks, check)(type(model).__name__, model)
+
+
+def test_it_knows_its_columns_and_takes_a_random_state():
+    model = TextClassifier(minutes=LINEAR, random_state=np.random.RandomState(0))
+    model.fit(pd.DataFrame({"body": X}), Y)
+    assert (model.n_features_in_, model.feature_names_in_.tolist()) == (1, ["body"])
+    assert utils.get_tags(model).classifier_tags.multi_label
+    for wrong in (pd.DataFrame({"title": X}), [("a", "b")]):
+        with pytest.raises(ValueError, match=r"fitted on|single texts"):
+            model.predict(wrong)
+    assert not hasattr(model.fit(X, Y), "feature_names_in_")
+    with pytest.raises(ValueError, match="sample_weight must"):
+        model.fit(X, Y, sample_weight=[1, 2])
+
+
+@pytest.mark.parametrize("labels", [2, 3])
+def test_scorers_take_a_matrix_of_labels(labels):
+    matrix = np.array([[label != topic for topic in support.TOPICS] for label in Y], int)[
+        :, :labels
+    ]
+    model = TextClassifier(minutes=LINEAR).fit(X, matrix)
+    for scoring in ("roc_auc", "average_precision", "f1_macro", "accuracy"):
+        assert metrics.get_scorer(scoring)(model, X, matrix) > 0.9

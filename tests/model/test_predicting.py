@@ -17,7 +17,7 @@ from tlm_jax.model.input_files import InputFiles
 from tlm_jax.model.scoring import evaluating, evaluation_text
 from tlm_jax.read import model_files
 from tlm_jax.read.tasks import reading
-from tlm_jax.store import escaping
+from tlm_jax.store import csv_rows, escaping
 
 
 @pytest.fixture(scope="module")
@@ -68,9 +68,7 @@ def test_a_file_gets_one_row_for_each_of_its_own(model, tmp_path):
 
 
 def test_labels_stay_text_in_a_csv_and_on_a_model_card():
-    rows = [{"label": label, "probabilities": {}} for label in ("=cmd()", "@x", "-1", "-a", -2.5)]
-    assert b"".join(predicting._csv_lines(rows, ())).split() == [
-        b"label",
+    assert [csv_rows.line([label]).strip() for label in ("=cmd()", "@x", "-1", "-a", -2.5)] == [
         b"'=cmd()",
         b"'@x",
         b"-1",

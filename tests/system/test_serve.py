@@ -39,7 +39,7 @@ class Fake:
         self.free = threading.Event()
         self.free.set()
 
-    def predict(self, texts, *, top_k, min_confidence):
+    def predict(self, texts, *, top_k=None, min_confidence=None):
         self.calls.append((texts, top_k, min_confidence))
         assert self.free.wait(20)
         if any("poison" in text for text in texts):
@@ -104,7 +104,7 @@ def test_a_cancelled_request_does_not_stop_the_others():
     async def scene():
         batcher = Batcher(Fake(), Limits())
         texts = ("poison", "a", "b")
-        tasks = [asyncio.create_task(batcher.predict([text], None, None)) for text in texts]
+        tasks = [asyncio.create_task(batcher.predict([text], {})) for text in texts]
         await asyncio.sleep(0)
         tasks[0].cancel()
         tasks[1].cancel()

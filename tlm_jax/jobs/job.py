@@ -19,9 +19,11 @@ from tlm_jax.jobs.report import page
 from tlm_jax.jobs.task_runs import TaskRuns
 from tlm_jax.jobs.workdirs import Workdir
 from tlm_jax.model import member, mixing
+from tlm_jax.model.familiarity import Familiarity
 from tlm_jax.model.linear import suspects
 from tlm_jax.model.member import MEMBERS, NETWORK, FitInputs, Member
 from tlm_jax.model.model import Model
+from tlm_jax.model.network import TrainedNetwork
 from tlm_jax.model.runs.run import Results, Run
 from tlm_jax.model.scoring import results
 from tlm_jax.model.timing.budget import Budget
@@ -72,7 +74,10 @@ def _job(workdir: Workdir, tasks: Sequence[Task], began: float) -> Results:
                 )
                 if not found:
                     members = _fit_members(inputs)
-                    found = hosts.on_leader(functools.partial(_mix_and_score, members, inputs))
+                    score = functools.partial(
+                        _mix_and_score, members, _familiarity(members, inputs)
+                    )
+                    found = hosts.on_leader(functools.partial(score, inputs))
                 each[task.name] = found
             found = runs.conclude(each)
 
@@ -169,7 +174,17 @@ def _fit_members(inputs: FitInputs) -> dict[str, Member]:
     return {name: fitted for name, fitted in (members | {NETWORK: network}).items() if fitted}
 
 
-def _mix_and_score(members: dict[str, Member], inputs: FitInputs) -> Results:
+def _familiarity(members: dict[str, Member], inputs: FitInputs) -> Familiarity | None:
+    """Only a blend's run stores one. All hosts call this, as it restores the network."""
+    network = members.get(NETWORK)
+    if inputs.settings.blend and isinstance(network, TrainedNetwork):
+        return network.familiarity(inputs)
+    return None
+
+
+def _mix_and_score(
+    members: dict[str, Member], familiarity: Familiarity | None, inputs: FitInputs
+) -> Results:
     """Chooses on dev between the members and their blend, scores that, and finishes the run."""
     task = inputs.task
     run = inputs.run
@@ -189,7 +204,8 @@ def _mix_and_score(members: dict[str, Member], inputs: FitInputs) -> Results:
     if "choice" in found:  # a network alone is stored already, as its checkpoint
         own = {name: members[name] for name in on_dev.keys() & members.keys()}
         model = Model(run.path, (task.scheme,), inputs.tokenizer, own, mixes[choice], task.origin)
-        dataclasses.replace(model, limit=inputs.limit).save(run)
+        familiarity = familiarity if NETWORK in mixes[choice].weights else None
+        dataclasses.replace(model, limit=inputs.limit, familiarity=familiarity).save(run)
     results.write_predictions(run, task, outputs, mixes[choice])
     return run.finish(found)
 

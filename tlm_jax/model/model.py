@@ -13,6 +13,7 @@ from tlm_jax.config import arguments
 from tlm_jax.errors import TlmError
 from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.model import explaining, member
+from tlm_jax.model.familiarity import Familiarity
 from tlm_jax.model.member import NETWORK, Chunk, Member
 from tlm_jax.model.mixing import Mix
 from tlm_jax.model.runs import memory, predictions
@@ -71,6 +72,7 @@ class Model:
         config: that run's, by dotted key.
         results: that run's, if they hold this model's scores.
         limit: the most tokens of a text that it reads. A model of format 4 or lower may have none.
+        familiarity: lowers its confidence in a text that is unlike its training texts.
     """
 
     source: str
@@ -83,6 +85,7 @@ class Model:
     config: dict[str, Any] = dataclasses.field(default_factory=dict)
     results: Results = dataclasses.field(default_factory=dict)
     limit: int | None = None
+    familiarity: Familiarity | None = None
 
     @property
     def scheme(self) -> Scheme:
@@ -162,6 +165,7 @@ class Model:
             "origin": dataclasses.asdict(self.origin),
             "vocabulary": self.tokenizer.hash if self.tokenizer else "",
             "limit": self.limit,
+            "familiarity": self.familiarity and self.familiarity.to_json(),
             **dataclasses.asdict(self.mix),
         }
         run.write(BLEND_FILE, storage.json_bytes(fields))
@@ -242,18 +246,30 @@ class Model:
             vectors_ND[~predictions.has_text(chunk.texts)] = 0
             yield vectors_ND
 
+    def confidences(self, texts: Texts, readings_NC: np.ndarray) -> np.ndarray:
+        """Returns the [N] numbers that `min_confidence` is held against. A regression has none."""
+        confidences_N = self.scheme.confidences(readings_NC)
+        if self.familiarity is None:
+            return confidences_N
+        return self.familiarity.lowered(confidences_N, np.concatenate(list(self.vectors(texts))))
+
     def _answers(
         self, texts: Texts, top_k: int | None, least: float, explain: int | None
     ) -> Iterator[Prediction]:
         """A row that abstains has no label, and unlike one with no text has probabilities."""
         scheme = self.scheme
-        texts, given = itertools.tee(texts) if explain else (texts, iter(()))
+        texts, given = itertools.tee(texts)
         for readings_NC, has_text in self.readings(texts):
-            unsure = scheme.confidences(readings_NC) < least if least else np.zeros_like(has_text)
+            own = list(itertools.islice(given, len(has_text)))
+            unsure = (
+                self.confidences(own, readings_NC) < least if least else np.zeros_like(has_text)
+            )
             rows = predictions.rows(scheme, readings_NC, has_text)
             if explain:
-                own = zip(has_text, given, strict=False)
-                its = [_as_given(text) if is_text else "" for is_text, text in own]
+                its = [
+                    _as_given(t) if is_text else ""
+                    for t, is_text in zip(own, has_text, strict=True)
+                ]
                 found = explaining.explain(scheme, self.all_readings, its, readings_NC, explain)
                 rows = (row | {"explanation": why} for row, why in zip(rows, found, strict=True))
             for row, abstains in zip(rows, unsure.tolist(), strict=True):

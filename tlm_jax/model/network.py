@@ -9,10 +9,12 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from tlm_jax.config import scaling
 from tlm_jax.config.schema import DeviceOptions
 from tlm_jax.errors import TlmError
 from tlm_jax.kinds.classification import Classification
 from tlm_jax.kinds.scheme import Scheme
+from tlm_jax.model.familiarity import Familiarity
 from tlm_jax.model.member import NETWORK, Chunk, FitInputs, Member
 from tlm_jax.model.mixing import Mix
 from tlm_jax.model.model import Model
@@ -31,6 +33,10 @@ if TYPE_CHECKING:
     from tlm_jax.model.onnx.graph import Value
     from tlm_jax.model.onnx.tokens import Tokens
 
+_FEWEST_FAMILIAR_CLASSES = 10  # it was measured on intents, and fewer classes may not spread out
+_FEWEST_FAMILIAR_ROWS = 25  # of a class, on average
+_MOST_FAMILIAR_ROWS = 10_000
+_FAMILIARITY_FLOPS = 2.5e11  # a few seconds of a core
 _SHORTEST_ROW = 64
 _TOKENS_A_DEVICE = {"cpu": 2048}  # small enough for the caches; an accelerator gets 16 times that
 
@@ -202,6 +208,24 @@ class TrainedNetwork(Member):
     def vectors(self, chunk: Chunk) -> np.ndarray:
         """Returns [N, D]: what a task head reads."""
         return self._run(self._pooler, {"encoder": self.on_devices["encoder"]}, chunk)
+
+    def familiarity(self, inputs: FitInputs) -> Familiarity | None:
+        """Fits one for a task of many classes, from as many of its texts as are quick to read."""
+        train, dev = (inputs.task.splits[name] for name in ("train", "dev"))
+        scheme = train.scheme
+        if scheme.takes_lists or len(scheme.labels) < _FEWEST_FAMILIAR_CLASSES or inputs.task.folds:
+            return None
+        spec = self.spec
+        a_token = scaling.flops_a_token(spec.layers, spec.width, spec.mlp_width, self.length) / 3
+        sample = Chunk(train.take(train.even_rows(200)).texts, inputs.tokenizer, inputs.limit)
+        a_text = a_token * np.mean([len(tokens) for tokens in sample.tokens])
+        rows = min(_MOST_FAMILIAR_ROWS, len(train), int(_FAMILIARITY_FLOPS / a_text))
+        if rows < _FEWEST_FAMILIAR_ROWS * len(scheme.labels) or len(dev.counted) < 100:
+            return None
+        dev = dev.take(dev.counted)
+        samples = train.take(train.even_rows(rows)), dev.take(dev.even_rows(max(100, rows // 8)))
+        chunks = (Chunk(its.texts, inputs.tokenizer, inputs.limit) for its in samples)
+        return Familiarity.fit(*map(self.vectors, chunks))
 
     def to_graph(self, tokens: "Tokens") -> "Value":
         from tlm_jax.model.onnx import network  # it needs the extra

@@ -8,7 +8,6 @@ import orjson
 
 from tlm_jax.jobs.report import attention_heads
 from tlm_jax.jobs.task_runs import TaskRuns
-from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.model import loading
 from tlm_jax.model.linear import learning_curve
 from tlm_jax.model.linear.features import characters_in
@@ -59,10 +58,12 @@ def _dev_quotes(task: TaskData) -> Quote:
     return quote
 
 
-def _on_dev(task: TaskData, scheme: Scheme, readings: np.ndarray) -> Findings:
+def _on_dev(task: TaskData, model: Model, readings: np.ndarray) -> Findings:
     """`mistakes` are those that the model was surest of. In a regression, the largest errors."""
     dev = task.splits["dev"]
     quote = _dev_quotes(task)
+    scheme = model.scheme
+    confidences = model.confidences(dev.texts, readings)[dev.counted]
     truth = dev.truth[dev.counted]
     readings = readings[dev.counted]
     guess = scheme.guess(readings)
@@ -77,7 +78,9 @@ def _on_dev(task: TaskData, scheme: Scheme, readings: np.ndarray) -> Findings:
         for row in np.argsort(-sizes, kind="stable")[:_MISTAKES].tolist()
         if sizes[row]
     ]
-    return weaknesses.of(scheme, truth, readings, dev.names, quote) | {"mistakes": mistakes}
+    return weaknesses.of(scheme, truth, readings, dev.names, quote, confidences) | {
+        "mistakes": mistakes
+    }
 
 
 def _explain(model: Model, task: TaskData, on_dev: Findings) -> None:
@@ -123,7 +126,7 @@ def _of_model(run: Run, model: Model, task: TaskData, minutes: float | None) -> 
     split = "dev" if results["test"] is None else "test"
     scored = task.splits[split]
     guess = scheme.guess(predictions.stored_readings(run, split, scheme))
-    on_dev = _on_dev(task, scheme, predictions.stored_readings(run, "dev", scheme))
+    on_dev = _on_dev(task, model, predictions.stored_readings(run, "dev", scheme))
     if not task.folds:  # or the model has learnt those rows, and no longer makes these mistakes
         _explain(model, task, on_dev)
     seconds = min(_CURVE_SECONDS, _CURVE_SHARE * 60 * minutes) if minutes else _CURVE_SECONDS

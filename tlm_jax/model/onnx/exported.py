@@ -14,6 +14,7 @@ from tlm_jax.kinds.classification import Classification
 from tlm_jax.kinds.multilabel import Multilabel
 from tlm_jax.kinds.regression import Regression
 from tlm_jax.kinds.scheme import Scheme
+from tlm_jax.model.familiarity import Familiarity
 from tlm_jax.model.member import Chunk
 from tlm_jax.model.mixing import Mix
 from tlm_jax.model.model import Model
@@ -55,6 +56,7 @@ class Exported(Model):
         self.schemes = (kinds.from_json(facts["scheme"] | {"labels": labels}),)
         self.origin = Origin.from_json(facts["origin"])
         self.results = facts["results"]
+        self.familiarity = Familiarity.from_json(facts.get("familiarity"))
         if len(labels) != len(facts["scheme"]["labels"]):
             raise TlmError(f"{source}/{LABELS_FILE} does not have a label for each output.")
 

@@ -43,6 +43,7 @@ def _graph_bytes(model: Model, graph: Graph, limit: int, scores: Results) -> byt
         "scheme": model.schemes[0].to_json(),
         "origin": dataclasses.asdict(model.origin),
         "results": scores,
+        "familiarity": model.familiarity and model.familiarity.to_json(),
     }
     return graph.to_bytes({FACTS_KEY: json.dumps(facts)})
 

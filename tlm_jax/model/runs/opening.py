@@ -2,6 +2,7 @@
 
 from tlm_jax import kinds
 from tlm_jax.model import mixing
+from tlm_jax.model.familiarity import Familiarity
 from tlm_jax.model.member import NETWORK
 from tlm_jax.model.mixing import Mix
 from tlm_jax.model.model import Model
@@ -48,7 +49,10 @@ def of_blend(source: str, run: Run) -> Model:
         origin = Origin.from_json(fields["origin"])
         tokenizer_hash = fields["vocabulary"]
         limit = fields["limit"]
+        familiarity = Familiarity.from_json(fields.get("familiarity"))
     if results["stages"]:
         tokenizer_hash = Description.load(run).vocabulary
     tokenizer = stored_vocabulary.load(run.folder, tokenizer_hash) if tokenizer_hash else None
-    return Model(source, schemes, tokenizer, {}, mix, origin, run, run.config, results, limit)
+    return Model(
+        source, schemes, tokenizer, {}, mix, origin, run, run.config, results, limit, familiarity
+    )

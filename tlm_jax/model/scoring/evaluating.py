@@ -174,6 +174,7 @@ def evaluate(
     names = scored.names
     readings = model.all_readings(scored.texts)
     guess = scheme.guess(readings)
+    confidences = model.confidences(scored.texts, readings)
     rows = scored.counted
     truth = scored.truth[rows]
     if (guess == guess[0]).all() and not (truth == truth[0]).all():
@@ -195,6 +196,6 @@ def evaluate(
         **{_WAYS[way]: scores for way, scores in both_ways.items()},
         "interval": results.intervals_of(scored, guess, None, metric)["score"],
         "absent_classes": scheme.absent(truth),
-        **weaknesses.of(scheme, truth, readings[rows], names, quote),
+        **weaknesses.of(scheme, truth, readings[rows], names, quote, confidences[rows]),
         **scheme.breakdown(truth, guess[rows], names),
     }

@@ -39,10 +39,8 @@ def _confusions(
 
 
 def _coverage(
-    scheme: Scheme, truth: np.ndarray, readings_NC: np.ndarray, classes: int
+    scheme: Scheme, truth: np.ndarray, guess: np.ndarray, confidences: np.ndarray, classes: int
 ) -> list[dict[str, float]]:
-    guess = scheme.guess(readings_NC)
-    confidences = scheme.confidences(readings_NC)
     return [
         {
             "min_confidence": least,
@@ -56,11 +54,10 @@ def _coverage(
 
 
 def _for_precisions(
-    scheme: Scheme, truth: np.ndarray, readings_NC: np.ndarray
+    scheme: Scheme, truth: np.ndarray, guess: np.ndarray, confidences: np.ndarray
 ) -> list[dict[str, float]]:
     """For each wanted precision, the lowest `min_confidence` whose answers are right so often."""
-    confidences = np.floor(1e4 * scheme.confidences(readings_NC)) / 1e4  # as they will be typed
-    guess = scheme.guess(readings_NC)
+    confidences = np.floor(1e4 * confidences) / 1e4  # as they will be typed
     is_right = [
         scheme.classes_in(a) == scheme.classes_in(b) for a, b in zip(truth, guess, strict=True)
     ]
@@ -83,13 +80,23 @@ def _for_precisions(
 
 
 def of(
-    scheme: Scheme, truth: np.ndarray, readings_NC: np.ndarray, names: Sequence[str], quote: Quote
+    scheme: Scheme,
+    truth: np.ndarray,
+    readings_NC: np.ndarray,
+    names: Sequence[str],
+    quote: Quote,
+    confidences: np.ndarray | None = None,
 ) -> dict[str, Any]:
-    """`worst_classes`, `confused_pairs`, `coverage` and `for_precision`. A regression has none."""
+    """`worst_classes`, `confused_pairs`, `coverage` and `for_precision`. A regression has none.
+
+    `confidences` are the model's own, if they are not simply the scheme's.
+    """
     if not scheme.labels:
         return {}
     confusions = _confusions(scheme, truth, readings_NC, names)
-    classes = scheme.breakdown(truth, scheme.guess(readings_NC), names)["classes"]
+    guess = scheme.guess(readings_NC)
+    confidences = scheme.confidences(readings_NC) if confidences is None else confidences
+    classes = scheme.breakdown(truth, guess, names)["classes"]
     flawed = [name for name, row in classes.items() if row["examples"] and row["f1"] < 100]
     flawed.sort(key=lambda name: (classes[name]["f1"], -classes[name]["examples"]))
 
@@ -111,6 +118,6 @@ def of(
             }
             for (label, predicted), rows in itertools.islice(confusions.items(), _SHOWN)
         ],
-        "coverage": _coverage(scheme, truth, readings_NC, len(names)),
-        "for_precision": _for_precisions(scheme, truth, readings_NC),
+        "coverage": _coverage(scheme, truth, guess, confidences, len(names)),
+        "for_precision": _for_precisions(scheme, truth, guess, confidences),
     }

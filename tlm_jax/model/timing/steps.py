@@ -47,7 +47,7 @@ def _most_shared_steps(
     cycle = (turns.rho1 + 1) * max(1, turns.tasks)
     most = math.inf
     for head, its_rows in rows.items():
-        if share := turns.count(head, cycle) / cycle:
+        if share := (head in stage.sources) and turns.count(head, cycle) / cycle:
             batches = sizes.MOST_JOINT_PASSES * its_rows / stage.options.batch_size
             most = min(most, max(sizes.ENOUGH_STEPS, batches) / share)
     return max(most, _ENOUGH_JOINT_STEPS)
