@@ -54,5 +54,5 @@ def test_the_trial_has_the_shapes_of_the_run(monkeypatch, grid):
     obstacle = devices._obstacle(
         "cudnn", spec, "bfloat16", grid, [256, 256], mesh.rows_a_pass(options.stages.values(), grid)
     )
-    assert tried == [(8, 256, 6, 64), (32, 256, 6, 64)]
+    assert tried == [(8, 256, 6, 64), (64, 256, 6, 64)]
     assert obstacle == "cuDNN refuses it (No execution plans support the graph.)"

@@ -112,7 +112,7 @@ def undecided():
 def test_suggestions_are_unlike_each_other():
     alike = [f"my parcel number {n} is late" for n in range(100)]
     others = ["wrong colour", "refund please", "app crashes", "forgot password"]
-    chosen = suggesting.choose(undecided(), alike + others, 5)
+    chosen = suggesting.choose(undecided(), alike + others, 10)
     assert set(others) < {candidate.text for candidate in chosen}
 
 

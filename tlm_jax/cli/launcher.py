@@ -85,6 +85,6 @@ def _launch(words: list[str]) -> None:
 
 def main(command: str = "") -> None:
     """Runs that command, or else the one that the first argument names."""
-    clock.note_command()
     words = [command, *sys.argv[1:]] if command else sys.argv[1:]
-    console.run(lambda: _launch(words))
+    with clock.of_command():
+        console.run(lambda: _launch(words))

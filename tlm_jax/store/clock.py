@@ -1,6 +1,8 @@
 """The time that a job's minutes are measured in."""
 
+import contextlib
 import time
+from collections.abc import Iterator
 
 _command_began: list[float] = []  # one reading, if this process is a command
 
@@ -9,9 +11,14 @@ def now() -> float:
     return time.monotonic()
 
 
-def note_command() -> None:
+@contextlib.contextmanager
+def of_command() -> Iterator[None]:
     """Makes a job's minutes count from now, so that they include the command's slow imports."""
     _command_began[:] = [now()]
+    try:
+        yield
+    finally:
+        _command_began.clear()
 
 
 def job_began() -> float:

@@ -1,5 +1,6 @@
 """Picks the unlabelled texts that are most worth labelling: unsure, unlike each other, and new."""
 
+import heapq
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,8 +17,8 @@ from tlm_jax.store.progress import log
 
 MOST_ROWS = 10_000
 
-_SHORTLIST = 4  # times the rows that are asked for
-_FEWEST_SHORTLISTED = 200
+_SHORTLIST = 8  # times the rows that are asked for
+_SHORTLIST_BOUNDS = (200, 8000)
 _COMPARED_CHARS = 2000  # of a text
 _OUR_COLUMNS = ("text", "text_pair", "guess", "confidence", "label")
 
@@ -63,8 +64,12 @@ def _shortlist(
     return _pruned(best, labelled, size)
 
 
-def _diverse(shortlist: list[Candidate], count: int) -> list[Candidate]:
-    """Takes in turn the one whose rank is best, once its likeness to those taken is allowed for."""
+def _covering(shortlist: list[Candidate], count: int) -> list[Candidate]:
+    """Takes in turn the text that is most like those which none taken so far is like.
+
+    That favours a common kind of doubt over an oddity, and never the same kind twice. A text's gain
+    can only fall, so it is worked out again only when it comes to the top.
+    """
     from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import
 
     if len(shortlist) <= count:
@@ -73,14 +78,20 @@ def _diverse(shortlist: list[Candidate], count: int) -> list[Candidate]:
     vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 4), sublinear_tf=True)
     vectors_NF = vectorizer.fit_transform(text[:_COMPARED_CHARS] for text in texts)
     transposed_FN = vectors_NF.T.tocsr()
-    worth_N = np.linspace(1, 0.5, len(shortlist))
-    likeness_N = np.zeros(len(shortlist))
-    chosen = []
-    for _ in range(count):
-        row = int(np.argmax(worth_N * (1 - likeness_N)))
-        chosen.append(shortlist[row])
-        likeness_N = np.maximum(likeness_N, (vectors_NF[row] @ transposed_FN).toarray()[0])
-        likeness_N[row] = np.inf
+    worth_N = np.linspace(1, 0.5, len(shortlist))  # the most doubtful come first
+    covered_N = np.zeros(len(shortlist))
+    gains = [(-gain, row) for row, gain in enumerate(vectors_NF @ (transposed_FN @ worth_N))]
+    heapq.heapify(gains)
+    chosen: list[Candidate] = []
+    while len(chosen) < count:
+        _, row = heapq.heappop(gains)
+        likeness_N = (vectors_NF[row] @ transposed_FN).toarray()[0]
+        gain = worth_N @ np.maximum(0, likeness_N - covered_N)
+        if gain >= -gains[0][0]:
+            chosen.append(shortlist[row])
+            covered_N = np.maximum(covered_N, likeness_N)
+        else:
+            heapq.heappush(gains, (-gain, row))
     return chosen
 
 
@@ -96,8 +107,8 @@ def choose(
     cells: Iterator[Sequence[Any]] | None = None,
 ) -> list[Candidate]:
     """Returns up to so many `rows`, the most useful first. `cells` is parallel to `texts`."""
-    size = max(_FEWEST_SHORTLISTED, _SHORTLIST * rows)
-    return _diverse(_shortlist(model, texts, cells or itertools.repeat(()), size), rows)
+    size = max(rows + rows // 2, int(np.clip(_SHORTLIST * rows, *_SHORTLIST_BOUNDS)))
+    return _covering(_shortlist(model, texts, cells or itertools.repeat(()), size), rows)
 
 
 def write(model: Model, inputs: InputFiles, rows: int, out: str) -> int:

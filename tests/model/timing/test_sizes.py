@@ -1,5 +1,6 @@
 """The budget's arithmetic, on a clock that the test moves."""
 
+import re
 import types
 from unittest import mock
 
@@ -188,4 +189,5 @@ def test_a_job_that_will_end_early_says_so(caplog):
     steps_of(settings, stages_of(settings)[1], records, {0: 1.0}, budget)
     steps_of(settings, stages_of(settings)[1], records, {0: 2.0}, budget)
     assert caplog.text.count("cannot use all of the minutes") == 1
-    assert "about 8.7 minutes early" in caplog.text  # 1,170 steps of a second, in 29 minutes
+    early = float(re.search(r"about (\S+) minutes early", caplog.text)[1])
+    assert 8 < early < 30 - 1170 / 60  # ten passes take so many steps

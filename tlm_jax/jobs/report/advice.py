@@ -9,6 +9,7 @@ from tlm_jax.model.runs.run import Results
 _MANY_PASSES = 8
 _MANY_CUT = 0.25
 _GAIN_OF_MINUTES = 0.6  # in dev, from twice the FLOPs. docs/scaling.md has the ladder it is from
+_GAIN_OF_A_NETWORK = 5.0  # over the linear model, in the first table of docs/results.md
 _WORTH_LABELLING = 0.3  # points
 
 
@@ -17,20 +18,23 @@ def _of_labels(results: Results, curve: list[dict[str, float]]) -> tuple[float, 
     half, whole = curve[-2:]
     gain = whole["dev"] - half["dev"]
     said = (
-        f"From {half['rows']:,} to {whole['rows']:,} rows, a quick linear model's dev score moved "
+        f"From {half['rows']:,} to {whole['rows']:,} rows, a quick linear model's score moved "
         f"by {gain:+.1f} points."
     )
-    if 2 * whole["rows"] < results["examples"]["train"]:
+    if 3 * whole["rows"] < results["examples"]["train"]:
         said += " You have far more rows than that, so expect less from doubling them."
     # A better model has fewer mistakes left for new rows to mend.
     room = min(1.0, (100 - results["dev"]) / max(1e-9, 100 - whole["dev"]))
     return gain * room, said
 
 
-def _of_minutes(results: Results, config: dict[str, Any]) -> tuple[float | None, str]:
-    """Returns what twice the time may add, if that is known, and why."""
+def _of_minutes(results: Results, config: dict[str, Any]) -> tuple[float, str]:
+    """Returns what more time may add, and why."""
     if not results["stages"]:
-        return None, "The minutes were too few for a network, which usually adds some points."
+        return _GAIN_OF_A_NETWORK, (
+            "The minutes were too few for a network. On our benchmarks, ten minutes and a corpus "
+            f"add about {_GAIN_OF_A_NETWORK:.0f} points."
+        )
     if results.get("choice") not in (None, "blend", "network"):
         return 0.0, "The network added nothing on dev. A corpus may help it more than time."
     if config.get("minutes") and results["seconds"] < 0.3 * 60 * config["minutes"]:
@@ -47,10 +51,7 @@ def next_step(results: Results, found: Findings, config: dict[str, Any]) -> list
         return []
     of_labels, why_labels = _of_labels(results, curve)
     of_minutes, why_minutes = _of_minutes(results, config)
-    if of_minutes is None:
-        labels = "More labels would help too." if of_labels > _WORTH_LABELLING else ""
-        verdict = f"Try more minutes first, as they cost the least. {labels}".strip()
-    elif of_labels > max(_WORTH_LABELLING, of_minutes):
+    if of_labels > max(_WORTH_LABELLING, of_minutes):
         verdict = "More labels should help more than more minutes."
     elif of_minutes:
         verdict = "More minutes should help more than more labels."

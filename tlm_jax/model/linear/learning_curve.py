@@ -7,8 +7,11 @@ import numpy as np
 from tlm_jax.model import mixing
 from tlm_jax.model.linear import features, sampling, suspects
 from tlm_jax.model.scoring.split import Split, TaskData
+from tlm_jax.read.tasks import known
+from tlm_jax.read.tasks.row_facts import GROUP
 
 _SHARES = (1 / 8, 1 / 4, 1 / 2, 1)
+_FOLDS = 3
 _FEWEST_ROWS = 10
 _FEWEST_SAMPLED = 400
 _MOST_DEV_ROWS = 3000
@@ -41,17 +44,27 @@ def _scores(train: Split, dev: Split, metric: str) -> list[float]:
     return scores
 
 
+def _folds(rows: Split) -> list[tuple[Split, Split]]:
+    """Returns rows to learn from and rows to score, in turn. Copies of a text share a fold."""
+    folds = rows.facts.get(GROUP, known.hashes_of(rows.texts)) % _FOLDS
+    sides = ((np.flatnonzero(folds != n), np.flatnonzero(folds == n)) for n in np.unique(folds))
+    return [(rows.take(learnt), rows.take(unseen)) for learnt, unseen in sides if len(learnt)]
+
+
 def of(task: TaskData, seconds: float) -> list[dict[str, float]]:
-    """Returns the `rows` and the `dev` score of each point. A large task gives only a sample."""
+    """Returns the `rows` and the `dev` score of each point. A large task gives only a sample.
+
+    A small dev would hide the curve in its noise, so train is then cross-validated in its place.
+    """
     train, dev = task.splits["train"], task.splits["dev"]
-    if task.folds:
-        folds = np.array(task.folds)
-        sides = ((np.flatnonzero(folds != n), np.flatnonzero(folds == n)) for n in set(task.folds))
-        pairs = [(train.take(learnt), dev.take(unseen)) for learnt, unseen in sides]
+    a_row = suspects.seconds_a_row(task.scheme, train.take(train.even_rows(500)).texts)
+    rows = max(_FEWEST_SAMPLED, int(seconds / a_row))
+    if task.folds or len(dev.counted) < mixing.ENOUGH_ROWS:
+        pairs = _folds(_sample(train, rows))
     else:
-        a_row = suspects.seconds_a_row(task.scheme, train.take(train.even_rows(500)).texts)
-        rows = max(_FEWEST_SAMPLED, int(seconds / a_row))
         pairs = [(_sample(train, rows), _sample(dev.take(dev.counted), min(rows, _MOST_DEV_ROWS)))]
+    if not all(features.characters_in(learnt.texts) for learnt, _ in pairs) or not pairs:
+        return []
     scores = np.mean([_scores(*pair, task.metric) for pair in pairs], axis=0)
     return [
         {"rows": round(share * len(pairs[0][0])), "dev": score}
