@@ -109,7 +109,7 @@ def test_evaluate_cuts_a_file_with_the_runs_own_seed(run, tmp_path):
             tmp_path / "all.jsonl", prose.rows(random.Random(0), 90, ["sea", "sky"])
         )
     )
-    _, found = evaluating._examples(tlm_jax.load(moved), source, "test", TaskOptions())
+    _, (found, _) = evaluating._examples(tlm_jax.load(moved), source, "test", TaskOptions())
     assert found == reading.read_task(source, TaskOptions(split_seed=3)).splits["test"]
     assert found != reading.read_task(source, TaskOptions()).splits["test"]
 

@@ -53,7 +53,9 @@ def as_path(task: Any) -> Iterator[str]:
         if not isinstance(task, Mapping):
             pq.write_table(_as_arrow(task), path := f"{path}.parquet")
         elif not any(splits.named_by(str(name)) == "train" for name in task):
-            raise TlmError(f"A dictionary must have a table under 'train', and has {list(task)}.")
+            raise TlmError(
+                f"task must be a dictionary with a table under 'train', not one of {list(task)[:5]}."
+            )
         else:
             os.mkdir(path)
             for name, table in task.items():

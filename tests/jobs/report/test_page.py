@@ -5,9 +5,11 @@ import shutil
 import pytest
 from sklearn import feature_extraction, metrics, pipeline, svm
 
+import tlm_jax
 from tests import support
+from tests.pretending import pretend
 from tlm_jax import TlmError
-from tlm_jax.jobs.report import findings
+from tlm_jax.jobs.report import advice, findings
 from tlm_jax.jobs.report import page as report_page
 from tlm_jax.model.runs.run import Run
 
@@ -94,3 +96,38 @@ def test_a_lost_contest_gets_advice_and_users_text_stays_text(tmp_path):
     assert found["baselines"]["majority"]["test"] == pytest.approx(
         100 * metrics.f1_score(truth, commonest, average="macro")
     )
+
+
+def test_a_linear_model_has_a_report_that_shows_each_mistake_once(tmp_path):
+    rows = support.examples(900, 0)
+    for row in rows[::9]:
+        row["label"] = "sea"
+    with pretend(report=True):
+        task = support.write_jsonl(tmp_path / "t.jsonl", rows)
+        results = tlm_jax.fit(task, minutes=0.2, workdir=tmp_path / "run")
+    page, found = Page(tmp_path / "run/report.html"), findings.read(Run(results["workdir"]))
+    assert "{:.1f} to {:.1f}".format(*results["intervals"]["score"]) in page.text
+    assert "mark" in page.tags and "img" not in page.tags and "--min_confidence" in page.text
+    sizes = [point["rows"] for point in found["learning_curve"]]
+    assert len(sizes) == 4 and sizes[-1] == pytest.approx(8 * sizes[0], abs=4)
+    assert found["learning_curve"][0]["dev"] < found["learning_curve"][-1]["dev"]
+    assert all(page.text.count(row["text"]) <= 1 for row in found["mistakes"])
+    suspect = support.read_csv(tmp_path / "run/suspects.csv")[0]
+    assert f"{suspect['text']} t.jsonl, line {suspect['line']}" in page.text
+
+
+@pytest.mark.parametrize(
+    ("gain", "choice", "seconds", "verdict"),
+    [
+        (4.0, "blend", 500, "More labels should help more"),
+        (0.1, "blend", 500, "More minutes should help more"),
+        (0.1, "blend", 50, "Neither"),
+        (0.1, "linear", 500, "Neither"),
+    ],
+)
+def test_the_advice_weighs_labels_against_minutes(gain, choice, seconds, verdict):
+    results = {"dev": 80, "examples": {"train": 900}, "stages": {"joint": {}}}
+    curve = [{"rows": 450, "dev": 75 - gain}, {"rows": 900, "dev": 75}]
+    results |= {"choice": choice, "seconds": seconds}
+    found = advice.next_step(results, {"learning_curve": curve}, {"minutes": 10})
+    assert found[0].startswith(verdict)

@@ -36,7 +36,8 @@ def trained_on(path, **options):
 
 
 def scored(model, path, split=None):
-    return evaluating._examples(model, str(path), split, TaskOptions())
+    name, (examples, _) = evaluating._examples(model, str(path), split, TaskOptions())
+    return name, examples
 
 
 def test_numbers_and_class_names_match_both_ways(tmp_path):

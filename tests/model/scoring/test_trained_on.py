@@ -57,5 +57,5 @@ def test_the_runs_own_folder_is_read_with_its_own_encoding_and_columns(trained, 
     model = dataclasses.replace(trained[0], schemes=(task.scheme,))
     model.earlier = {}
     model.origin = Origin(task.fingerprint, task.columns, "accuracy", task.reading)
-    _, examples = evaluating._examples(model, str(tmp_path), None, TaskOptions())
+    _, (examples, _) = evaluating._examples(model, str(tmp_path), None, TaskOptions())
     assert [example.text for example in examples] == [f"это test номер {n}" for n in range(9)]
