@@ -18,7 +18,9 @@ def fit(task, workdir):
 
 def test_a_table_gives_the_run_that_its_file_does(tmp_path):
     wanted = fit(support.write_jsonl(tmp_path / "table.jsonl", ROWS), tmp_path / "file")
-    mixed = pd.DataFrame(ROWS, index=range(500, 620)).assign(id=[1, "a", None] * 40)
+    mixed = pd.DataFrame(ROWS, index=range(500, 620)).assign(
+        id=[1, "a", None] * 40, meta=[{}] * 120
+    )
     for name, table in {
         "pandas": mixed.astype({"label": "category"}),
         "polars": pl.DataFrame(ROWS),

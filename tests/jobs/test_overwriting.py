@@ -150,7 +150,7 @@ def test_predictions_do_not_replace_their_input(name, ending, link, run, tmp_pat
     put(tmp_path, f"out.{ending}")
     link(out := tmp_path / f"out.{ending}", source := tmp_path / f"in.{ending}")
     flags = mock.Mock(run=str(run), vocabulary="", input=str(source), out=str(out))
-    flags.configure_mock(overwrite=True, top_k=None, min_confidence=0.0)
+    flags.configure_mock(overwrite=True, top_k=None, min_confidence=0.0, explain=None)
     with pytest.raises(TlmError, match="would be replaced"):
         {"predict": predict, "embed": embed}[name].run(flags)
     assert out.read_text() == "mine"

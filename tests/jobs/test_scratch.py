@@ -6,7 +6,7 @@ from tlm_jax.model.timing.budget import Budget
 
 
 def begun(workdir, task="one"):
-    budget = Budget(Run(str(workdir)), 60, 0, {"task": task}, choices={"data": {}})
+    budget = Budget(Run(str(workdir)), 60, 0, None, {"task": task}, choices={"data": {}})
     budget.save()
     os.makedirs(folder := scratch.folder_for(budget), exist_ok=True)
     return folder

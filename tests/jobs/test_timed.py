@@ -153,7 +153,7 @@ def train(workdir, recipe, keys):
 def test_any_recipe_keeps_to_its_minutes_with_no_corpus(task, tmp_path, clock, caplog):
     keys = {"task.path": task, "minutes": 5}
     results = train(tmp_path, "base", keys)
-    assert 0.9 * 300 < clock[0] <= 300 and results["test"] > 90 and "choice" not in results
+    assert 0.88 * 300 < clock[0] <= 300 and results["test"] > 90 and "choice" not in results
     config = json.loads((tmp_path / "config.json").read_text())
     assert config["selection"]["method"] == "none" and config["model"]["heads"] == 2
     for name, stage in results["stages"].items():

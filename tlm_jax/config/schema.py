@@ -25,7 +25,7 @@ def key(default: Any, doc: str, **rules: Any) -> Any:
         open: the value that leaves the key to the job, which stores what it chose.
         internal: only a stored folder sets it.
 
-    A new key needs a line in `store/migrations.py`, unless it is free and not remembered.
+    A new key needs a line in `store/migrations.py`.
     """
     return dataclasses.field(default=default, metadata={"doc": doc, **rules})
 

@@ -25,6 +25,17 @@ def _column(values: Any) -> pa.Array:
         )
 
 
+def _write(table: pa.Table, path: str) -> None:
+    """A column that Parquet cannot hold, as of empty objects, becomes text."""
+    for number, name in enumerate(table.column_names):
+        try:
+            pq.write_table(table.select([number]).slice(0, 0), pa.BufferOutputStream())
+        except pa.ArrowException:
+            cells = pa.array(map(str, table.column(number).to_pylist()), pa.string())
+            table = table.set_column(number, name, cells)
+    pq.write_table(table, path)
+
+
 def _as_arrow(table: Any) -> pa.Table:
     """None of these libraries is imported, so each is known by what it can do."""
     if isinstance(table, pa.Table):
@@ -51,13 +62,13 @@ def as_path(task: Any) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
         path = f"{folder}/{_NAME}"
         if not isinstance(task, Mapping):
-            pq.write_table(_as_arrow(task), path := f"{path}.parquet")
+            _write(_as_arrow(task), path := f"{path}.parquet")
         elif not any(splits.named_by(str(name)) == "train" for name in task):
             raise TlmError(
-                f"task must be a dictionary with a table under 'train', not one of {list(task)[:5]}."
+                f"task must be a dictionary with a table under 'train', not of {list(task)[:5]}."
             )
         else:
             os.mkdir(path)
             for name, table in task.items():
-                pq.write_table(_as_arrow(table), f"{path}/{os.path.basename(name)}.parquet")
+                _write(_as_arrow(table), f"{path}/{os.path.basename(name)}.parquet")
         yield path

@@ -75,7 +75,7 @@ def _weighed(members: Outputs, dev: Split) -> Mix:
     from scipy import optimize  # slow to import
 
     names = list(members)
-    rows = dev.counted[:: math.ceil(len(dev.counted) * dev.scheme.outputs / _MAX_CELLS)]
+    rows = dev.judging[:: math.ceil(len(dev.judging) * dev.scheme.outputs / _MAX_CELLS)]
     dev = dev.take(rows)
     members = {name: outputs[rows][dev.learnable] for name, outputs in members.items()}
     defaults = np.array([*_default_weights(names), 0.0])
@@ -101,13 +101,14 @@ def _weighed(members: Outputs, dev: Split) -> Mix:
 
 
 def score(mix: Mix, members: Outputs, split: Split, metric: str) -> float:
-    return split.scores(mix.guess(split.scheme, members))[metric]
+    """Returns the score that choices go by."""
+    return split.scores(mix.guess(split.scheme, members), split.judging)[metric]
 
 
 def with_thresholds(mix: Mix, members: Outputs, dev: Split, metric: str) -> Mix:
     """Returns the mix with those that score best, in a kind that decides by any."""
     readings = dev.scheme.readings(mix.outputs(members))
-    choices = dev.scheme.threshold_choices(dev.truth[dev.counted], readings[dev.counted])
+    choices = dev.scheme.threshold_choices(dev.truth[dev.judging], readings[dev.judging])
     mixes = [dataclasses.replace(mix, thresholds=tuple(choice)) for choice in choices]
     return max(mixes, key=lambda mix: score(mix, members, dev, metric), default=mix)
 
@@ -120,8 +121,8 @@ def _with_offsets(mix: Mix, members: Outputs, dev: Split) -> Mix:
     """
     from scipy import optimize, special  # slow to import
 
-    logits_NC = mix.outputs(members)[dev.counted]
-    rows_C = dev.truth[dev.counted, : dev.scheme.outputs].sum(0)
+    logits_NC = mix.outputs(members)[dev.judging]
+    rows_C = dev.truth[dev.judging, : dev.scheme.outputs].sum(0)
 
     def excess(offset: float, label: int) -> float:
         expected = special.expit(logits_NC[:, label] + offset).sum()

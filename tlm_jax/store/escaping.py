@@ -24,6 +24,11 @@ def csv_cell(text: str) -> str:
     return f"'{text}" if is_formula else text
 
 
+def from_csv_cell(cell: str) -> str:
+    """Takes away the apostrophe that `csv_cell` has put there."""
+    return cell[1:] if csv_cell(cell[1:]) == cell else cell
+
+
 def markdown(text: str) -> str:
     """Returns the text on one line, escaped so that Markdown shows it as it is."""
     line = progress.printable(" ".join(text.split()))

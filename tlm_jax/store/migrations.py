@@ -41,6 +41,10 @@ _ADDED_AFTER: dict[int, Content] = {
         "vocabulary.prompt": "",
         "vectors.selected_mb": 0.0,
         "finetune.passes": 0.0,
+        "task.more": [],
+        "task.group_column": "",
+        "task.date_column": "",
+        "task.weight_column": "",
     },
 }
 ADDED_KEYS = {key: value for added in _ADDED_AFTER.values() for key, value in added.items()}

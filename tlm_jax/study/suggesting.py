@@ -10,6 +10,7 @@ import numpy as np
 from tlm_jax.errors import TlmError
 from tlm_jax.model.input_files import InputFiles
 from tlm_jax.model.model import Model
+from tlm_jax.read import columns
 from tlm_jax.read.tasks import known
 from tlm_jax.read.tasks.known import Known, TextOrPair
 from tlm_jax.store import csv_rows, progress, storage
@@ -117,6 +118,10 @@ def write(model: Model, inputs: InputFiles, rows: int, out: str) -> int:
         log.warning("This model has no record of its labelled texts, so some may be suggested.")
     scheme = model.scheme
     kept = inputs.kept_names(lambda name: name.lower() in _OUR_COLUMNS)
+    for role in ("group", "date"):
+        name = model.origin.reading.get(f"{role}_column")
+        if name and columns.plain(name) not in map(columns.plain, kept):
+            log.warning(f"To fit with --{role}_column again, these rows need it: add --keep {name}")
     cells = (inputs.next_kept() for _ in itertools.count())
     chosen = choose(model, inputs.texts("no place in the suggestions"), rows, cells)
     if not chosen:

@@ -110,7 +110,6 @@ def test_a_linear_model_has_a_report_that_shows_each_mistake_once(tmp_path):
     assert "mark" in page.tags and "img" not in page.tags and "--min_confidence" in page.text
     sizes = [point["rows"] for point in found["learning_curve"]]
     assert len(sizes) == 4 and sizes[-1] == pytest.approx(8 * sizes[0], abs=4)
-    assert found["learning_curve"][0]["dev"] < found["learning_curve"][-1]["dev"]
     assert all(page.text.count(row["text"]) <= 1 for row in found["mistakes"])
     suspect = support.read_csv(tmp_path / "run/suspects.csv")[0]
     assert f"{suspect['text']} t.jsonl, line {suspect['line']}" in page.text

@@ -102,5 +102,5 @@ def test_the_page_leads_with_the_weaknesses(run, tmp_path):
     support.reseal(copy)
     page.write(Run(str(copy)))
     text = (copy / "report.html").read_text()
-    parts = ("worst classes", "<b>&lt;b&gt;</b>", "row 0", "confused pairs", "coverage", "Training")
+    parts = ("confused pairs", "<bdi>&lt;b&gt;</bdi>", "row 0", "When to trust", "Training and")
     assert sorted(parts, key=text.index) == list(parts)

@@ -49,7 +49,16 @@ def test_a_customer_is_in_one_split_however_the_name_is_typed(tmp_path, by_date)
 
 @pytest.mark.parametrize(
     "form",
-    ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y 14:05", "%d.%m.%Y", "%B %d, %Y", "%d-%b-%y", "%Y%m%d"],
+    [
+        "%Y-%m-%d",
+        "%d/%m/%Y",
+        "%m/%d/%y 14:05",
+        "%d.%m.%Y",
+        "14:05 %d/%m/%Y",
+        "%B %d, %Y",
+        "%d-%b-%y",
+        "%Y%m%d",
+    ],
 )
 def test_test_has_the_latest_rows_in_any_spelling(tmp_path, form):
     spelt = [row | {"when": row["when"].strftime(form)} for row in ROWS]
@@ -67,6 +76,9 @@ def test_test_has_the_latest_rows_in_any_spelling(tmp_path, form):
         (["2024-01-01", "yesterday"], "'yesterday' is no date"),
         (["March 4"], "has no year"),
         (["31122024"], "is no date"),
+        (["311223", "010224"], "is no date"),
+        (["12.2023", "01.2024"], "is no date"),
+        (["10:00 03/04/2024", "10:00 05/03/2024"], "ambiguous"),
     ],
 )
 def test_dates_that_could_be_misread_are_refused(cells, message):
@@ -137,3 +149,36 @@ def test_further_rows_join_train_and_leave_dev_and_test_as_they_were(tmp_path):
         read(tmp_path / "t.csv", first, more=more * 2, **columns)
     with pytest.raises(TlmError, match=r"next\.csv.*--group_column"):
         read(tmp_path / "t.csv", ROWS, more=more, group_column="Customer")
+
+
+@pytest.mark.parametrize("typed", ['["sea","sky"]', "sea;sky", "Sky, sea"])
+@pytest.mark.parametrize("joined", ['["food", "sea"]', "food;sea"])
+def test_a_further_file_may_join_several_labels_in_its_own_way(tmp_path, joined, typed):
+    first = [
+        {"text": r["text"], "label": r["label"] if n % 5 else joined} for n, r in enumerate(ROWS)
+    ]
+    if "[" in joined:
+        first = [
+            r | {"label": r["label"] if "[" in r["label"] else f'["{r["label"]}"]'} for r in first
+        ]
+    cells = typed, '["sky"]', "food"
+    further = [{"text": f"new text {n}", "label": cell} for n, cell in enumerate(cells)]
+    task = read(tmp_path / "t.csv", first, more=(write(tmp_path / "next.csv", further),))
+    assert (task.scheme.kind, task.scheme.labels) == ("multilabel", ("food", "sea", "sky"))
+    assert [row.label for row in task.splits["train"][-3:]] == [("sea", "sky"), ("sky",), ("food",)]
+
+
+def test_a_cell_that_suggest_has_escaped_is_read_as_it_was(tmp_path, caplog):
+    first = [row | {"Customer": f"@{row['Customer']}"} for row in ROWS]
+    further = [{"Customer": f"'@c{n}", "text": f"'-new {n}", "label": "sea"} for n in range(60)]
+    more = (write(tmp_path / "next.csv", further),)
+    task = read(tmp_path / "t.csv", first, more=more, group_column="Customer")
+    assert sum(len(set(its["group"])) for its in task.facts.values()) == 60
+    assert task.splits["train"][-1].text.startswith("-new") and "further rows are in" in caplog.text
+
+
+def test_a_further_file_may_lack_a_header_as_the_first_does(tmp_path):
+    for name, rows in {"t.csv": ROWS[:200], "next.csv": ROWS[200:]}.items():
+        (tmp_path / name).write_text("".join(f"{row['text']},{row['label']}\n" for row in rows))
+    options = TaskOptions(more=(str(tmp_path / "next.csv"),), text_column="0", label_column="1")
+    assert sum(map(len, reading.read_task(str(tmp_path / "t.csv"), options).splits.values())) == 300

@@ -138,12 +138,17 @@ def of_choice(task: TaskData, outputs: BySplit, mixes: Mapping[str, Mix], choice
     found |= {"folds": task.folds} if task.folds else {}
     if choice == NETWORK and mixing.BLEND not in mixes:  # there was nothing to choose from
         return found
+    dev = task.splits["dev"]
     network = scores(NETWORK) if NETWORK in mixes else None
     if network and mixes[NETWORK].thresholds:
         network["thresholds"] = mixes[NETWORK].thresholds
     return found | {
         "choice": choice,
-        "candidates": mixing.dev_scores(mixes, outputs["dev"], task.splits["dev"], task.metric),
+        "candidates": {
+            name: dev.scores(mix.guess(task.scheme, outputs["dev"]))[task.metric]
+            for name, mix in mixes.items()
+            if name != BASELINE
+        },
         "thresholds": mixes[choice].thresholds,
         "network": network,
     }

@@ -79,10 +79,19 @@ class Split:
 
     @functools.cached_property
     def counted(self) -> np.ndarray:
-        """The rows that scores and choices go by. If all were trained on, there are no others."""
+        """The rows that scores go by. If all were trained on, there are no others."""
         if self.as_published or self.trained_on.all():
             return np.arange(len(self))
         return np.flatnonzero(~self.trained_on)
+
+    @functools.cached_property
+    def judging(self) -> np.ndarray:
+        """The rows that choices go by: those that count, each about as often as its weight says."""
+        rows = self.counted
+        if self.weights is None:
+            return rows
+        ends = self.weights[rows].cumsum()
+        return rows[ends.searchsorted((np.arange(len(rows)) + 0.5) * ends[-1] / len(rows))]
 
     def even_rows(self, most: int) -> list[int]:
         count = min(most, len(self))

@@ -235,7 +235,7 @@ class StageLoop:
             paused = is_due or monitor.stopping or self._stage.is_scored_after(done)
             if paused:
                 self._pause(state, monitor, saves, judge, is_due)
-        self._pause(state, monitor, saves, judge, is_due=True)
+        self._pause(state, monitor, saves, judge, True)
 
     def _open_logs(self, step: int) -> Logs | None:
         return Logs(self._run, self._stage.name, step) if hosts.is_leader() else None

@@ -14,8 +14,12 @@ from tlm_jax.store.progress import excerpt
 
 Where = Callable[[Any], str]  # names the first row that has a cell
 
-_DAY_AND_MONTH = re.compile(r"\D*(\d{1,2})([./ -]) ?(\d{1,2})\2 ?(\d{4}|\d{2})(?!\d)")
+_DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d{1,2})([./ -]) ?(\d{1,2})\2 ?(\d{4}|\d{2})(?![\d:])")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
+# A count or a year, a spreadsheet's day, 202403, 20240331, or a Unix time.
+_ORDERED = re.compile(
+    r"\d{1,4}(\.0)?|\d{5}(\.\d+)?|(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?(\.0)?|\d{9,}(\.\d+)?"
+)
 _NO_YEAR = datetime.datetime(4, 1, 1)  # a leap year that no file has
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _ADVICE = "Save the dates as in 2024-03-31."
@@ -23,7 +27,7 @@ _ADVICE = "Save the dates as in 2024-03-31."
 
 def _is_day_first(texts: Sequence[str], where: Where) -> bool:
     """Tells the order of dates such as 3/4/2024 from those that can be read in one way only."""
-    matches = {text: found for text in texts if (found := _DAY_AND_MONTH.match(text))}
+    matches = {text: found for text in texts if (found := _DAY_AND_MONTH.search(text))}
     fields = {text: tuple(int(found[n]) for n in (1, 3, 4)) for text, found in matches.items()}
     day_first = next((text for text, (first, _, _) in fields.items() if first > 12), None)
     month_first = next((text for text, (_, second, _) in fields.items() if second > 12), None)
@@ -52,7 +56,7 @@ def _parsed(text: str, is_day_first: bool, where: Where) -> datetime.datetime:
         return datetime.datetime.fromisoformat(text)
     try:
         with warnings.catch_warnings(action="ignore"):  # of a time zone's name, which is left out
-            day_first = is_day_first and bool(_DAY_AND_MONTH.match(text))
+            day_first = is_day_first and bool(_DAY_AND_MONTH.search(text))
             moment = parser.parse(text, dayfirst=day_first, default=_NO_YEAR)
     except (ValueError, OverflowError):
         raise TlmError(f"{where(text)}: '{excerpt(text)}' is no date. {_ADVICE}") from None
@@ -62,13 +66,8 @@ def _parsed(text: str, is_day_first: bool, where: Where) -> datetime.datetime:
 
 
 def _of_numbers(texts: Sequence[str], where: Where) -> Mapping[str, float]:
-    """Years, 20240331, Unix times and a spreadsheet's days are all in the order of time."""
-    for text in texts:
-        if re.fullmatch(r"\d{7,8}(\.0)?", text):
-            try:
-                datetime.date.fromisoformat(text.removesuffix(".0"))
-            except ValueError:
-                raise TlmError(f"{where(text)}: '{text}' is no date. {_ADVICE}") from None
+    if odd := next((text for text in texts if not _ORDERED.fullmatch(text)), None):
+        raise TlmError(f"{where(odd)}: '{odd}' is no date that can be read for sure. {_ADVICE}")
     return {text: float(text) for text in texts}
 
 

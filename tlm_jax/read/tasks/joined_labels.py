@@ -78,6 +78,24 @@ def split(parts: Sequence[FileRows], classes: Collection[str], is_multilabel: bo
             return
 
 
+def split_like(further: Sequence[FileRows], first: Sequence[FileRows]) -> None:
+    """Splits the labels of further files, however they are joined, if the first have several."""
+    given = labels_in(first)
+    if all(isinstance(label, str) for label in given):
+        return
+    classes = set(map(folded, count_names(given)))
+
+    def parted(label: Label) -> Label:
+        if isinstance(label, str) and folded(label) not in classes:
+            for character in _USUAL:
+                if classes.intersection(_parts([label], character).get(label, ())):
+                    return tuple(sorted(set(labels.parse(label, character) or ()) - {""}))
+        return label
+
+    for part in further:
+        part.relabel(parted)
+
+
 def check(parts: Sequence[FileRows]) -> None:
     """Refuses labels that may be joined, and may be whole names or numbers."""
     counts = _lone_names(parts)

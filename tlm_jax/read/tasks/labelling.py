@@ -1,6 +1,5 @@
 """Turns a task's files into rows whose labels are fit to train on or to score against."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from tlm_jax.read.files import File
 from tlm_jax.read.tasks import (
     annotators,
     class_folders,
+    further,
     joined_labels,
     label_lists,
     missing,
@@ -47,19 +47,6 @@ def _check_columns(part: FileRows, of_train: Mapping[str, str]) -> None:
             )
 
 
-def _read_further(file: File, of_train: Mapping[str, str], options: TaskOptions) -> FileRows:
-    """Reads a file of `task.more`, which may be laid out as train is, or as `suggest` writes it."""
-    own = dataclasses.replace(options, text_column="", label_column="", encoding="", sheet="")
-    own = dataclasses.replace(own, pair_column="" if "pair" in of_train else "none")
-    wanted = rows.columns_of(own, "required", of_train)
-    roles = row_facts.columns_in(options)
-    try:
-        return rows.of_table(file, wanted, own, roles)
-    except columns.ColumnError:  # its rows may do without weights
-        roles.pop(row_facts.WEIGHT, None)
-        return rows.of_table(file, wanted, own, roles)
-
-
 def _read_files(
     groups: Mapping[str, Sequence[File]],
     more: Sequence[File],
@@ -81,7 +68,7 @@ def _read_files(
             need = "optional" if split == "test" else "required"
             wanted = rows.columns_of(options, need, of_train or hints)
             if file in more:
-                part = _read_further(file, by_split[split][0].columns, options)
+                part = further.read(file, by_split[split][0].columns, options)
             else:
                 roles = row_facts.columns_in(options) if is_train else {}
                 part = rows.of_table(file, wanted, options, roles)
@@ -285,7 +272,10 @@ def read(
     classes = model.labels if model else class_names
     kind = type(model) if model else kinds.KINDS.get(options.kind)
     if options.rules > 1 and (kind is None or kind.takes_lists):
-        joined_labels.split(parts, classes, is_multilabel=kind is not None)
+        paths = {file.path for file in more}
+        first = [part for part in parts if part.path not in paths]
+        joined_labels.split(first, classes, is_multilabel=kind is not None)
+        joined_labels.split_like([part for part in parts if part.path in paths], first)
     for split, its_parts in by_split.items():
         # Rows that only get predictions are all kept, so that those line up with the file.
         if split != "test" or distinct_in(its_parts):

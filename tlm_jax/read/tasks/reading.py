@@ -317,12 +317,21 @@ def read_task(
     facts = row_facts.of(read.by_split["train"], options)
     whole = Task(name_of(source), scheme, by_split, read.columns, places, how)
     whole = with_weighty_rows(dataclasses.replace(whole, facts={"train": facts} if facts else {}))
+    if facts.keys() & {GROUP, DATE} and (given := [name for name in by_split if name != "train"]):
+        own = " and ".join(given)
+        log.warning(f"{source} has its own {own}, which may share groups and dates with train.")
     if "dev" not in by_split:
         further = {file.path for file in more}
         first = sum(place.file not in further for place in whole.places["train"])
         whole = _cut(whole, first, options, source, earlier or {})
-    elif facts.keys() & {GROUP, DATE}:
-        log.warning("%s has splits of its own, so groups and dates change nothing.", source)
+        held_out = (
+            place for name in whole.places if name != "train" for place in whole.places[name]
+        )
+        if count := sum(place.file in further for place in held_out):
+            log.warning(
+                f"By their groups or dates, {count:,} of the further rows are in dev or test. If "
+                "they were picked for being hard, the score is too low."
+            )
     return dataclasses.replace(whole, scheme=_scheme(whole.splits["train"], read, source))
 
 
