@@ -12,7 +12,7 @@ WORDS = 400
 
 def split(rows, seed):
     words = np.random.default_rng(seed).integers(WORDS, size=rows).tolist()
-    texts = [f"w{word} {'and ' * (row % 7)}" for row, word in enumerate(words)]
+    texts = [f"w{word} s{seed}r{row}" for row, word in enumerate(words)]
     labels = [[word % 2] for word in words]
     return Split(Classification(("a", "b")), texts, labels, trained_on=np.zeros(rows, bool))
 
