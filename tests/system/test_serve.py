@@ -95,7 +95,7 @@ def test_a_call_has_one_set_of_options_and_a_bounded_size():
 def test_a_lone_request_waits_for_no_timer():
     async def scene():
         asyncio.get_running_loop().call_at = None  # every sleep and timeout goes through it
-        return await Batcher(Fake(), Limits()).predict(["a"], None, None)
+        return await Batcher(Fake(), Limits()).predict(["a"], {})
 
     assert asyncio.run(scene()) == [{"label": "a", "probabilities": {}}]
 
@@ -198,7 +198,7 @@ def test_the_openapi_page_describes_the_body():
     paths = ask(Fake(), method="GET", path="/openapi.json").json()["paths"]
     assert set(paths) == {"/predict", "/health", "/model"}
     schema = paths["/predict"]["post"]["requestBody"]["content"]["application/json"]["schema"]
-    assert set(schema["properties"]) == {"text", "text_pair", "texts", "top_k", "min_confidence"}
+    assert set(schema["properties"]) == {"text", "text_pair", "texts", "top_k", "min_confidence", "explain"}
     assert "/openapi.json" in ask(Fake(), method="GET", path="/docs").text
 
 
