@@ -198,7 +198,14 @@ def test_the_openapi_page_describes_the_body():
     paths = ask(Fake(), method="GET", path="/openapi.json").json()["paths"]
     assert set(paths) == {"/predict", "/health", "/model"}
     schema = paths["/predict"]["post"]["requestBody"]["content"]["application/json"]["schema"]
-    assert set(schema["properties"]) == {"text", "text_pair", "texts", "top_k", "min_confidence", "explain"}
+    assert set(schema["properties"]) == {
+        "text",
+        "text_pair",
+        "texts",
+        "top_k",
+        "min_confidence",
+        "explain",
+    }
     assert "/openapi.json" in ask(Fake(), method="GET", path="/docs").text
 
 
