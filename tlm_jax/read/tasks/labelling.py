@@ -273,9 +273,9 @@ def read(
     kind = type(model) if model else kinds.KINDS.get(options.kind)
     if options.rules > 1 and (kind is None or kind.takes_lists):
         paths = {file.path for file in more}
-        first = [part for part in parts if part.path not in paths]
-        joined_labels.split(first, classes, is_multilabel=kind is not None)
-        joined_labels.split_like([part for part in parts if part.path in paths], first)
+        own = [part for part in parts if part.path not in paths]
+        joined_labels.split(own, classes, is_multilabel=kind is not None)
+        joined_labels.split_like([part for part in parts if part.path in paths], own)
     for split, its_parts in by_split.items():
         # Rows that only get predictions are all kept, so that those line up with the file.
         if split != "test" or distinct_in(its_parts):
