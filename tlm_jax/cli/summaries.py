@@ -1,10 +1,8 @@
 """The last lines of a job: its scores, beside the linear model's."""
 
 from tlm_jax.model.runs.run import REPORT_FILE, Results
-from tlm_jax.model.scoring.results import headline, remarks, verdict
+from tlm_jax.model.scoring.results import MEMBER_NAMES, headline, remarks, verdict
 from tlm_jax.store import storage
-
-_NAMES = {"linear": "linear model", "vectors": "word vectors"}
 
 
 def of_choice(results: Results) -> str:
@@ -13,7 +11,7 @@ def of_choice(results: Results) -> str:
     lines = [f"{results['task']}: {results['metric']} on {rows} rows"]
     for name, score in results["candidates"].items():
         kept = "  kept" if name == results["choice"] else ""
-        lines.append(f"  {_NAMES.get(name, name):<13}{score:6.1f}{kept}")
+        lines.append(f"  {MEMBER_NAMES.get(name, name):<13}{score:6.1f}{kept}")
     return "\n".join([*lines, *remarks(results), *headline(results), *verdict(results)])
 
 

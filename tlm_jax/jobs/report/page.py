@@ -2,8 +2,6 @@
 
 import base64
 import contextlib
-import csv
-import io
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -25,11 +23,10 @@ from tlm_jax.model.runs.run import (
     Results,
     Run,
 )
-from tlm_jax.model.scoring.results import headline, remarks, verdict
+from tlm_jax.model.scoring.results import MEMBER_NAMES, headline, remarks, verdict
 from tlm_jax.network import flops
 from tlm_jax.network.runtime import hosts
 from tlm_jax.network.runtime.watchdog import Watchdog
-from tlm_jax.read import files
 from tlm_jax.store import progress, storage
 from tlm_jax.store.progress import log
 
@@ -37,7 +34,6 @@ _SUSPECTS = 8
 _SUSPECT_CHARS = 300
 _MISTAKES = 6
 _FIRST_WITH_EVERY_REPORT = 5  # in an earlier format of a RUN, a linear model alone has none
-_MEMBER_NAMES = {"linear": "linear model", "vectors": "word vectors"}
 
 
 def _embedded(png: bytes) -> str:
@@ -58,10 +54,10 @@ def _marked(quote: dict[str, Any]) -> Iterator[tuple[str, bool]]:
 def _scores(results: Results, found: Findings) -> dict[str, Results]:
     """Returns the rows of the table. Only what was kept and the network were scored on test."""
     choice = results.get("choice")
-    rows = {f"kept: {_MEMBER_NAMES.get(choice, choice)}" if choice else "this model": results}
+    rows = {f"kept: {MEMBER_NAMES.get(choice, choice)}" if choice else "this model": results}
     for name, dev in results.get("candidates", {}).items():
         if name != choice:
-            rows[_MEMBER_NAMES.get(name, name)] = results.get(name) or {"dev": dev, "test": None}
+            rows[MEMBER_NAMES.get(name, name)] = results.get(name) or {"dev": dev, "test": None}
     baselines = reversed(found["baselines"].items())
     return rows | {findings.BASELINE_NAMES[name]: score for name, score in baselines}
 
@@ -77,8 +73,7 @@ def _other_mistakes(found: Findings) -> list[dict[str, Any]]:
 def _suspects(run: Run) -> list[dict[str, str]]:
     if not run.is_sound(SUSPECTS_FILE):  # people edit it
         return []
-    csv.field_size_limit(max(csv.field_size_limit(), files.MAX_ROW_CHARS + 1))
-    rows = csv.DictReader(io.StringIO(run.read(SUSPECTS_FILE).decode(), newline=""))
+    rows = run.read_csv(SUSPECTS_FILE)
     return [
         {
             "text": " ‖ ".join(

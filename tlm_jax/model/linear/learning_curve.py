@@ -19,10 +19,6 @@ _MOST_WEIGHTS = 5_000_000
 _COST = 1.0
 
 
-def _sample(split: Split, rows: int) -> Split:
-    return split.take(sampling.rows_of(split.scheme, split.labels, rows))
-
-
 def _scores(train: Split, dev: Split, metric: str) -> list[float]:
     """Returns the score on dev after each share of train, or NaN where that has one label only."""
     scheme = train.scheme
@@ -60,9 +56,10 @@ def of(task: TaskData, seconds: float) -> list[dict[str, float]]:
     a_row = suspects.seconds_a_row(task.scheme, train.take(train.even_rows(500)).texts)
     rows = max(_FEWEST_SAMPLED, int(seconds / a_row))
     if task.folds or len(dev.counted) < mixing.ENOUGH_ROWS:
-        pairs = _folds(_sample(train, rows))
+        pairs = _folds(sampling.sample(train, rows))
     else:
-        pairs = [(_sample(train, rows), _sample(dev.take(dev.counted), min(rows, _MOST_DEV_ROWS)))]
+        dev = sampling.sample(dev.take(dev.counted), min(rows, _MOST_DEV_ROWS))
+        pairs = [(sampling.sample(train, rows), dev)]
     if not all(features.characters_in(learnt.texts) for learnt, _ in pairs) or not pairs:
         return []
     scores = np.mean([_scores(*pair, task.metric) for pair in pairs], axis=0)

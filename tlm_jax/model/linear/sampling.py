@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tlm_jax.kinds.scheme import Scheme
+from tlm_jax.model.scoring.split import Split
 from tlm_jax.records import ragged
 
 _ROWS_A_CLASS = 10  # that a rare class keeps, where there is room
@@ -31,3 +32,7 @@ def rows_of(scheme: Scheme, labels: Sequence[Sequence[float]], count: int) -> li
     reserved[turns[places < np.clip(room, 1, _ROWS_A_CLASS)]] = True
     drawn = np.argsort(~reserved, kind="stable")[: max(count, int(reserved.sum()))]
     return np.flatnonzero(np.isin(order, drawn)).tolist()
+
+
+def sample(split: Split, count: int) -> Split:
+    return split.take(rows_of(split.scheme, split.labels, count))

@@ -35,17 +35,13 @@ class LinearSize:
     costs: tuple[float, ...]
 
 
-def _sample(split: Split, rows: int) -> Split:
-    return split.take(sampling.rows_of(split.scheme, split.labels, rows))
-
-
 def fit(
     splits: Mapping[str, Split], metric: str, size: LinearSize, tokenizer: Vocabulary | None = None
 ) -> LinearModel:
-    train = _sample(splits["train"], size.rows)
+    train = sampling.sample(splits["train"], size.rows)
     share = len(train) / len(splits["train"])
     dev = splits["dev"].take(splits["dev"].counted)
-    dev = _sample(dev, min(_MOST_DEV_ROWS, 1 + round(share * len(dev))))
+    dev = sampling.sample(dev, min(_MOST_DEV_ROWS, 1 + round(share * len(dev))))
     rows: list[Any] = [train.texts, dev.texts]
     fit_features: Any = functools.partial(features.Features.fit, rows[0])
     if tokenizer:

@@ -1,9 +1,7 @@
 """The texts that a RUN has met: those that it was trained on, and those that it held out."""
 
 import contextlib
-import csv
 import dataclasses
-import io
 import logging
 from collections.abc import Iterator
 
@@ -13,7 +11,6 @@ from tlm_jax.errors import TlmError
 from tlm_jax.model.runs import held_out, stored_paths
 from tlm_jax.model.runs.run import HELD_OUT_FILE, MODEL_FILE, Run, review_file
 from tlm_jax.model.scoring.split import TaskData
-from tlm_jax.read import files
 from tlm_jax.read.tasks import known, reading
 from tlm_jax.read.tasks.cutting import Earlier
 from tlm_jax.read.tasks.known import Known
@@ -49,8 +46,7 @@ def _in_review_file(run: Run, split: str) -> list[Known]:
     name = review_file(split)
     if not run.is_sound(name):  # people edit these
         return []
-    csv.field_size_limit(max(csv.field_size_limit(), files.MAX_ROW_CHARS + 1))
-    rows = csv.DictReader(io.StringIO(run.read(name).decode(), newline=""))
+    rows = run.read_csv(name)
     return [
         Known.of([(r["text"], r["text_pair"]) if "text_pair" in r else r["text"] for r in rows])
     ]

@@ -1,7 +1,9 @@
 """A RUN: the folder that has a job's settings, its progress, its model and its findings."""
 
+import csv
 import dataclasses
-from collections.abc import Mapping
+import io
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from tlm_jax.config import checking
@@ -10,7 +12,7 @@ from tlm_jax.model.member import BASELINE, MEMBERS, NETWORK
 from tlm_jax.model.runs import stored_paths
 from tlm_jax.network import TABLE_FILE
 from tlm_jax.network.training import logs
-from tlm_jax.read import model_files
+from tlm_jax.read import files, model_files
 from tlm_jax.read.tasks import known
 from tlm_jax.records import vocabulary
 from tlm_jax.store import artifacts, folders, migrations, notes, privacy, storage
@@ -213,6 +215,10 @@ class Run:
         if not (remedy or folder.finished):  # a start writes its files again
             remedy = "Delete it, and run the run's command again."
         return folder.read_json(name, remedy)
+
+    def read_csv(self, name: str) -> Iterator[dict[str, str]]:
+        csv.field_size_limit(max(csv.field_size_limit(), files.MAX_ROW_CHARS + 1))
+        return csv.DictReader(io.StringIO(self.read(name).decode(), newline=""))
 
     def write(self, name: str, data: bytes) -> None:
         """Writes a file with its checksum, whether or not the run is finished."""

@@ -16,6 +16,7 @@ from tlm_jax.read.tasks.splits import SPLITS
 from tlm_jax.store.progress import excerpt, log
 
 BySplit = Mapping[str, Outputs]  # the members' outputs for dev, and for test if there is one
+MEMBER_NAMES = {"linear": "linear model", "vectors": "word vectors"}
 
 
 def write_predictions(run: Run, task: TaskData, outputs: BySplit, mix: Mix) -> None:

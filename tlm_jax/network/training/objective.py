@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import jax
 
+from tlm_jax.config import scaling
 from tlm_jax.network import flops
 from tlm_jax.network.dropout import Seed, branch
 from tlm_jax.network.encoder import at_places
@@ -185,4 +186,4 @@ class TaskObjective(Objective):
     @property
     def passes(self) -> float:
         """An adversary adds a forward pass and a backward one with no kernel gradients: 4 to 6."""
-        return 10 / 6 if self.adversarial else 1.0
+        return scaling.ADVERSARY if self.adversarial else 1.0
