@@ -68,6 +68,7 @@ $(VENV)/.test: $(VENV)/.runtime
 	$(PIP) -c requirements.txt -e '.[test,lint]'
 	touch $@
 
+# seqeval has no wheel, and its setup.py runs only in an environment of its own.
 $(VENV)/.heavy: $(VENV)/.test
-	$(PIP) -c requirements.txt -e '.[beam,tfds,onnx,serve,oracles]' torch==2.13.0
+	$(PIP) --use-pep517 -c requirements.txt -e '.[beam,tfds,onnx,serve,oracles]' torch==2.13.0
 	touch $@
