@@ -114,7 +114,9 @@ def minilm(splits: Splits, seconds: float) -> Tagger:
             inputs, firsts = encoded(batch := sentences[start : start + 8])
             best = model(**inputs).logits.argmax(-1).tolist()
             for (words, _), its, first in zip(batch, best, firsts, strict=True):
-                found.append([names[its[first[i]]] if i in first else "O" for i in range(len(words))])
+                found.append(
+                    [names[its[first[i]]] if i in first else "O" for i in range(len(words))]
+                )
         return found
 
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
@@ -130,7 +132,9 @@ def minilm(splits: Splits, seconds: float) -> Tagger:
             inputs, firsts = encoded(batch := batches.pop())
             labels = torch.full_like(inputs["input_ids"], -100)
             for row, (first, (_, tags)) in enumerate(zip(firsts, batch, strict=True)):
-                labels[row, list(first.values())] = torch.tensor([names.index(tags[i]) for i in first])
+                labels[row, list(first.values())] = torch.tensor(
+                    [names.index(tags[i]) for i in first]
+                )
             optimizer.param_groups[0]["lr"] = 1.5e-4 * min(10 * share, (1 - share) / 0.9)
             model(**inputs, labels=labels).loss.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)

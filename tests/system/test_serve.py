@@ -19,6 +19,7 @@ import pytest
 
 import tlm_jax
 from tests import support
+from tlm_jax.model.model import Model
 from tlm_jax.model.serving import api
 from tlm_jax.model.serving.batching import Batcher
 from tlm_jax.model.serving.limits import Limits
@@ -28,6 +29,9 @@ SECRET = "card 4111 1111"
 
 class Fake:
     """Labels each text with itself. A call lasts until `free` is set, and fails on "poison"."""
+
+    marks_spans = False
+    check_suits = Model.check_suits
 
     def __init__(self, **attributes):
         self.labels = ("a", "b")

@@ -20,7 +20,7 @@ def add_flags(parser: parsing.Parser) -> None:
     parser.flag("corpus", "Unlabelled text, or an INDEX. It may be repeated.", action="append")
     parser.flag("corpus_column", "Its column of text; found by name if not given.", default="")
     parser.flag("init_from", "A pretrained model to fine-tune, in place of a new network.")
-    parser.flag("metric", "What to choose by. macro_f1 or pearson if not given.")
+    parser.flag("metric", "What to choose by. macro_f1, pearson or f1 if not given.")
     parser.flag("workdir", "The RUN folder. runs/TASK if not given.")
     parser.flag("seed", "Seeds the network.", type=int)
     parser.flag("repeat", "A finished RUN of fit, whose choices are taken in place of measuring.")

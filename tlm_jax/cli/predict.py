@@ -1,4 +1,4 @@
-"""Writes a label and probabilities for each row of a file of any size, in order.
+"""Writes a label and probabilities, or spans, for each row of a file of any size, in order.
 
     tlm predict --run RUN --input texts.csv --out labels.csv --keep id
 
@@ -19,7 +19,7 @@ def add_flags(parser: parsing.Parser) -> None:
     )
     parser.flag("keep", "Columns of the input to copy, such as an id, with commas.", default="")
     parser.flag("top_k", "Give only so many classes' probabilities, the largest first.", type=int)
-    parser.flag("min_confidence", "From 0 to 1. A less sure row gets no label.", type=float)
+    parser.flag("min_confidence", "From 0 to 1. A less sure label or span is left out.", type=float)
     parser.flag("explain", "Give so many words or phrases that decided each answer.", type=int)
     parser.switch("overwrite", "Replace --out.")
     parsing.add_task_flags(parser, ("text_column", "pair_column", "encoding", "sheet"))

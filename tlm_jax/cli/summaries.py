@@ -1,7 +1,7 @@
 """The last lines of a job: its scores, beside the linear model's."""
 
 from tlm_jax.model.runs.run import REPORT_FILE, Results
-from tlm_jax.model.scoring.results import MEMBER_NAMES, headline, remarks, verdict
+from tlm_jax.model.scoring.results import MEMBER_NAMES, headline, is_of_spans, remarks, verdict
 from tlm_jax.store import storage
 
 
@@ -31,7 +31,8 @@ def of_networks(results: Results) -> str:
             scores = "".join(f"{_score(baseline[split]):>8}" for split in ("dev", "test"))
             lead = task["dev"] - baseline["dev"]
             outcome = f"the network leads on dev by {lead:.2f}" if lead > 0 else "not beaten on dev"
-            lines.append(f"{'  linear model':<{width + 11}}{scores}  ({outcome})")
+            name = "  CRF" if is_of_spans(task) else "  linear model"
+            lines.append(f"{name:<{width + 11}}{scores}  ({outcome})")
         lines += [f"  {line}" for line in (*remarks(task), *headline(task))]
     cost = "{tokens:,} tokens, {flops:.2e} FLOPs, {seconds:,.0f} s of training".format_map(results)
     return "\n".join([*lines, cost])

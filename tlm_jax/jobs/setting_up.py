@@ -175,9 +175,16 @@ def _announce(settings: Settings, setup: Setup, why_kernel: str, records: Record
             "finetune.keep_classes=false."
         )
     length = settings.rows.task_length
-    for task in records.tasks:
+    tokens = records.vocabulary
+    if any(scheme.marks_spans for scheme in setup.schemes) and tokens.encode(
+        ["A"]
+    ) == tokens.encode(["a"]):
+        log.warning(
+            "The given vocabulary drops case, so no capital letter can help to find a span."
+        )
+    for number, task in enumerate(records.tasks):
         share = np.mean(task.splits["train"].lengths > length)
-        in_windows = settings.rows.windows and not task.scheme.paired
+        in_windows = setup.layout(settings.rows, number).windows
         tell = log.warning if share > _MANY_CUT and not in_windows else log.info
         fate = "read in windows of" if in_windows else "cut short at"
         tell(f"{task.name}: {share:.1%} of the texts are {fate} rows.task_length={length}.")

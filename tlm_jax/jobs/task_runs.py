@@ -16,7 +16,7 @@ from tlm_jax.model.trainer import Trainer
 from tlm_jax.network.runtime import hosts
 from tlm_jax.network.training import recovery
 from tlm_jax.read.tasks.known import Known
-from tlm_jax.records import stored_vocabulary, vocabulary, windows
+from tlm_jax.records import casing, stored_vocabulary, vocabulary, windows
 
 _PIECES = 32768  # at most. Only words that several texts have become pieces
 _CHARACTERS = 2_000_000  # of training text to learn them from, which takes about a second
@@ -29,10 +29,18 @@ def _sample(split: Split, characters: int) -> list[str]:
     return [(t if isinstance(t, str) else "\n".join(t))[:characters] for t in texts]
 
 
+def _rows_of_spans(task: TaskData) -> Iterator[casing.Labelled]:
+    train = task.splits["train"]
+    for text, label in zip(train.texts, train.labels, strict=True):
+        yield task.scheme, str(text), label
+
+
 def own_tokenizer(tasks: Sequence[TaskData]) -> vocabulary.Vocabulary:
     share = _CHARACTERS // len(tasks)
     sample = [text for task in tasks for text in _sample(task.splits["train"], share)]
-    return vocabulary.train(sample, _PIECES)
+    tokens = vocabulary.train(sample, _PIECES)
+    rows = [row for task in tasks if task.scheme.marks_spans for row in _rows_of_spans(task)]
+    return casing.cased(tokens, rows)[0] if rows else tokens
 
 
 @dataclasses.dataclass(frozen=True)

@@ -104,7 +104,7 @@ def with_folds(
 
     No fold's labels may reach the network before that fold is fine-tuned. So it cannot start from
     a run of ours, or have a joint stage that the user has given the task to. Only the first host
-    has the folds, so there are none on several.
+    has the folds, so there are none on several. Spans are not cross-validated.
     """
     sets_stages = settings.given.keys() & {"joint.external_only", "joint.rho1", "joint.rho2"}
     may_fold = settings.blend and settings.finetune.steps and not (sets_stages or settings.records)
@@ -112,6 +112,8 @@ def with_folds(
     if not (may_fold and is_alone) or (start and (start.run or start.schemes)):
         return tasks
     (task,) = tasks
+    if task.scheme.marks_spans:
+        return tasks
     if len(task.splits["train"]) + len(task.splits["dev"]) > settings.few_rows:
         return tasks
     if (pooled := folds.pooled(task)) is None:

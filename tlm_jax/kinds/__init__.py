@@ -8,10 +8,11 @@ from tlm_jax.kinds.label_names import Label
 from tlm_jax.kinds.multilabel import Multilabel
 from tlm_jax.kinds.regression import Regression
 from tlm_jax.kinds.scheme import Scheme
+from tlm_jax.kinds.spans import Spans
 
 # The first is the default. Of the others, the first that recognises a task's labels takes it.
 KINDS: dict[str, type[Scheme]] = {
-    kind.kind: kind for kind in (Classification, Multilabel, Regression)
+    kind.kind: kind for kind in (Classification, Multilabel, Regression, Spans)
 }
 METRICS = tuple(dict.fromkeys(name for kind in KINDS.values() for name in kind.metrics))
 

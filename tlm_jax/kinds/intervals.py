@@ -65,8 +65,14 @@ def of(
     draw_N = np.random.default_rng(0).permutation(len(copies))[group_N] % _MOST_DRAWS
     size = len(groups) ** 2 / int(copies @ copies)  # Kish's effective number of rows
 
-    def estimate(guess: np.ndarray) -> _Estimate:
-        score = scheme.scores(truth, guess, classes)[metric]
+    guesses = [guess] if baseline_guess is None else [guess, baseline_guess]
+    scores = [scheme.scores(truth, its, classes)[metric] for its in guesses]
+    rows, (truth, *guesses) = scheme.decisions([truth, *guesses], classes)
+    draw_N = draw_N[rows]
+    size *= len(rows) / len(groups)
+    metric = "micro_f1" if metric == "f1" else metric
+
+    def estimate(score: float, guess: np.ndarray) -> _Estimate:
         if metric in ("pearson", "spearman"):
             return _of_correlation(score, truth, guess, metric, draw_N, size)
         return _of_classes(score, truth, guess, classes, metric, draw_N, size)
@@ -75,11 +81,11 @@ def of(
     # score as little as 0 there, and add nothing to a gap.
     seen = len(np.unique(_cells(truth, classes) % classes)) / classes if metric == "macro_f1" else 1
 
-    ours = estimate(guess)
+    ours = estimate(scores[0], guesses[0])
     of_score = [min(ours.score, seen * ours.low), max(ours.score, ours.high)]
     if baseline_guess is None:
         return of_score, None
-    low, high = _gap(ours, estimate(baseline_guess))
+    low, high = _gap(ours, estimate(scores[1], guesses[1]))
     return of_score, [min(low, seen * low), max(high, seen * high)]
 
 

@@ -1,12 +1,23 @@
-"""Compares, counts and orders labels. A label is a name, a number as text, or several names."""
+"""Compares, counts and orders labels. A label is a name, a number as text, names, or spans."""
 
 import collections
+import dataclasses
 import math
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
 
-Label = str | tuple[str, ...]
+
+@dataclasses.dataclass(frozen=True, order=True, slots=True)
+class Span:
+    """Marks `text[start:end]` as an entity of the type `label`."""
+
+    start: int
+    end: int
+    label: str
+
+
+Label = str | tuple[str, ...] | tuple[Span, ...]
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _LETTER = r"[^\W\d_]"
@@ -30,7 +41,9 @@ def as_number(label: Label) -> float | None:
 def names_in(label: Label | None) -> tuple[str, ...]:
     if label is None:
         return ()
-    return (label,) if isinstance(label, str) else label
+    if isinstance(label, str):
+        return (label,)
+    return tuple(item if isinstance(item, str) else item.label for item in label)
 
 
 def count_names(labels: Iterable[Label | None]) -> collections.Counter[str]:

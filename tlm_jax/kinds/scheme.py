@@ -39,6 +39,7 @@ class Scheme(abc.ABC):
         metrics: those that it can be scored by. The first is its default.
         problem_type: its name in a config of transformers.
         takes_lists: whether an example may have any number of labels.
+        marks_spans: whether the head gives outputs for each token, and not for each text.
         labels: the classes of the training split, in the order of the head's outputs.
         paired: whether an example has two texts.
         mean, deviation: the head's outputs are in these units.
@@ -49,6 +50,7 @@ class Scheme(abc.ABC):
     metrics: ClassVar[tuple[str, ...]]
     problem_type: ClassVar[str]
     takes_lists: ClassVar[bool] = False
+    marks_spans: ClassVar[bool] = False
 
     labels: tuple[str, ...] = ()
     paired: bool = False
@@ -94,6 +96,10 @@ class Scheme(abc.ABC):
         """Returns the scheme of a training split with these labels."""
         return cls(label_names.in_order(label_names.count_names(labels)), paired)
 
+    def for_texts(self, texts: Sequence[str], labels: Sequence[Label]) -> Self:
+        """Returns the scheme with whatever it must learn from the training texts themselves."""
+        return self
+
     def numbered_as(self, class_names: Sequence[str]) -> Self:
         """Returns the scheme with its classes in the order in which the file numbers them."""
         if not class_names or not self.labels:
@@ -128,6 +134,11 @@ class Scheme(abc.ABC):
         """Gives C, the size of the head."""
         return len(self.labels)
 
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """Names each output, in a kind that has classes."""
+        return self.labels
+
     @abc.abstractmethod
     def targets(
         self, slots: int, filled: np.ndarray, values: np.ndarray, counts: np.ndarray
@@ -157,6 +168,18 @@ class Scheme(abc.ABC):
     @abc.abstractmethod
     def label_of(self, reading_C: list[float]) -> Any:
         """Returns the `label` of the prediction that has this reading."""
+
+    def as_label(self, reading_C: list[float]) -> Label:
+        """Returns that label in the form in which a task's reader gives it."""
+        answer = self.label_of(reading_C)
+        return tuple(answer) if isinstance(answer, list) else str(answer)
+
+    def prediction(self, reading_C: list[float], has_text: bool) -> dict[str, Any]:
+        """Returns what a user is given for one text."""
+        if not has_text:
+            return {"label": None, "probabilities": {}}
+        by_class = dict(zip(self.labels, reading_C, strict=True)) if self.labels else {}
+        return {"label": self.label_of(reading_C), "probabilities": by_class}
 
     def confidences(self, readings_NC: np.ndarray) -> np.ndarray:
         """Returns the [N] probabilities of the guesses, in a kind that has classes."""
@@ -197,6 +220,12 @@ class Scheme(abc.ABC):
     def scores(self, truth: np.ndarray, guess: np.ndarray, classes: int) -> dict[str, float]:
         """Returns each of `metrics`, up to 100. A score that is undefined is 0."""
 
+    def decisions(
+        self, answers: Sequence[np.ndarray], classes: int
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Returns the row of each thing that a score counts, and truths or guesses about those."""
+        return np.arange(len(answers[0])), list(answers)
+
     def classes_in(self, answer: Any) -> set[int]:
         """Returns the numbers of the classes in one example's truth or guess."""
         return set()
@@ -218,6 +247,10 @@ class Scheme(abc.ABC):
     @abc.abstractmethod
     def spell(self, answer: Any, names: Sequence[str]) -> str:
         """Returns one example's truth or guess as a text for people."""
+
+    def spell_in(self, text: Any, answer: Any, names: Sequence[str]) -> str:
+        """Spells it with the words of its text, in a kind that points at any."""
+        return self.spell(answer, names)
 
     # Baselines.
 

@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from tlm_jax.model.member import Chunk, FitInputs, Member
+from tlm_jax.model.member import FitInputs, Member
 from tlm_jax.model.model import Model
 from tlm_jax.model.runs.run import MEMBERS_FOLDER, Run, member_file
 from tlm_jax.store import notes, progress, storage
@@ -86,7 +86,7 @@ class ArrayMember(Member):
             rows = task.splits["dev"]
             splits = {"train": rows.take(learnt), "dev": rows.take(unseen)}
             fold = dataclasses.replace(inputs, task=dataclasses.replace(task, splits=splits))
-            chunk = Chunk(splits["dev"].texts, inputs.tokenizer, inputs.limit)
+            chunk = inputs.chunk(splits["dev"].texts)
             return cls.of_fitted(cls.learn(fold), fold).outputs(chunk)
 
         return task.out_of_fold(outputs)

@@ -9,7 +9,7 @@ from tlm_jax.config import arguments, checking
 from tlm_jax.config.schema import Settings, TaskOptions
 from tlm_jax.errors import TlmError
 from tlm_jax.model import loading, onnx
-from tlm_jax.model.huggingface import writing
+from tlm_jax.model.huggingface import token_pipeline, writing
 from tlm_jax.model.member import NETWORK
 from tlm_jax.model.model import Model
 from tlm_jax.model.runs import held_out, memory
@@ -23,6 +23,8 @@ from tlm_jax.store.progress import log
 HEADS = ("classifier", "mlm")
 
 _TOLERANCE = 1e-4  # of a probability, or in standard deviations of a regression's value
+_TOLERANCE_OF_SPANS = 1e-3  # a confidence adds up the rounding of a whole text
+_TIES = 0.001  # of the texts
 _MOST_CHECKED = 2000  # rows
 _PROBES = ("A short text.", "And one that is longer than any row of the network. " * 200)
 
@@ -66,7 +68,8 @@ def export_hf(
         overwrite: replace an earlier export.
 
     Returns:
-        The exported classifier's `metric`, `dev` and `test`, as far as they are known.
+        The exported classifier's `metric`, `dev` and `test`, as far as they are known. Those of a
+        tagger are what transformers' pipeline gives with the `aggregation_strategy` beside them.
     """
     source = str(run)
     out = storage.resolve(out)
@@ -86,8 +89,26 @@ def export_hf(
             "network. export-onnx writes the whole model. For the network alone, whose score is "
             "its own, pass --member network."
         )
+    if model.marks_spans:
+        scores = _scores_in_pipeline(model)
+        writing.write(model, model.scheme, out, scores)
+        return scores
     writing.write(model, model.scheme, out)
     return _scores_of_first_rows(model)
+
+
+def _scores_in_pipeline(model: Model) -> dict[str, Any]:
+    """Returns the scores of each `aggregation_strategy`, and at the top those of dev's choice."""
+    metric = _metric(model)
+    each: dict[str, dict[str, float]] = {name: {} for name in token_pipeline.STRATEGIES}
+    for split in ("dev", "test") if model.run else ():
+        assert model.run
+        rows = held_out.labelled(model.run, split, model.scheme)
+        if rows and rows.can_judge:
+            for name, guess in token_pipeline.guesses(model, rows).items():
+                each[name][split] = rows.scores(guess)[metric]
+    best = max(each, key=lambda name: each[name].get("dev", 0))
+    return {"metric": metric, **each[best], "aggregation_strategy": best, "strategies": each}
 
 
 def _scores_of_first_rows(model: Model) -> dict[str, Any]:
@@ -129,17 +150,32 @@ def _own_rows(model: Model) -> Split | None:
         return None
 
 
+def _difference_of_spans(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """Returns the largest between confidences. Rounding may break a tie between two sequences."""
+    pairs = [(a.spans, b.spans) for a, b in zip(ours, theirs, strict=True)]
+    same = [(a, b) for a, b in pairs if [s[:3] for s in a] == [s[:3] for s in b]]
+    if len(pairs) - len(same) > 1 + _TIES * len(pairs):
+        return 1.0
+    spans = (pair for a, b in same for pair in zip(a, b, strict=True))
+    return max((abs(a.confidence - b.confidence) for a, b in spans), default=0.0)
+
+
 def _check_same(model: Model, exported: Model, rows: Split | None) -> float:
     """Returns the largest difference between the two, and refuses an export that differs."""
     probes: Sequence[TextOrPair] = [_PROBES, _PROBES[::-1]] if model.paired else _PROBES
     texts = [*probes, *(rows.take(rows.even_rows(_MOST_CHECKED)).texts if rows else ())]
     wanted = model.all_readings(texts)
-    differences = abs(exported.all_readings(texts) - wanted) - np.spacing(np.float32(abs(wanted)))
-    largest = max(0.0, float(differences.max())) / model.scheme.deviation
-    if largest > _TOLERANCE:
+    found = exported.all_readings(texts)
+    tolerance = _TOLERANCE_OF_SPANS if model.marks_spans else _TOLERANCE
+    if model.marks_spans:
+        largest = _difference_of_spans(wanted, found)
+    else:
+        differences = abs(found - wanted) - np.spacing(np.float32(abs(wanted)))
+        largest = max(0.0, float(differences.max())) / model.scheme.deviation
+    if largest > tolerance:
         raise TlmError(
             f"The export's answers differ from those of predict by {largest:.1e}, where "
-            f"{_TOLERANCE:g} is allowed, so it is not written. That is a fault of tlm-jax or of "
+            f"{tolerance:g} is allowed, so it is not written. That is a fault of tlm-jax or of "
             "onnxruntime: please report it."
         )
     return largest
@@ -226,9 +262,23 @@ def export_onnx(
 
 def hf_summary(scores: dict[str, Any]) -> str:
     """Tells the score of what `export_hf` wrote, from what it returned."""
-    known = [split for split in ("dev", "test") if scores.get(split) is not None]
-    listed = " and ".join(f"{scores[split]:.2f} on {split}" for split in known)
-    return f" Its {scores['metric']} is {listed}." if known else ""
+
+    def listed(its: dict[str, Any]) -> str:
+        known = [split for split in ("dev", "test") if its.get(split) is not None]
+        return " and ".join(f"{its[split]:.2f} on {split}" for split in known)
+
+    if not listed(scores):
+        return ""
+    if "strategies" not in scores:
+        return f" Its {scores['metric']} is {listed(scores)}."
+    best = scores["aggregation_strategy"]
+    others = (
+        f' With "{name}" it is {listed(its)}.'
+        for name, its in scores["strategies"].items()
+        if name != best
+    )
+    said = f' In a pipeline with aggregation_strategy="{best}", its {scores["metric"]} is'
+    return f"{said} {listed(scores)}.{''.join(others)}"
 
 
 def onnx_summary(facts: dict[str, Any]) -> str:

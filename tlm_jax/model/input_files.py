@@ -85,7 +85,7 @@ class InputFiles:
         if wanted.text == tables.EACH_FILE:
             message = "Reading each of %d files as one text, in the order of their paths."
             log.info(message, len(found))
-        return dataclasses.replace(wanted, keep=self._keep)
+        return dataclasses.replace(wanted, keep=self._keep, spans=self._model.marks_spans)
 
     def _check_columns(self, file: File, table: tables.Table) -> None:
         if self._model.paired and table.columns and "pair" not in table.columns:

@@ -63,7 +63,9 @@ class MeanVector(ArrayMember):
         settings = inputs.settings
         has_vectors = inputs.records is not None and settings.uses_vectors
         is_small = len(inputs.task.splits["train"]) <= _MOST_ROWS
-        return settings.blend and has_vectors and is_small and not inputs.task.scheme.paired
+        scheme = inputs.task.scheme
+        is_of_single_texts = not (scheme.paired or scheme.marks_spans)
+        return settings.blend and has_vectors and is_small and is_of_single_texts
 
     @classmethod
     def learn(cls, inputs: FitInputs) -> Arrays:
@@ -72,7 +74,7 @@ class MeanVector(ArrayMember):
         vectors_VE, shares_V = inputs.records.read_vectors()
         weights_V = (_HALF_WEIGHT / (_HALF_WEIGHT + shares_V)).astype(np.float32)
         weights_V[list(inputs.tokenizer.special)] = 0
-        chunk = Chunk(train.texts, inputs.tokenizer, inputs.limit)
+        chunk = inputs.chunk(train.texts)
         directions_NSE = _directions(chunk, vectors_VE, weights_V)
         centre_SE = directions_NSE.mean(0)  # all texts of a task point much the same way
         features = _features(directions_NSE, centre_SE)

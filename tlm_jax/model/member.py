@@ -9,12 +9,11 @@ import importlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
-from tlm_jax.records import packing, windows
+from tlm_jax.records import packing, windows, words
 
 if TYPE_CHECKING:
     from tlm_jax.config.schema import Settings
+    from tlm_jax.kinds.scheme import Array, Scheme
     from tlm_jax.model.model import Model
     from tlm_jax.model.onnx.graph import Value
     from tlm_jax.model.onnx.tokens import Tokens
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
 
 LINEAR = "linear"
 VECTORS = "vectors"
+CRF = "crf"
 NETWORK = "network"
 BASELINE = "baseline"  # it is fitted and scored like a member, and is never kept
 
@@ -37,6 +37,7 @@ MEMBERS = {
     BASELINE: "tlm_jax.model.linear.member.Baseline",
     VECTORS: "tlm_jax.model.mean_vector.MeanVector",
     "aligner": "tlm_jax.model.aligner.Aligner",
+    CRF: "tlm_jax.model.crf.member.Crf",
     NETWORK: "tlm_jax.model.network.TrainedNetwork",
 }
 
@@ -50,18 +51,31 @@ def class_of(name: str) -> type[Member]:
 class Chunk:
     """Texts or pairs that the members read together. They are tokenized once, if at all.
 
-    A text's tokens are cut at `limit`, and of a pair the longer text's first.
+    A text's tokens are cut at `limit`, and of a pair the longer text's first. A `scheme` of spans
+    reads them all, as `tokenized`.
     """
 
     texts: Sequence[TextOrPair]
     tokenizer: Vocabulary | None
     limit: int | None
+    scheme: Scheme | None = None
+
+    @property
+    def marks_spans(self) -> bool:
+        return bool(self.scheme and self.scheme.marks_spans)
+
+    @functools.cached_property
+    def tokenized(self) -> words.Tokenized:
+        assert self.tokenizer and self.scheme
+        return words.tokenized(list(map(str, self.texts)), self.tokenizer, self.scheme)
 
     @functools.cached_property
     def tokens(self) -> list[list[int]]:
         tokenizer = self.tokenizer
         limit = self.limit
         assert tokenizer
+        if self.marks_spans:
+            return self.tokenized.lists()
         if limit is None:
             return tokenizer.encode(self.texts)
         start = functools.partial(tokenizer.start_of, tokens=windows.limit_for(limit))
@@ -99,6 +113,9 @@ class FitInputs:
         """The most tokens of a text that any member reads."""
         return windows.limit_for(self.settings.rows.task_length)
 
+    def chunk(self, texts: Sequence[TextOrPair]) -> Chunk:
+        return Chunk(texts, self.tokenizer, self.limit, self.task.scheme)
+
 
 class Member(abc.ABC):
     """One of the predictors whose outputs a model mixes."""
@@ -121,8 +138,13 @@ class Member(abc.ABC):
     def save(self, run: Run) -> None: ...
 
     @abc.abstractmethod
-    def outputs(self, chunk: Chunk) -> np.ndarray:
-        """Returns [N, C] logits, or a regression's values in standard deviations."""
+    def outputs(self, chunk: Chunk) -> Array:
+        """Returns [N, C] logits, a regression's values in standard deviations, or `TagScores`."""
+
+    @property
+    def transitions(self) -> Array:
+        """Gives those of its `TagScores`, which no text changes."""
+        return 0.0
 
     @property
     @abc.abstractmethod
@@ -135,9 +157,9 @@ class Member(abc.ABC):
     def to_graph(self, tokens: Tokens) -> Value:
         """Adds what `outputs` computes to an ONNX graph, and returns that value."""
 
-    def held_out_outputs(self, split: str, inputs: FitInputs) -> np.ndarray:
+    def held_out_outputs(self, split: str, inputs: FitInputs) -> Array:
         """Returns the outputs for dev or test, of the job that has just fitted it."""
-        return self.outputs(Chunk(inputs.task.splits[split].texts, inputs.tokenizer, inputs.limit))
+        return self.outputs(inputs.chunk(inputs.task.splits[split].texts))
 
     def facts(self) -> dict[str, Any]:
         """Returns what the fitting of this member adds to `results.json`."""

@@ -5,7 +5,9 @@ default, from which only enough rows can move them.
 """
 
 import dataclasses
+import functools
 import math
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,11 +15,12 @@ import numpy as np
 
 from tlm_jax.config.schema import Settings
 from tlm_jax.kinds.numpy_losses import PARTS
-from tlm_jax.kinds.scheme import Scheme
-from tlm_jax.model.member import BASELINE, LINEAR, NETWORK, VECTORS
+from tlm_jax.kinds.scheme import Array, Scheme
+from tlm_jax.model import span_mixing
+from tlm_jax.model.member import BASELINE, CRF, LINEAR, NETWORK, VECTORS
 from tlm_jax.model.scoring.split import Split
 
-Outputs = Mapping[str, np.ndarray]  # [N, C] for each member, by name
+Outputs = Mapping[str, Array]  # [N, C] or `TagScores` for each member, by name
 
 BLEND = "blend"
 
@@ -33,16 +36,17 @@ _MAX_CELLS = 1_000_000  # rows × classes that the weights are fitted on
 class Mix:
     """`Σ weights[member] × its outputs + bias`, and the thresholds that a decision takes.
 
-    With several labels, `bias` has a number for each.
+    With several labels, `bias` has a number for each. With spans it has one for each tag, and
+    `thresholds` has the slope and the offset that calibrate a confidence.
     """
 
     weights: dict[str, float]
     bias: float | tuple[float, ...] = 0.0
     thresholds: tuple[float, ...] = ()
 
-    def outputs(self, members: Outputs) -> np.ndarray:
+    def outputs(self, members: Outputs) -> Array:
         weighted = [w * members[name].astype(np.float64) for name, w in self.weights.items()]
-        return np.sum(weighted, axis=0) + self.bias
+        return functools.reduce(operator.add, weighted) + self.bias
 
     def guess(self, scheme: Scheme, members: Outputs) -> np.ndarray:
         return scheme.with_thresholds(self.thresholds).guess(scheme.readings(self.outputs(members)))
@@ -135,6 +139,8 @@ def _with_offsets(mix: Mix, members: Outputs, dev: Split) -> Mix:
 
 
 def fit(members: Outputs, dev: Split, metric: str) -> Mix:
+    if dev.scheme.marks_spans:
+        return Mix(*span_mixing.fit(members, dev))
     mix = with_thresholds(_weighed(members, dev), members, dev, metric)
     return _with_offsets(mix, members, dev) if mix.thresholds else mix
 
@@ -168,11 +174,11 @@ def choose(dev_scores: Mapping[str, float], dev_rows: int) -> str:
     """Returns the name of the candidate to keep, which with no blend among them is the last.
 
     The blend wins a tie. A small dev chooses only between the two safe ones: the blend, and the
-    linear model.
+    linear model or the CRF.
     """
     if BLEND not in dev_scores:
         return list(dev_scores)[-1]
     blend_first = list(reversed(list(dev_scores)))
     if dev_rows < ENOUGH_ROWS:
-        blend_first = [name for name in blend_first if name in (BLEND, LINEAR)]
+        blend_first = [name for name in blend_first if name in (BLEND, LINEAR, CRF)]
     return max(blend_first, key=dev_scores.__getitem__)

@@ -20,7 +20,7 @@ from tlm_jax.model.runs import memory, predictions
 from tlm_jax.model.runs.predictions import Prediction
 from tlm_jax.model.runs.run import BLEND_FILE, Results, Run
 from tlm_jax.model.scoring.split import Origin
-from tlm_jax.read.tables import clean_text
+from tlm_jax.read.tables import as_given, clean_text
 from tlm_jax.read.tasks.cutting import Earlier
 from tlm_jax.records.vocabulary import TextOrPair, Vocabulary
 from tlm_jax.store import exports, migrations, runners, storage
@@ -107,7 +107,7 @@ class Model:
 
     @property
     def kind(self) -> str:
-        """`classification`, `multilabel` or `regression`."""
+        """`classification`, `multilabel`, `regression` or `spans`."""
         return self.scheme.kind
 
     @property
@@ -115,13 +115,23 @@ class Model:
         return bool(self.schemes) and self.schemes[0].paired
 
     @property
+    def marks_spans(self) -> bool:
+        return len(self.schemes) == 1 and self.schemes[0].marks_spans
+
+    @property
     def may_take_pairs(self) -> bool:
         """An imported model does not say what it was trained on."""
-        return self.paired or not self.origin.fingerprint
+        return self.paired or not (self.origin.fingerprint or self.marks_spans)
 
     @property
     def width(self) -> int:
         """The size of the vectors that `embed` gives."""
+        if self.marks_spans:
+            raise TlmError(f"{self.source} marks spans, and so has no vector for a whole text.")
+        return self._width
+
+    @property
+    def _width(self) -> int:
         return self.network.spec.width
 
     @property
@@ -186,19 +196,25 @@ class Model:
         if is_pair != self.paired and not (is_pair and self.may_take_pairs):
             wanted = "pairs of texts" if self.paired else "single texts"
             raise TlmError(f"This model was trained on {wanted}, and takes only those.")
+        if self.marks_spans:
+            readable = as_given(text)
+            return str(text) if isinstance(text, str) else readable
         return (clean_text(text[0]), clean_text(text[1])) if is_pair else clean_text(text)
 
     def chunk(self, texts: Sequence[TextOrPair]) -> Chunk:
-        return Chunk(texts, self.tokenizer, self.limit)
+        return Chunk(
+            texts, self.tokenizer, self.limit, self.schemes[0] if self.marks_spans else None
+        )
 
     def _chunks(self, texts: Texts) -> Iterator[Chunk]:
         """Yields the texts checked and cleaned, in chunks of bounded size."""
         chunk: list[TextOrPair] = []
         chars = 0
+        most_chars = _CHUNK_CHARS // self.scheme.outputs if self.marks_spans else _CHUNK_CHARS
         for text in map(self._clean, texts):
             chunk.append(text)
             chars += len(text) if isinstance(text, str) else sum(map(len, text))
-            if len(chunk) == _CHUNK_TEXTS or chars > _CHUNK_CHARS:
+            if len(chunk) == _CHUNK_TEXTS or chars > most_chars:
                 yield self.chunk(chunk)
                 chunk = []
                 chars = 0
@@ -232,11 +248,13 @@ class Model:
         first = list(itertools.islice(chunks, 1))  # a few texts do not wait for a thread to start
         later = runners.map_threads(tokenized, chunks, 1, ahead=1)
         for chunk in itertools.chain(first, later):
-            yield self._readings_of(chunk).astype(np.float64), predictions.has_text(chunk.texts)
+            readings = self._readings_of(chunk)
+            readings = readings if self.marks_spans else readings.astype(np.float64)
+            yield readings, predictions.has_text(chunk.texts)
 
     def all_readings(self, texts: Texts) -> np.ndarray:
-        """Returns the [N, C] probabilities or values of all the texts."""
-        nothing = np.empty((0, self.scheme.outputs))
+        """Returns the [N, C] probabilities or values of all the texts, or their N spans."""
+        nothing = np.empty(0, object) if self.marks_spans else np.empty((0, self.scheme.outputs))
         return np.concatenate([nothing, *(readings for readings, _ in self.readings(texts))])
 
     def vectors(self, texts: Texts) -> Iterator[np.ndarray]:
@@ -281,6 +299,19 @@ class Model:
                     row["probabilities"] = {name: by_class[name] for name in best}
                 yield row
 
+    def _spans(self, texts: Texts, least: float) -> Iterator[Prediction]:
+        scheme = self.scheme
+        for readings, _ in self.readings(texts):
+            yield from (scheme.prediction(reading.at_least(least), True) for reading in readings)
+
+    def check_suits(self, **options: float | None) -> None:
+        """Refuses the options of `predict` that do not apply to this kind of model."""
+        for name in (name for name, value in options.items() if value is not None):
+            if self.marks_spans and name != "min_confidence":
+                raise TlmError(f"{name} is for labels of whole texts, and this model marks spans.")
+            if name != "explain" and not self.labels:
+                raise TlmError(f"{name} needs classes, and this model is a {self.kind}.")
+
     @arguments.checked
     def stream(
         self,
@@ -293,9 +324,9 @@ class Model:
         """Predicts for any number of texts, in order and in bounded memory."""
         _check_is_a_column(texts)
         check_answer_options(top_k, min_confidence, explain)
-        for name, value in {"top_k": top_k, "min_confidence": min_confidence}.items():
-            if value is not None and not self.labels:
-                raise TlmError(f"{name} needs classes, and this model is a {self.kind}.")
+        self.check_suits(top_k=top_k, min_confidence=min_confidence, explain=explain)
+        if self.marks_spans:
+            return self._spans(texts, min_confidence or 0)
         return self._answers(texts, top_k, min_confidence or 0, explain)
 
     @arguments.checked
@@ -310,12 +341,13 @@ class Model:
         """Returns `{"label": …, "probabilities": {name: number}}` for each text or pair.
 
         The label is a name, a list of names in a multi-label task, or a number in a regression.
-        That of an empty text is None.
+        That of an empty text is None. A model of entities returns `{"spans": […]}`, each with its
+        `start`, `end`, `label`, `text` and `confidence`.
 
         Args:
             texts: texts, or pairs of them.
             top_k: keep only so many probabilities, the largest first.
-            min_confidence: give the label None where the model is less sure than this.
+            min_confidence: give the label None, or no span, where the model is less sure.
             explain: add `explanation`, the `text` and `weight` of so many deciding phrases.
         """
         return list(self.stream(texts, top_k=top_k, min_confidence=min_confidence, explain=explain))

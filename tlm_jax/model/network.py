@@ -13,7 +13,7 @@ from tlm_jax.config import scaling
 from tlm_jax.config.schema import DeviceOptions
 from tlm_jax.errors import TlmError
 from tlm_jax.kinds.classification import Classification
-from tlm_jax.kinds.scheme import Scheme
+from tlm_jax.kinds.scheme import Array, Scheme
 from tlm_jax.model.familiarity import Familiarity
 from tlm_jax.model.member import NETWORK, Chunk, FitInputs, Member
 from tlm_jax.model.mixing import Mix
@@ -28,6 +28,7 @@ from tlm_jax.network.training import checkpoints, stages
 from tlm_jax.network.training.evaluation import Evaluator
 from tlm_jax.records.packing import Layout
 from tlm_jax.records.store import InMemory, Record
+from tlm_jax.records.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from tlm_jax.model.onnx.graph import Value
@@ -119,8 +120,7 @@ class TrainedNetwork(Member):
     @classmethod
     def of_checkpoint(cls, run: Run, stage: str, step: int) -> Self:
         stored = Description.load(run)
-        outputs = tuple(scheme.outputs for scheme in stored.schemes)
-        network = Network(stored.spec, outputs, stages.STAGES[stage].has_mlm)
+        network = Network.of(stored.spec, stored.schemes, stages.STAGES[stage].has_mlm)
         return cls(
             source=run.path,
             spec=stored.spec,
@@ -187,12 +187,16 @@ class TrainedNetwork(Member):
     def size_in_bytes(self) -> int:
         return sum(array.nbytes for array in jax.tree.leaves(self.on_devices))
 
+    @property
+    def _tokens_a_batch(self) -> int:
+        platform = self._mesh.devices.flat[0].platform
+        return self._mesh.size * _TOKENS_A_DEVICE.get(platform, 16 * _TOKENS_A_DEVICE["cpu"])
+
     def _evaluator(self, schemes: Sequence[Scheme]) -> Evaluator:
         # float32 on any device, so that a model gives the same answers everywhere.
         options = DeviceOptions(dtype="float32", attention="plain")
         execution, _ = devices.choose_execution(options, self.spec, self._mesh, ())
-        outputs = tuple(scheme.outputs for scheme in schemes)
-        return Evaluator(Network(self.spec, outputs, False, execution), self._mesh)
+        return Evaluator(Network.of(self.spec, schemes, False, execution), self._mesh)
 
     @functools.cached_property
     def _classifier(self) -> Evaluator:
@@ -202,7 +206,18 @@ class TrainedNetwork(Member):
     def _pooler(self) -> Evaluator:
         return self._evaluator(())
 
-    def outputs(self, chunk: Chunk) -> np.ndarray:
+    def token_logits(self, texts: Sequence[list[int]], tokenizer: Vocabulary) -> np.ndarray:
+        """Returns a tagger's outputs for each token of each text in turn."""
+        layout = Layout(self.length, True, tokenizer.pad or 0, tokenizer.sep, self.schemes[0], True)
+        is_little = sum(map(len, texts)) <= 4 * self.length
+        size = 1 if is_little else max(1, self._tokens_a_batch // self.length)
+        examples = InMemory(list(map(Record, texts)))
+        return self._classifier.outputs(self.on_devices, examples, layout, size)
+
+    def outputs(self, chunk: Chunk) -> Array:
+        if chunk.marks_spans:
+            assert chunk.tokenizer
+            return chunk.tokenized.tag_scores(self.token_logits(chunk.tokens, chunk.tokenizer))
         return self._run(self._classifier, self.on_devices, chunk)
 
     def vectors(self, chunk: Chunk) -> np.ndarray:
@@ -213,31 +228,32 @@ class TrainedNetwork(Member):
         """Fits one for a task of many classes, from as many of its texts as are quick to read."""
         train, dev = (inputs.task.splits[name] for name in ("train", "dev"))
         scheme = train.scheme
-        if scheme.takes_lists or len(scheme.labels) < _FEWEST_FAMILIAR_CLASSES or inputs.task.folds:
+        has_one_class = not (scheme.takes_lists or scheme.marks_spans)
+        if not has_one_class or len(scheme.labels) < _FEWEST_FAMILIAR_CLASSES or inputs.task.folds:
             return None
         spec = self.spec
         a_token = scaling.flops_a_token(spec.layers, spec.width, spec.mlp_width, self.length) / 3
-        sample = Chunk(train.take(train.even_rows(200)).texts, inputs.tokenizer, inputs.limit)
+        sample = inputs.chunk(train.take(train.even_rows(200)).texts)
         a_text = a_token * np.mean([len(tokens) for tokens in sample.tokens])
         rows = min(_MOST_FAMILIAR_ROWS, len(train), int(_FAMILIARITY_FLOPS / a_text))
         if rows < _FEWEST_FAMILIAR_ROWS * len(scheme.labels) or len(dev.counted) < 100:
             return None
         dev = dev.take(dev.counted)
         samples = train.take(train.even_rows(rows)), dev.take(dev.even_rows(max(100, rows // 8)))
-        chunks = (Chunk(its.texts, inputs.tokenizer, inputs.limit) for its in samples)
+        chunks = (inputs.chunk(its.texts) for its in samples)
         return Familiarity.fit(*map(self.vectors, chunks))
 
     def to_graph(self, tokens: "Tokens") -> "Value":
         from tlm_jax.model.onnx import network  # it needs the extra
 
+        if tokens.words:
+            return network.tag_logits(tokens, self.spec, self.weights(), self.length)
         return network.logits(tokens, self.spec, self.weights(), self.length, self.windows)
 
     def _run(self, evaluator: Evaluator, weights: Weights, chunk: Chunk) -> np.ndarray:
         """Packs texts of like length into rows of like length, which wastes little."""
         tokenizer = chunk.tokenizer
         assert tokenizer
-        platform = self._mesh.devices.flat[0].platform
-        budget = self._mesh.size * _TOKENS_A_DEVICE.get(platform, 16 * _TOKENS_A_DEVICE["cpu"])
         groups: dict[tuple[int, bool], list[int]] = {}
         for number, (text, ids) in enumerate(zip(chunk.texts, chunk.tokens, strict=True)):
             length = min(self.length, max(_SHORTEST_ROW, _power_of_two(len(ids))))
@@ -247,7 +263,7 @@ class TrainedNetwork(Member):
             scheme = Classification(paired=paired)  # with no labels, a layout reads nothing else
             windows = self.windows and not paired
             layout = Layout(length, True, tokenizer.pad or 0, tokenizer.sep, scheme, windows)
-            size = max(1, budget // length) if len(numbers) > 4 else 1
+            size = max(1, self._tokens_a_batch // length) if len(numbers) > 4 else 1
             examples = InMemory([Record(chunk.tokens[number]) for number in numbers])
             outputs[numbers] = evaluator.outputs(weights, examples, layout, size)
         return outputs

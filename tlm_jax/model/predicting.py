@@ -30,6 +30,10 @@ def _our_columns(model: Model, top_k: int | None, explain: int | None) -> list[p
     """With `top_k`, a pair of columns for each rank replaces the column for each class."""
     name = pa.string()
     number = pa.float64()
+    if model.marks_spans:
+        offsets = [("start", pa.int64()), ("end", pa.int64())]
+        span = pa.struct([*offsets, ("label", name), ("text", name), ("confidence", number)])
+        return [pa.field("spans", pa.list_(span))]
     of_classes = pa.list_(name) if model.scheme.takes_lists else name
     columns = [("label", of_classes if model.labels else number)]
     if top_k:
@@ -44,6 +48,8 @@ def _our_columns(model: Model, top_k: int | None, explain: int | None) -> list[p
 
 def _cells(row: Prediction, labels: Sequence[str], top_k: int | None) -> list[Any]:
     """Returns a prediction in the order of `_our_columns`."""
+    if "spans" in row:
+        return [row["spans"]]
     by_class = row["probabilities"]
     if not by_class:
         cells = [None] * (2 * min(top_k, len(labels)) if top_k else len(labels))
@@ -108,11 +114,12 @@ def write_predictions(
     explain: int | None = None,
 ) -> None:
     """Writes one row for each row of the files, in order. An `out` of `-` is standard output."""
-    texts = inputs.texts("no label")
+    texts = inputs.texts("no spans" if model.marks_spans else "no label")
     answers = model.stream(texts, top_k=top_k, min_confidence=min_confidence, explain=explain)
     columns = _our_columns(model, top_k, explain)
     names = [column.name for column in columns]
-    kept = inputs.kept_names(lambda name: name in names or bool(_OUR_COLUMNS.fullmatch(name)))
+    is_ours = (lambda name: False) if model.marks_spans else _OUR_COLUMNS.fullmatch
+    kept = inputs.kept_names(lambda name: name in names or bool(is_ours(name)))
 
     def rows() -> Iterator[tuple[list[Any], Prediction]]:
         count = 0
@@ -121,9 +128,9 @@ def write_predictions(
             for row in answers:
                 bar.update()
                 count += 1
-                unsure += row["label"] is None and bool(row["probabilities"])
+                unsure += bool(row.get("probabilities")) and row["label"] is None
                 yield inputs.next_kept(), row
-        if min_confidence:
+        if min_confidence and not model.marks_spans:
             log.info(f"{unsure:,} of {count:,} rows are below --min_confidence, and get no label.")
 
     labels = model.labels

@@ -12,8 +12,9 @@ import numpy as np
 
 from tlm_jax.config.schema import Settings
 from tlm_jax.errors import TlmError
+from tlm_jax.kinds.scheme import Array
 from tlm_jax.model import mixing
-from tlm_jax.model.member import NETWORK
+from tlm_jax.model.member import NETWORK, Chunk
 from tlm_jax.model.model import Model
 from tlm_jax.model.runs.run import Results, Run
 from tlm_jax.model.scoring.split import TaskData
@@ -129,11 +130,18 @@ class Trainer:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _judge(self, task: TaskData, outputs_NC: np.ndarray) -> float:
-        members = {NETWORK: outputs_NC}
+    def _as_outputs(self, task: TaskData, split: str, logits: np.ndarray) -> Array:
+        """Returns the head's outputs for a split as a member gives them."""
+        chunk = Chunk(task.splits[split].texts, self.records.vocabulary, None, task.scheme)
+        return chunk.tokenized.tag_scores(logits) if chunk.marks_spans else logits
+
+    def _judge(self, task: TaskData, logits: np.ndarray) -> float:
+        members = {NETWORK: self._as_outputs(task, "dev", logits)}
         dev = task.splits["dev"]
         mix = mixing.RAW
-        if self.settings.finetune.calibrate:
+        if self.settings.finetune.calibrate and task.scheme.marks_spans:
+            mix = mixing.fit(members, dev, task.metric)
+        elif self.settings.finetune.calibrate:
             mix = mixing.with_thresholds(mix, members, dev, task.metric)
         # Hosts must agree on the best step, and their libraries may round differently.
         return hosts.gather(mixing.score(mix, members, dev, task.metric))[0]
@@ -229,7 +237,7 @@ class Trainer:
             outputs = {"dev": _out_of_fold(task, loop, first_weights())} if task.folds else {}
             for name in task.held_out:
                 if name not in outputs:
-                    outputs[name] = loop.scorer.outputs(weights, name)
+                    outputs[name] = self._as_outputs(task, name, loop.scorer.outputs(weights, name))
         return outputs, {"best_step": step, "parameters": parameters, **_as_results(costs)}
 
     def costs_of_all(self, tasks: Iterable[Results]) -> Results:

@@ -48,14 +48,20 @@ class VectorEmbedding(nnx.Module):
         return self.projection(self.fixed.vectors[...][tokens].astype(jnp.float32)) + free
 
 
-def first_weights(given: WordVectors, free_pieces: int, special: tuple[int, ...]) -> dict[str, Any]:
-    """The special and the commonest pieces get free vectors, and the MLM head each one's share."""
-    priority = given.shares.copy()
+def first_weights(
+    given: WordVectors, free_pieces: int, special: tuple[int, ...], owners: np.ndarray | None = None
+) -> dict[str, Any]:
+    """The special and the commonest pieces get free vectors, and the MLM head each one's share.
+
+    `owners` has for each piece the one whose free vector it shares, if not its own.
+    """
+    owners = np.arange(len(given.shares)) if owners is None else owners
+    priority = np.bincount(owners, given.shares, len(owners))
     priority[list(special)] = 1
     slots = np.full(len(priority), free_pieces, np.int32)
     slots[np.argsort(-priority, kind="stable")[:free_pieces]] = np.arange(free_pieces)
     return {
-        "encoder": {"tokens": {FIXED: {"vectors": given.vectors, "slots": slots}}},
+        "encoder": {"tokens": {FIXED: {"vectors": given.vectors, "slots": slots[owners]}}},
         "mlm": {"bias": np.log(given.shares + 1e-9)},
     }
 

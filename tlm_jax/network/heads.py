@@ -1,4 +1,4 @@
-"""The masked-language-model head and the task head."""
+"""The masked-language-model head and the task heads."""
 
 import jax
 import jax.numpy as jnp
@@ -60,3 +60,25 @@ class TaskHead(nnx.Module):
         if self.spec.architecture.head_norm:
             x_BMD = self.norm(x_BMD)
         return self.out(dropout(x_BMD, self.spec.dropout, seed))
+
+
+class TagHead(nnx.Module):
+    """That of the family's token classifier: only ModernBERT's has a hidden layer."""
+
+    def __init__(self, factory: LayerFactory, outputs: int) -> None:
+        spec = factory.spec
+        self.spec = spec
+        if spec.architecture.head_norm:
+            self.dense = factory.linear(spec.width, spec.width)
+            self.norm = factory.norm()
+        self.out = factory.linear(spec.width, outputs, bias=True)
+        self.out.dtype = jnp.float32
+
+    def __call__(
+        self, hidden_BLD: jax.Array, rows: Rows, slots: int, seed: Seed = None
+    ) -> jax.Array:
+        """float32 outputs [B, L, C], for each token."""
+        if self.spec.architecture.head_norm:
+            activation = _ACTIVATIONS[self.spec.used_head_activation]
+            hidden_BLD = self.norm(activation(self.dense(hidden_BLD)))
+        return self.out(dropout(hidden_BLD, self.spec.dropout, seed))

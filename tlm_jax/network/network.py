@@ -3,15 +3,17 @@
 import dataclasses
 import functools
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.network.embedding import FIXED
 from tlm_jax.network.encoder import Encoder
-from tlm_jax.network.heads import MlmHead, TaskHead
+from tlm_jax.network.heads import MlmHead, TagHead, TaskHead
 from tlm_jax.network.layers import LayerFactory
 from tlm_jax.network.spec import Execution, Spec
 
@@ -46,7 +48,10 @@ class Transformer(nnx.Module):
         if network.mlm:
             self.mlm = MlmHead(factory)
         self.heads = nnx.Dict(
-            {head_name(i): TaskHead(factory, n) for i, n in enumerate(network.outputs)}
+            {
+                head_name(i): (TagHead if i in network.tagging else TaskHead)(factory, n)
+                for i, n in enumerate(network.outputs)
+            }
         )
 
     def mlm_logits(self, hidden_BPD: jax.Array) -> jax.Array:
@@ -61,12 +66,25 @@ class Transformer(nnx.Module):
 
 @dataclasses.dataclass(frozen=True)
 class Network:
-    """`outputs` has the size of each task's head, and `mlm` says if there is an MLM head."""
+    """`outputs` has the size of each task's head, and `mlm` says if there is an MLM head.
+
+    `tagging` has the numbers of the heads that give outputs for each token.
+    """
 
     spec: Spec
     outputs: tuple[int, ...]
     mlm: bool = False
     execution: Execution = dataclasses.field(default_factory=Execution)
+    tagging: tuple[int, ...] = ()
+
+    @classmethod
+    def of(
+        cls, spec: Spec, schemes: Sequence[Scheme], mlm: bool, execution: Execution | None = None
+    ) -> Self:
+        """Returns the network with a head for each of the schemes."""
+        outputs = tuple(scheme.outputs for scheme in schemes)
+        tagging = tuple(i for i, scheme in enumerate(schemes) if scheme.marks_spans)
+        return cls(spec, outputs, mlm, execution or Execution(), tagging)
 
     def initialise(self, key: jax.Array) -> Weights:
         return nnx.to_pure_dict(nnx.state(Transformer(self, nnx.Rngs(key))))

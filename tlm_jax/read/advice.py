@@ -11,9 +11,9 @@ from tlm_jax.store.progress import excerpt
 
 Sample = Callable[[], Sequence[Sequence[Any]]]  # reads the first rows, if they are needed
 
-NO_TOKEN_LABELS = (
-    "The labels are of words or spans, and token labelling is not supported. Give each whole text "
-    "its label."
+TOKEN_LABELS = (
+    "The labels are of words or spans. To learn to mark those, pass --kind spans (task.kind in a "
+    "config). Otherwise give each whole text its label."
 )
 
 _OF_TOKENS = {"nertags", "postags", "chunktags", "upos", "spans", "entities"}
@@ -65,7 +65,7 @@ def extended(error: ColumnError, sample: Sample, wanted: Columns) -> ColumnError
         flag = _as_flag("label", bits)
         return ColumnError(f"{error} If each column of 0 and 1 is a label, pass {flag}")
     if _labels_tokens(error.names, rows):
-        return ColumnError(f"{error} {NO_TOKEN_LABELS}")
+        return ColumnError(f"{error} {TOKEN_LABELS}")
     return error
 
 
@@ -181,7 +181,9 @@ def confirmed(
     if wanted.section != "task":
         return chosen
     hint = wanted.hints.get("text", "")
-    is_first = wanted.labels == "required" and not hint
+    is_first = wanted.labels == "required" and not hint and not wanted.spans
+    if wanted.spans and columns.are_words(names[chosen["text"][0]]):
+        return chosen
     read = ",".join(dict.fromkeys(names[i] for i in chosen["text"]))
     if not wanted.text and (is_first or wanted.trained_on("text")):
         if columns.plain(hint) == columns.plain(read):

@@ -15,8 +15,11 @@ from tlm_jax.store.progress import log
 
 ANSWER_TYPES = ("choices", "taxonomy", "rating", "number")  # those that can label a whole text
 
+UNANSWERED = False  # for spans. An empty cell cannot say so, as it means that there are none
+
 _COLUMN = "annotation"  # stands for the project's only question, whatever that is called
 
+_OF_A_SPAN = ("start", "end", "labels", "text")
 _REFUSALS = ("reject", "ignore")
 
 
@@ -41,13 +44,13 @@ def _objects(value: Any) -> list[dict[str, Any]]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def _results(task: dict[str, Any]) -> list[dict[str, Any]]:
-    """Returns the results of the annotations that were not skipped, or only of any ground truth."""
+def _results(task: dict[str, Any]) -> list[list[dict[str, Any]]]:
+    """Returns the results of each annotation that was not skipped, or only of any ground truth."""
     annotations = _objects(task.get("annotations") or task.get("completions"))
     done = [each for each in annotations if not (each.get("was_cancelled") or each.get("skipped"))]
     counted = [each for each in done if each.get("ground_truth")] or done
-    results = (result for each in counted for result in _objects(each.get("result")))
-    return [result for result in results if isinstance(result.get("value"), dict)]
+    results = (_objects(each.get("result")) for each in counted)
+    return [[result for result in its if isinstance(result.get("value"), dict)] for its in results]
 
 
 def _votes(results: list[dict[str, Any]]) -> dict[str, list[Any]]:
@@ -82,7 +85,7 @@ def _annotated_rows(tasks: NumberedValues, wanted: Columns, path: str) -> Number
     has_spans = False
     disputed = 0
     for line, task in tasks:
-        results = _results(task)
+        results = [result for its in _results(task) for result in its]
         votes = _votes(results)
         has_spans |= any("start" in result["value"] for result in results)
         disputed += any(answer != each[0] for each in votes.values() for answer in each)
@@ -92,12 +95,25 @@ def _annotated_rows(tasks: NumberedValues, wanted: Columns, path: str) -> Number
             row[_COLUMN] = row.get(_meant_question(questions, wanted, f"{path}, line {line}"))
         yield line, row
     if has_spans and not questions:
-        raise UnreadableFileError(f"{path}: {advice.NO_TOKEN_LABELS}")
+        raise UnreadableFileError(f"{path}: {advice.TOKEN_LABELS}")
     if disputed:
         message = (
             "%s: %d tasks have annotations that differ. The commonest counts, and in a tie none."
         )
         log.warning(message, path, disputed)
+
+
+def _rows_of_spans(tasks: NumberedValues, wanted: Columns) -> NumberedValues:
+    """Gives each task the spans that most of its annotations agree on."""
+    for line, task in tasks:
+        answers = []
+        for results in _results(task):
+            asked = (r for r in results if wanted.label in ("", r.get("from_name")))
+            values = (result["value"] for result in asked if "start" in result["value"])
+            spans = ({key: value.get(key) for key in _OF_A_SPAN} for value in values)
+            answers.append(sorted((span for span in spans if span["labels"]), key=repr))
+        agreed = commonest(answers) if answers else None
+        yield line, task | {wanted.label or _COLUMN: UNANSWERED if agreed is None else agreed}
 
 
 def _with_data_lifted(tasks: NumberedValues, path: str) -> NumberedValues:
@@ -119,13 +135,13 @@ def flatten_label_studio(
         wanted = dataclasses.replace(wanted, text=texts[0])
     if not wanted.reads_labels or not {"annotations", "completions"} & first.keys():
         return rows, wanted
-    rows = _annotated_rows(rows, wanted, path)
+    rows = _rows_of_spans(rows, wanted) if wanted.spans else _annotated_rows(rows, wanted, path)
     # A label that was imported with the data, or a path into the annotations, has a dot.
     default = wanted.hints["label"] if "." in wanted.hints.get("label", "") else _COLUMN
     return rows, dataclasses.replace(wanted, label=wanted.label or default)
 
 
-def without_refused_labels(cells: Cells, path: str) -> Cells:
+def without_refused_labels(cells: Cells, path: str, of_spans: bool) -> Cells:
     """Removes Prodigy's answer from the end of each row, and the labels that it refuses."""
     names = {role: columns for role, columns in cells.names.items() if role != "answer"}
     label_count = len(names["label"])
@@ -136,7 +152,7 @@ def without_refused_labels(cells: Cells, path: str) -> Cells:
         for line, (*row, answer) in cells.rows:
             word = answer.strip() if isinstance(answer, str) else ""
             if word in _REFUSALS:
-                row[-label_count:] = [None] * label_count
+                row[-label_count:] = [UNANSWERED if of_spans else None] * label_count
                 refused += 1
             elif has_choices and isinstance(row[-1], list) and len(row[-1]) == 1:
                 row[-1] = row[-1][0]  # a choice is a list even where only one was allowed

@@ -18,6 +18,8 @@ HEAD_ROWS = 50  # columns are looked for among these
 # These stand for the text column's name in plain text, and may be given as one.
 EACH_LINE = "each line"
 EACH_FILE = "each file"
+ITS_WORDS = "its words"  # and these for those of CoNLL
+ITS_TAGS = "its tags"
 
 _ANNOTATORS = ("annotator", "annotatorid", "annotationid", "workerid", "rater", "raterid")
 # Each tier outranks the next. Two names of one tier in a table are ambiguous.
@@ -36,6 +38,10 @@ _LABEL = (
     ("category", "target", "class", "sentiment", "intent", "topic", "polarity", "isduplicate"),
     ("categories", "tag", "tags", "score", "rating", "stars", "quality", "y"),
 )
+_WORDS = ("tokens", "words")
+_TAGS = ("nertags", "ner", "nertag", "biotags", "iobtags")
+_OFFSETS = ("spans", "entities", "ents")
+_SPANS = (_TAGS, _OFFSETS, ("label", "labels"), ("tags", "slots", "annotations"))
 _PLURALS = ("labels", "categories", "tags")
 _USUAL = frozenset(name for tier in (*_TEXT, *_LABEL) for name in tier)
 _TITLES = ("title", "headline", "heading", "subject", "summary")  # the likeliest first
@@ -55,7 +61,7 @@ _PAIR_OF = {
     "premise": "hypothesis",
     "question": "sentence",
 }
-_NO_NAME = re.compile(rf"{EACH_LINE}|{EACH_FILE}|its folder|__label__|(column \d+,?)+")
+_NO_NAME = re.compile(rf"{EACH_LINE}|{EACH_FILE}|its (folder|words|tags)|__label__|(column \d+,?)+")
 _NOT_A_LETTER = re.compile(r"[\W_]+")
 
 
@@ -85,6 +91,7 @@ class Columns:
     keep: tuple[str, ...] = ()  # columns whose cells are wanted as they are, whatever their role
     keep_flags: tuple[str, ...] = ()  # for messages, the flag that named each, if not --keep
     keeps_annotator: bool = False  # whether a column of who labelled each row is kept too
+    spans: bool = False  # whether offsets count in the texts, which then stay exactly as they are
 
     @property
     def numbered(self) -> bool:
@@ -107,7 +114,7 @@ class Columns:
     def trained_on(self, role: str) -> str:
         """Returns the role's columns in the training file, if that file had names for them."""
         hint = self.hints.get(role, "")
-        return "" if _NO_NAME.fullmatch(hint) else hint
+        return "" if _NO_NAME.fullmatch(hint) or (self.spans and are_words(hint)) else hint
 
     def flag(self, role: str) -> str:
         return f"--{role}_column ({self.section}.{role}_column in a config)"
@@ -136,6 +143,11 @@ def is_usual_name(cell: Any) -> bool:
 
 def is_label_name(name: str) -> bool:
     return any(plain(name) in tier for tier in _LABEL)
+
+
+def are_words(name: str) -> bool:
+    """Returns whether the column has a list of words, in a task of spans."""
+    return plain(name) in _WORDS or name == ITS_WORDS
 
 
 def is_title(name: str) -> bool:
@@ -220,6 +232,10 @@ class _Names:
 
 
 def _text_tiers(header: _Names, wanted: Columns, may_pair: bool) -> Sequence[Sequence[str]]:
+    if wanted.spans:  # Prodigy has `tokens` beside its offsets, and tags need them
+        has_tags = any(map(header.has, _TAGS)) or not any(map(header.has, _OFFSETS))
+        by_words = has_tags and wanted.reads_labels
+        return (_WORDS, *_TEXT, ("data",)) if by_words else (*_TEXT, _WORDS, ("data",))
     if may_pair and header.has("question", "sentence") and plain(wanted.pair) != "question":
         return (*_TEXT[:2], ("question",))  # in GLUE's QNLI, `sentence` is the second text
     if header.has("id", "label"):
@@ -246,7 +262,7 @@ def choose(names: Sequence[str], wanted: Columns, where: str) -> Chosen:
         if given:
             found = header.given(given, flag, numbers=True)
         else:
-            hint = wanted.hints.get(role)
+            hint = wanted.trained_on(role) if wanted.spans else wanted.hints.get(role)
             found = header.given(hint, flag, numbers=False) if hint else ()
             found = found or header.with_repeats(header.in_tiers(tiers, flag))
         if found and taken.isdisjoint(found):
@@ -261,8 +277,9 @@ def choose(names: Sequence[str], wanted: Columns, where: str) -> Chosen:
         partner = _PAIR_OF.get(plain(names[chosen["text"][0]]), "textpair")
         pick("pair", wanted.pair, [(partner,), ("textpair", "pair")], required=bool(wanted.pair))
     if wanted.labels != "ignored":
-        pick("label", wanted.label, _label_tiers(header), required=wanted.labels == "required")
-    is_prodigys = any(map(header.has, _OF_PRODIGY))
+        tiers = _SPANS if wanted.spans else _label_tiers(header)
+        pick("label", wanted.label, tiers, required=wanted.labels == "required")
+    is_prodigys = any(map(header.has, _OF_PRODIGY)) or (wanted.spans and header.has("spans"))
     if "label" in chosen and wanted.reads_labels and wanted.heed_answers and is_prodigys:
         answers = [i for i in header.by_plain.get("answer", ()) if i not in taken]
         if len(answers) == 1:

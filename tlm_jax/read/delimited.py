@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from tlm_jax.read import columns, files, headers, json_rows
+from tlm_jax.read import columns, conll, files, headers, json_rows
 from tlm_jax.read.columns import EACH_LINE, Cells, ColumnError, Columns, NumberedRows
 from tlm_jax.read.files import TextFile, UnreadableFileError
 from tlm_jax.store.progress import log
@@ -31,7 +31,8 @@ _OPENS_A_QUOTE = re.compile(rf'"{FASTTEXT_PREFIX}(?:[^"]|"")*+')
 
 def _reader(lines: Iterable[str], delimiter: str, **options: Any) -> Any:
     csv.field_size_limit(max(csv.field_size_limit(), files.MAX_ROW_CHARS))
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != "\t", **options)
+    options.setdefault("skipinitialspace", delimiter != "\t")
+    return csv.reader(lines, delimiter=delimiter, **options)
 
 
 def _find_delimiter(head: Sequence[str], wanted: Columns, path: str) -> str:
@@ -65,7 +66,7 @@ def _has_bare_quotes(file: TextFile) -> bool:
     try:
         for cells in _reader(copy, "\t", strict=True):
             line_count = 1 + "".join(cells).count("\n")
-            raw = [line.rstrip("\n") for line in itertools.islice(lines, line_count)]
+            raw = [line.rstrip("\r\n") for line in itertools.islice(lines, line_count)]
             split = [line.split("\t") for line in raw]
             width = max(width, len(cells))
             whole_rows = len(split) > 1 and all(len(cut) == width > 1 and all(cut) for cut in split)
@@ -85,8 +86,10 @@ def _has_bare_quotes(file: TextFile) -> bool:
     return literal and not escaped
 
 
-def _parse(lines: Iterable[str], delimiter: str, quoting: int, path: str) -> NumberedRows:
-    reader = _reader(lines, delimiter, strict=True, quoting=quoting)
+def _parse(
+    lines: Iterable[str], delimiter: str, quoting: int, path: str, **options: Any
+) -> NumberedRows:
+    reader = _reader(lines, delimiter, strict=True, quoting=quoting, **options)
     line = 1
     try:
         for cells in reader:
@@ -202,7 +205,9 @@ def _read_fasttext(file: TextFile, wanted: Columns) -> Cells:
 
 
 def each_line(file: TextFile) -> Cells:
-    return Cells({"text": (EACH_LINE,)}, enumerate(([line] for line in file.lines()), 1))
+    return Cells(
+        {"text": (EACH_LINE,)}, enumerate(([line.rstrip("\r\n")] for line in file.lines()), 1)
+    )
 
 
 def _head(file: TextFile) -> list[str]:
@@ -220,6 +225,8 @@ def read(file: TextFile, wanted: Columns, *, may_be_plain: bool = False) -> Cell
     """Reads a table with any delimiter, JSON or fastText's lines. Plain text has a row a line."""
     if json_rows.is_json(file):
         return json_rows.read(file, wanted)
+    if wanted.spans and conll.is_conll(file):
+        return conll.read(file, wanted)
     head = _head(file)
     if len(head) < _HEAD_LINES and not "".join(head).strip():
         return Cells({}, iter(()))
@@ -234,5 +241,8 @@ def read(file: TextFile, wanted: Columns, *, may_be_plain: bool = False) -> Cell
     if delimiter == "\t" and has_tabs and _has_bare_quotes(file):
         log.info("%s: its quotes are read as text, and not as quoting.", file.path)
         quoting = csv.QUOTE_NONE
-    rows = _parse(file.lines(), delimiter, quoting, file.path)
+    # Offsets count a space at the start of a text, unless the file puts one after every delimiter.
+    keeps_spaces = wanted.spans and f"{delimiter} " not in head[0]
+    options = {"skipinitialspace": False} if keeps_spaces else {}
+    rows = _parse(file.lines(), delimiter, quoting, file.path, **options)
     return headers.below_header(rows, wanted, file.path, delimited=True)

@@ -12,6 +12,7 @@ import io
 import itertools
 import lzma
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -44,6 +45,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
 }
 
 BLOCK_SIZE = 1 << 16
+_LONE_RETURN = re.compile("\r(?!\n)")
 _MAX_BLANK_LINES = 2_000_000  # a spreadsheet may export a million
 _ENCODING_FLAG = "--encoding (task.encoding or corpus.encoding in a config)"
 _MARKED_ENCODINGS = ("utf-8-sig", "utf-16", "utf-32")  # a byte-order mark says which of these it is
@@ -199,11 +201,14 @@ def _check_is_not_utf8(block: bytes, encoding: str) -> None:
         block.decode("ascii")  # or at the first UTF-8 after it
 
 
-def _decode(stream: io.BufferedReader, path: str, given: str) -> Iterator[str]:
-    """Yields the text in blocks that are not empty, with every line end as a newline."""
+def _decode(stream: io.BufferedReader, path: str, given: str, keeps_size: bool) -> Iterator[str]:
+    """Yields the text in blocks that are not empty, with every line end as a newline.
+
+    With `keeps_size` a CR stays before its LF, so that offsets count the file's own characters.
+    """
     encoding = given or "ascii"
     decoder = codecs.getincrementaldecoder(encoding)()
-    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    newlines = io.IncrementalNewlineDecoder(None, translate=not keeps_size)
     previous = b""
     line = 1
     ended = False
@@ -227,6 +232,7 @@ def _decode(stream: io.BufferedReader, path: str, given: str) -> Iterator[str]:
                 f"{path}, line {line}: the text is damaged, or is not all in one encoding. Save "
                 f"the file as UTF-8, or name its encoding with {_ENCODING_FLAG}."
             ) from None
+        text = _LONE_RETURN.sub("\n", text) if keeps_size else text
         previous = block
         line += text.count("\n")
         if text:
@@ -260,13 +266,15 @@ def _split_lines(blocks: Iterator[str], path: str) -> Iterator[str]:
 class TextFile:
     """Gives a file's text once. What is peeked at is kept in memory until it is read."""
 
-    def __init__(self, stream: io.BufferedReader, path: str, encoding: str) -> None:
+    def __init__(
+        self, stream: io.BufferedReader, path: str, encoding: str, keeps_size: bool = False
+    ) -> None:
         try:
             "".encode(encoding or "utf-8")
         except LookupError:
             raise TlmError(f"There is no encoding called '{encoding}'.") from None
         self.path = path
-        self.blocks = _decode(stream, path, encoding)
+        self.blocks = _decode(stream, path, encoding, keeps_size)
 
     def peek_blocks(self) -> Iterator[str]:
         self.blocks, ahead = itertools.tee(self.blocks)

@@ -23,6 +23,7 @@ _LONGEST_NUMBER = 64
 _LENIENT = json.JSONDecoder(strict=False)
 
 _JSON_START = re.compile(r'\{\s*("[^"]*"\s*:|$)|\[\s*(\{|$)')
+_EXAMPLE_OF_SPACY = re.compile(r'\[\s*".*",\s*\{\s*"entities"')
 _PREAMBLE = ("```", "~~~", "//", "/*", "#")
 
 
@@ -194,7 +195,7 @@ def _values(file: TextFile, wanted: Columns) -> NumberedValues:
     key = _wrapping_key(file, wanted)
     if key is not None:
         return _counted_if_on_one_line(_unwrapped(_Scanner(file.blocks, file.path), key))
-    if first == "{" or first.startswith("["):
+    if first == "{" or (first.startswith("[") and not _EXAMPLE_OF_SPACY.match(first)):
         return _counted_if_on_one_line(_in_any_layout(_Scanner(file.blocks, file.path)))
     return _one_a_line(file, bool(wanted.keep))
 
@@ -202,6 +203,8 @@ def _values(file: TextFile, wanted: Columns) -> NumberedValues:
 def _as_object(value: Any, path: str, line: int) -> dict[str, Any]:
     if value is None:
         return {}
+    if isinstance(value, list) and list(map(type, value)) == [str, dict]:  # spaCy's examples
+        return value[1] | {"text": value[0]}
     if not isinstance(value, dict | str):
         raise UnreadableFileError(f"{path}, line {line}: a row must be a JSON object.")
     return value if isinstance(value, dict) else {"text": value}

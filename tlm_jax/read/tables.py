@@ -8,7 +8,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import IO, Any, NamedTuple
 
-from tlm_jax.read import annotation_tools, datasets, delimited, files, json_rows, parquet, workbooks
+from tlm_jax.kinds import spans
+from tlm_jax.read import (
+    annotation_tools,
+    columns,
+    conll,
+    datasets,
+    delimited,
+    files,
+    json_rows,
+    parquet,
+    workbooks,
+)
 from tlm_jax.read.columns import EACH_FILE, EACH_LINE, Cells, Columns, NumberedRows
 from tlm_jax.read.files import File, TextFile, UnreadableFileError
 
@@ -16,6 +27,7 @@ from tlm_jax.read.files import File, TextFile, UnreadableFileError
 _STYLED_WORD = re.compile(
     "[\uff21-\uff3a\uff41-\uff5a\uff66-\uff9f\u24b6-\u24e9\U0001d400-\U0001d6a3]{2}"
 )
+_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 _EAST_ASIAN = re.compile("[\u3041-\u30ff\u3400-\u9fff\uac00-\ud7a3]")
 
 
@@ -38,6 +50,7 @@ FORMATS: tuple[TextFormat | BinaryFormat, ...] = (
     TextFormat((".csv", ".tsv", ".tab"), delimited.read),
     BinaryFormat((".parquet", ".pq"), parquet.read, b"PAR1"),
     BinaryFormat((".xlsx",), workbooks.read, b"PK\x03\x04"),
+    TextFormat(conll.SUFFIXES, conll.read),
     _PLAIN_TEXT,
 )
 SUFFIXES = {suffix: format for format in FORMATS for suffix in format.suffixes}
@@ -45,6 +58,13 @@ SUFFIXES = {suffix: format for format in FORMATS for suffix in format.suffixes}
 
 class LabelColumns(dict[str, Any]):
     """Maps the name of each label column to its cell, in a row that has several."""
+
+
+class SpanCell(NamedTuple):
+    """Holds the label of a row of entities, and the cell of its words if it came as words."""
+
+    value: Any
+    words: Any
 
 
 class Row(NamedTuple):
@@ -100,6 +120,19 @@ def clean_text(value: Any, path: str = "", line: int = 0) -> str:
     return unicodedata.normalize("NFKC", text).strip()
 
 
+def as_given(value: Any, path: str = "", line: int = 0) -> str:
+    """Returns a cell as the text that offsets count in. Half of an emoji stays one character."""
+    if not isinstance(value, str):
+        return clean_cell(value, path, line)
+    if len(value) > spans.MOST_CHARACTERS:
+        where = f"{path}, line {line}: the text" if path else "A text"
+        raise UnreadableFileError(
+            f"{where} has {len(value):,} characters, and spans are marked in at most "
+            f"{spans.MOST_CHARACTERS:,}. Cut it into several."
+        )
+    return value if value.isascii() else _HALF_A_CHARACTER.sub("\ufffd", value)
+
+
 def joined(texts: Iterable[str]) -> str:
     """Joins several columns into one text, with a line for each that is not empty."""
     return "\n".join(filter(None, texts))
@@ -134,6 +167,19 @@ def _rows(cells: Cells, path: str) -> Iterator[Row]:
         yield Row(line, text, pair, row[-1] if has_label else None)
 
 
+def _rows_of_spans(cells: Cells, path: str) -> Iterator[Row]:
+    for role, names in cells.names.items():
+        if len(names) > 1:
+            raise columns.ColumnError(f"{path}: spans take one {role} column, not {len(names)}.")
+    by_words = any(map(columns.are_words, cells.names.get("text", ())))
+    for line, (cell, *label) in cells.rows:
+        text = cell
+        if by_words and isinstance(cell, list):
+            text = conll.joined([as_given(word, path, line) for word in cell])[0]
+        spans_cell = SpanCell(label[-1], cell if by_words else None) if label else None
+        yield Row(line, as_given(text, path, line), None, spans_cell)
+
+
 def is_plain_text(name: str) -> bool:
     """Returns whether a file's name is not that of a table."""
     return SUFFIXES.get(files.split_suffix(name)[1], _PLAIN_TEXT) is _PLAIN_TEXT
@@ -164,12 +210,13 @@ def _open_cells(path: str, wanted: Columns) -> Iterator[Cells]:
         return
     with files.open_bytes(path) as stream:
         format = _find_format(stream.peek(), path)
+        as_text = partial(TextFile, stream, path, wanted.encoding, keeps_size=wanted.spans)
         if wanted.text == EACH_FILE:
-            yield _each_file(TextFile(stream, path, wanted.encoding))
+            yield _each_file(as_text())
         elif wanted.text == EACH_LINE:
-            yield delimited.each_line(TextFile(stream, path, wanted.encoding))
+            yield delimited.each_line(as_text())
         elif isinstance(format, TextFormat):
-            yield format.read(TextFile(stream, path, wanted.encoding), wanted)
+            yield format.read(as_text(), wanted)
         else:
             with files.seekable(path, stream, format.signature) as file:
                 yield format.read(file, wanted, path)
@@ -191,7 +238,9 @@ def open_table(file: File, wanted: Columns) -> Iterator[Table]:
     with _open_cells(file.path, wanted) as cells:
         cells, kept = _with_kept_apart(cells)
         if "answer" in cells.names:
-            cells = annotation_tools.without_refused_labels(cells, file.path)
+            cells = annotation_tools.without_refused_labels(cells, file.path, wanted.spans)
         chosen = {role: ",".join(dict.fromkeys(names)) for role, names in cells.names.items()}
-        rows = itertools.islice(_rows(cells, file.path), file.max_rows)
+        rows = itertools.islice(
+            (_rows_of_spans if wanted.spans else _rows)(cells, file.path), file.max_rows
+        )
         yield Table(chosen, rows, cells.class_names, kept)

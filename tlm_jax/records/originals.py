@@ -4,9 +4,11 @@ import io
 import os
 
 import numpy as np
+import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tlm_jax.kinds.label_names import Label, Span
 from tlm_jax.read.tasks.reading import Task
 from tlm_jax.read.tasks.row_facts import RowFacts
 from tlm_jax.records.vocabulary import TextOrPair
@@ -61,6 +63,12 @@ def facts_from_bytes(data: bytes) -> RowFacts:
 
 def from_bytes(data: bytes) -> pa.Table:
     return pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+
+
+def spans(table: pa.Table) -> list[Label]:
+    """Returns the labels of a task of entities, or nothing if its rows have none."""
+    cells = filter(None, table["label"].to_pylist())
+    return [tuple(Span(**span) for span in orjson.loads(cell)) for cell in cells]
 
 
 def texts(table: pa.Table) -> list[TextOrPair]:

@@ -29,7 +29,7 @@ class Batch(NamedTuple):
 
     rows: Rows
     examples: Array  # [B, M] int32: the example's number, or -1. M is 0 for selected text.
-    targets: Array  # [B, M] classes or standardised values, or [B, M, C] of 0 and 1
+    targets: Array  # [B, M] classes or standardised values, [B, M, C] of 0 and 1, or [B, L] tags
     weights: Array | None = None  # [B, M], if the examples have their own
 
     def split(self, count: int) -> list["Batch"]:
@@ -139,6 +139,10 @@ class Layout:
         return max(1, self.length // _TOKENS_AN_EXAMPLE) if self.packed else 1
 
     @property
+    def tags_tokens(self) -> bool:
+        return bool(self.scheme and self.scheme.marks_spans)
+
+    @property
     def _paired(self) -> bool:
         return bool(self.scheme and self.scheme.paired)
 
@@ -190,16 +194,18 @@ class Layout:
         return self.fill(flat, np.array([len(its_texts) for its_texts in texts], np.int64))
 
     def _targets(self, size: int, filled: np.ndarray, labels: Ragged) -> np.ndarray:
-        """Returns the targets of `size` rows, with the labels in the slots numbered `filled`."""
+        """Returns the targets of `size` rows, with the labels in the slots or tokens `filled`."""
         if self.scheme is None:
             return np.zeros((size, 0), np.float32)
-        flat = self.scheme.targets(size * self.slots, filled, labels.values, labels.lengths)
-        return flat.reshape(size, self.slots, *flat.shape[1:])
+        places = self.length if self.tags_tokens else self.slots
+        flat = self.scheme.targets(size * places, filled, labels.values, labels.lengths)
+        return flat.reshape(size, places, *flat.shape[1:])
 
     def without_examples(self, rows: Rows) -> Batch:
         """Returns the batch of these rows with every slot empty."""
         targets = self._targets(len(rows.tokens), _NO_LABELS.lengths, _NO_LABELS)
-        return Batch(rows, np.full(targets.shape[:2], -1, np.int32), targets)
+        slots = self.slots if self.scheme else 0
+        return Batch(rows, np.full((len(targets), slots), -1, np.int32), targets)
 
     def blank(self, size: int) -> Batch:
         """Returns a batch with no text, of the shapes and types that every other has."""
@@ -217,4 +223,5 @@ class Layout:
             return self.without_examples(rows)
         if labels is None:
             return self.without_examples(rows)._replace(examples=table.astype(np.int32))
-        return Batch(rows, table.astype(np.int32), self._targets(len(table), slots, labels))
+        filled = np.flatnonzero(rows.segments) if self.tags_tokens else slots
+        return Batch(rows, table.astype(np.int32), self._targets(len(table), filled, labels))

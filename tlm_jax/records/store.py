@@ -300,6 +300,13 @@ class Records:
             texts.append((first, decode(tokens[middle:])) if task.scheme.paired else first)
         return texts
 
+    def labels(self, task: TaskRecords, split: str) -> Sequence[Sequence[float]]:
+        """Returns a split's encoded labels, if any. The records have spans only as tags."""
+        if not task.scheme.marks_spans:
+            return task.labels(split)
+        whole = dataclasses.replace(task.scheme, labels=task.scheme.labels + task.unseen)
+        return whole.encode(originals.spans(self.originals(task, split)))[0]
+
     def originals(self, task: TaskRecords, split: str) -> pa.Table | None:
         """Returns the rows as the user gave them, or None if the folder does not have them."""
         name = originals.file_name(task.name, split)

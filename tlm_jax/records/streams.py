@@ -14,7 +14,7 @@ from tlm_jax.records import packing, ragged
 from tlm_jax.records.packing import Batch, Layout
 from tlm_jax.records.ragged import Ragged
 from tlm_jax.records.store import Examples, Preloaded
-from tlm_jax.records.windows import Windows
+from tlm_jax.records.windows import Overlapping, Windows
 
 _TOKENS_AT_ONCE = 1 << 18  # enough that the fixed cost of each NumPy call no longer counts
 _PRELOADED_TOKENS = 1 << 24  # 64 MB. A task is read for many epochs, so one this small is kept.
@@ -165,7 +165,11 @@ def stream(
     if layout.scheme and examples.lengths.sum() <= _PRELOADED_TOKENS:
         examples = Preloaded(examples)
     if layout.windows:
-        examples = windows = Windows(examples, layout.length, layout.limit)
+        examples = windows = (
+            Overlapping(examples, layout.length)
+            if layout.tags_tokens
+            else Windows(examples, layout.length, layout.limit)
+        )
         weights = None if weights is None else weights[windows.owners]
     kind = SingleTexts if not layout.packed else PackedTexts if layout.scheme else RunningText
     opened: Stream = kind(examples, layout, seed)

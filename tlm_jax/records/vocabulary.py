@@ -24,6 +24,7 @@ from tokenizers import (
 )
 
 from tlm_jax.errors import TlmError
+from tlm_jax.kinds.scripts import UNSPACED_RANGES
 from tlm_jax.read import model_files
 from tlm_jax.read.tasks.known import TextOrPair as TextOrPair
 from tlm_jax.store import storage
@@ -40,20 +41,8 @@ _MOST_CHARACTERS = 10
 _FEWEST_USES = 5  # in different texts
 _TOKENS_OF_A_WORD = 128  # more than any word has, so so many at a cut may differ
 
-# Chinese characters are not listed, as BERT's normalizer already makes each one a word.
-_UNSPACED_RANGES = (
-    "\u0e00-\u0eff"  # Thai, Lao
-    "\u1000-\u109f\ua9e0-\ua9ff\uaa60-\uaa7f"  # Myanmar
-    "\u1780-\u17ff"  # Khmer
-    "\u1950-\u19df\u1a20-\u1aaf\uaa80-\uaadf"  # the Tai scripts
-    "\u1b00-\u1b7f\ua980-\ua9df"  # Balinese, Javanese
-    "\u3041-\u30ff\uff66-\uff9f"  # kana
-    "\ua000-\ua48f"  # Yi
-)
-_UNSPACED = re.compile(f"[{_UNSPACED_RANGES}]")
-_WORD = re.compile(
-    rf"[{_UNSPACED_RANGES}]+|[^\s{re.escape(string.punctuation)}{_UNSPACED_RANGES}]+"
-)
+_UNSPACED = re.compile(f"[{UNSPACED_RANGES}]")
+_WORD = re.compile(rf"[{UNSPACED_RANGES}]+|[^\s{re.escape(string.punctuation)}{UNSPACED_RANGES}]+")
 _FEWEST_TEXTS = 2  # that have a word, for it to be learnt from
 _LONGEST_RUN = 64
 _FLAG = "[\U0001f1e6-\U0001f1ff]{2}"
@@ -106,6 +95,13 @@ class Vocabulary:
         pieces = sorted(self.tokenizer.get_vocab().items())
         return storage.digest([pieces, self.tokenizer.encode(_PROBE, _PROBE).ids])
 
+    @functools.cached_property
+    def spellings(self) -> list[str]:
+        """Gives each piece as it would follow a letter: with a space, unless it joins that word."""
+        decode = self.tokenizer.decoder.decode if self.tokenizer.decoder else " ".join
+        pieces = (self.tokenizer.id_to_token(number) or "" for number in range(self.size))
+        return [decode(["a", piece])[1:] for piece in pieces]
+
     @property
     def typed_pairs(self) -> bool:
         """Says whether the second text of a pair gets a token type of its own."""
@@ -128,15 +124,15 @@ class Vocabulary:
         storage.write_bytes(f"{folder}/{FILE}", self.tokenizer.to_str().encode())
 
 
-def own_normalizer() -> normalizers.Normalizer:
-    """Returns a normalizer that lower-cases, and drops the marks that a writer may leave out."""
+def own_normalizer(*, cased: bool = False) -> normalizers.Normalizer:
+    """Returns a normalizer that drops the marks that a writer may leave out, and maybe case."""
     return normalizers.Sequence(
         [
             normalizers.NFKC(),  # so that an export reads styled letters as `predict` does
             normalizers.Replace(Regex(_OPTIONAL_MARKS), ""),
             normalizers.Replace(Regex(_MARKED_ALEFS), _ALEF),
             # Accents stay: taking them off would merge Japanese kana and drop Indic vowels.
-            normalizers.BertNormalizer(lowercase=True, strip_accents=False),
+            normalizers.BertNormalizer(lowercase=not cased, strip_accents=False),
         ]
     )
 
@@ -172,13 +168,13 @@ def _word_pieces(
     return tokenizer
 
 
-def _own_tokenizer(pieces: Sequence[str]) -> Tokenizer:
+def own_tokenizer(pieces: Sequence[str], *, cased: bool = False) -> Tokenizer:
     """Returns a tokenizer of the kind that we train, with the pieces numbered in turn."""
     numbered = {piece: number for number, piece in enumerate(pieces)}
-    return _word_pieces(numbered, own_normalizer(), own_pre_tokenizer(pieces))
+    return _word_pieces(numbered, own_normalizer(cased=cased), own_pre_tokenizer(pieces))
 
 
-def _pieces_of(tokenizer: Tokenizer) -> list[str]:
+def pieces_of(tokenizer: Tokenizer) -> list[str]:
     numbered = tokenizer.get_vocab(with_added_tokens=False)
     return sorted(numbered, key=numbered.__getitem__)
 
@@ -211,7 +207,7 @@ def _without_phrases(pieces: list[str], texts: Sequence[str]) -> list[str]:
     # An unused piece goes last, as it may be needed once a rare one that holds it has gone.
     for rare in (range(1, _FEWEST_USES), range(1, _FEWEST_USES), range(_FEWEST_USES)):
         uses: collections.Counter[int] = collections.Counter()
-        for encoding in _own_tokenizer(pieces).encode_batch_fast(texts):
+        for encoding in own_tokenizer(pieces).encode_batch_fast(texts):
             uses.update(set(encoding.ids))
         pieces = [p for n, p in enumerate(pieces) if sizes.get(p, 1) == 1 or uses[n] not in rare]
     return pieces
@@ -257,16 +253,16 @@ def train(texts: Sequence[str], size: int) -> Vocabulary:
     )
     learner = _word_pieces({"[UNK]": 0}, normalizer, own_pre_tokenizer(alphabet))
     learner.train_from_iterator(_shared_words(texts), trainer)
-    return Vocabulary(_own_tokenizer(_without_phrases(_pieces_of(learner), texts)))
+    return Vocabulary(own_tokenizer(_without_phrases(pieces_of(learner), texts)))
 
 
 def with_characters(tokens: Vocabulary, texts: Sequence[str]) -> Vocabulary:
     """Returns a vocabulary of ours with pieces added for the characters that it lacks."""
-    pieces = dict.fromkeys(_pieces_of(tokens.tokenizer))
+    pieces = dict.fromkeys(pieces_of(tokens.tokenizer))
     for character in _alphabet(texts, own_normalizer(), _MAX_ADDED_CHARACTERS):
         if character not in pieces:
             pieces |= dict.fromkeys([character, f"##{character}"])
-    return Vocabulary(_own_tokenizer(list(pieces)))
+    return Vocabulary(own_tokenizer(list(pieces)))
 
 
 def _from_piece_list(path: str, options_path: str | None) -> Tokenizer:

@@ -47,9 +47,10 @@ def _stops_at_marks(tokens: Vocabulary) -> bool:
     stages = orjson.loads(tokens.tokenizer.to_str())
     normalizer = stages["normalizer"] or {"normalizers": []}
     steps = {step["type"] for step in normalizer.get("normalizers", [normalizer])}
+    own = [_as_json(own_normalizer(cased=cased)) for cased in (False, True)]
     return (
         stages["model"]["type"] == "WordPiece"
-        and (steps <= {"NFC", "BertNormalizer"} or normalizer == _as_json(own_normalizer()))
+        and (steps <= {"NFC", "BertNormalizer"} or normalizer in own)
         and stages["pre_tokenizer"]
         in ({"type": "BertPreTokenizer"}, _as_json(own_pre_tokenizer(stages["model"]["vocab"])))
         and not any(set(token["content"]) & {" ", *_MARKS} for token in stages["added_tokens"])

@@ -12,7 +12,7 @@ _TASK_SHARE = 0.1  # about what the tasks' texts are of all that a run reads
 
 
 class WordVectors(NamedTuple):
-    """Holds, for each piece, a float16 vector of length 1 and the piece's share of the text."""
+    """Holds, for each piece, a float16 vector about 1 long, and the piece's share of the text."""
 
     vectors: np.ndarray
     shares: np.ndarray
@@ -26,12 +26,17 @@ class WordVectors(NamedTuple):
         vectors[unseen] = random / np.linalg.norm(random, axis=1, keepdims=True)
         return cls(vectors, (frequencies / max(1, frequencies.sum())).astype(np.float32))
 
+    def padded(self, pieces: int) -> "WordVectors":
+        added = pieces - len(self.shares)
+        vectors = np.pad(self.vectors, [(0, added), (0, 0)])
+        return WordVectors(vectors, np.pad(self.shares, (0, added)))
+
     def with_tasks(self, frequencies: np.ndarray) -> "WordVectors":
         """Mixes in the training texts' `frequencies`, which may cover added pieces."""
-        added = len(frequencies) - len(self.shares)
-        shares = (1 - _TASK_SHARE) * np.pad(self.shares, (0, added))
+        vectors, shares = self.padded(len(frequencies))
+        shares = (1 - _TASK_SHARE) * shares
         shares += _TASK_SHARE * frequencies / max(1, frequencies.sum())
-        return self.of(np.pad(self.vectors, [(0, added), (0, 0)]), shares)
+        return self.of(vectors, shares)
 
     def save(self, folder: str) -> str:
         """Writes the vectors into `folder`, and returns the checksum that `load` takes."""

@@ -14,8 +14,9 @@ from tlm_jax.read import sources
 from tlm_jax.read.files import File
 from tlm_jax.read.selected import Selected
 from tlm_jax.read.tasks import known
-from tlm_jax.read.tasks.reading import Task, reader_settings, training_texts
+from tlm_jax.read.tasks.reading import Task, labels_of, reader_settings, training_texts
 from tlm_jax.records import (
+    casing,
     originals,
     prompts,
     store,
@@ -23,6 +24,7 @@ from tlm_jax.records import (
     tfrecord,
     vocabulary,
     word_vectors,
+    words,
 )
 from tlm_jax.records.vocabulary import TextOrPair, Vocabulary
 from tlm_jax.records.word_cache import WordCache
@@ -35,6 +37,7 @@ _PART_BYTES = 32 << 20  # of stored selection for one worker
 _BATCH_CHARS = 1 << 20
 _DEV_CHARS = 1 << 18  # to measure the share of unknown tokens on
 _SAMPLE_CHARS = 12 << 20  # of selected text, and of the tasks, to train a vocabulary on
+_TAGGED_AT_ONCE = 1024  # texts
 _OVERHEAD_CHARS = 16  # counted for each record, so that a file of empty texts ends too
 
 
@@ -142,6 +145,16 @@ def _write_external(out: str, selected: Selected, resources: runners.Resources) 
             write(part, advance=bar.update)
 
 
+def _token_tags(
+    task: Task, split: str, encoded: Sequence[Sequence[float]], tokens: Vocabulary
+) -> Iterator[list[int]]:
+    """Yields the labels of a task of entities. Its spans themselves are among the `originals`."""
+    for start in range(0, len(encoded), _TAGGED_AT_ONCE):
+        texts = [example.text for example in task.splits[split][start : start + _TAGGED_AT_ONCE]]
+        found = words.tokenized(texts, tokens, task.scheme)
+        yield from words.token_tags(found, encoded[start : start + _TAGGED_AT_ONCE], task.scheme)
+
+
 def _write_task(out: str, task: Task, tokens: Vocabulary) -> dict[str, Any]:
     every_label = [e.label for part in task.splits.values() for e in part if e.label is not None]
     targets, unseen = task.scheme.encode(every_label)
@@ -149,10 +162,14 @@ def _write_task(out: str, task: Task, tokens: Vocabulary) -> dict[str, Any]:
     for split, examples in task.splits.items():
         leaks = task.in_train(split) if split != "train" else [False] * len(examples)
         items: list[_Item] = []
+        encoded = [target_of[example.label] for example in examples if example.label is not None]
+        if task.scheme.marks_spans and encoded:
+            encoded = list(_token_tags(task, split, encoded, tokens))
+        labels = iter(encoded)
         for (text, pair, label), in_train in zip(examples, leaks, strict=True):
             features: dict[str, Sequence[Any]] = {"in_train": [1]} if in_train else {}
             if label is not None:
-                features["label"] = target_of[label]
+                features["label"] = next(labels)
             items.append(_Item(text if pair is None else (text, pair), features))
         _write_files(f"{out}/tasks/{task.name}/{split}", items, tokens)
     originals.write(out, task)
@@ -188,12 +205,23 @@ def _thinned(texts: Iterable[str], chars: int) -> list[str]:
     return kept
 
 
+def _rows_of_spans(tasks: Sequence[Task]) -> list[casing.Labelled]:
+    """Returns the training rows of those tasks that mark spans."""
+    rows = []
+    for task in (task for task in tasks if task.scheme.marks_spans):
+        train = task.splits["train"]
+        labels = zip(train, task.scheme.encode(labels_of(train))[0], strict=True)
+        rows += [(task.scheme, example.text, label) for example, label in labels]
+    return rows
+
+
 def _train_vocabulary(tasks: Sequence[Task], selected: Selected | None, size: int) -> Vocabulary:
     log.info("Training a vocabulary of %d pieces.", size)
     sample = _thinned(training_texts(tasks), _SAMPLE_CHARS)
     if selected:
         sample += _thinned(selected.texts(), _SAMPLE_CHARS)
-    return vocabulary.train(sample, size)
+    tokens = vocabulary.train(sample, size)
+    return casing.cased(tokens, rows)[0] if (rows := _rows_of_spans(tasks)) else tokens
 
 
 def _write_vectors(
@@ -201,12 +229,16 @@ def _write_vectors(
 ) -> Vocabulary:
     """Writes the word vectors, and returns their vocabulary.
 
-    With `extend`, the vocabulary gains the characters that only the tasks have.
+    With `extend`, the vocabulary gains the characters that only the tasks have, and for spans case.
     """
     tokens, vectors = source.learn()
     texts = _thinned(training_texts(tasks), _SAMPLE_CHARS)
     if extend:
         tokens = vocabulary.with_characters(tokens, texts)
+    if extend and (rows := _rows_of_spans(tasks)):
+        vectors = vectors.padded(tokens.size)
+        tokens, sources = casing.cased(tokens, rows)
+        vectors = casing.vectors_for(tokens, sources, vectors)
     ids, _ = WordCache(tokens).pieces(pa.array(texts))
     vectors.with_tasks(np.bincount(ids, minlength=tokens.size)).save(out)
     return tokens

@@ -60,8 +60,7 @@ def _unseen_rows(
 
 def _labels(model: Model, rows: Split) -> list[Label]:
     """Returns the model's answers in the form in which a file has them."""
-    answers = map(model.scheme.label_of, model.all_readings(rows.texts).tolist())
-    return [tuple(answer) if isinstance(answer, list) else str(answer) for answer in answers]
+    return list(map(model.scheme.as_label, model.all_readings(rows.texts).tolist()))
 
 
 def _in_one_numbering(models: Sequence[Model], rows: Split) -> tuple[Split, list[np.ndarray]]:
@@ -113,7 +112,7 @@ def _changes(rows: Split, before: np.ndarray, after: np.ndarray) -> Facts:
         answers = {"label": rows.truth, "before": before, "after": after}
         return {
             "text": excerpt(text if isinstance(text, str) else " ‖ ".join(text), _QUOTED_CHARS),
-            **{key: scheme.spell(its[row], rows.names) for key, its in answers.items()},
+            **{key: scheme.spell_in(text, its[row], rows.names) for key, its in answers.items()},
         }
 
     order = np.argsort(-abs(gains), kind="stable").tolist()

@@ -27,7 +27,7 @@ _OUR_COLUMNS = ("text", "text_pair", "guess", "confidence", "label")
 class Candidate(NamedTuple):
     doubt: float
     text: TextOrPair
-    reading_C: np.ndarray
+    reading_C: Any  # as `Scheme.label_of` takes it
     kept: Sequence[Any]  # the cells that travel with it
 
 
@@ -54,10 +54,10 @@ def _shortlist(
         for readings_NC, has_text in model.readings(texts):
             # Chance breaks ties, of which a kind with no measure of doubt has nothing else.
             doubts = model.scheme.doubts(readings_NC) + 1e-9 * random.random(len(has_text))
-            rows = zip(doubts.tolist(), has_text, readings_NC, read, cells, strict=False)
+            rows = zip(doubts.tolist(), has_text, readings_NC.tolist(), read, cells, strict=False)
             for doubt, is_text, reading_C, text, kept in rows:
                 if is_text and doubt > least:
-                    best.append(Candidate(doubt, text, reading_C.copy(), kept))
+                    best.append(Candidate(doubt, text, reading_C, kept))
             if len(best) > 2 * size:
                 best = _pruned(best, labelled, size)
                 least = best[-1].doubt if len(best) == size else least
@@ -131,8 +131,10 @@ def write(model: Model, inputs: InputFiles, rows: int, out: str) -> int:
     sides = ["text"] if isinstance(chosen[0].text, str) else ["text", "text_pair"]
     lines: list[list[Any]] = [[*kept, *sides, "guess", "confidence", "label"]]
     for _, text, reading_C, its_cells in chosen:
-        confidence = round(scheme.confidences(reading_C[None]).item(), 4) if scheme.labels else None
+        confidence = (
+            round(scheme.confidences(np.array([reading_C])).item(), 4) if scheme.labels else None
+        )
         texts = [text] if isinstance(text, str) else text
-        lines.append([*its_cells, *texts, scheme.label_of(reading_C.tolist()), confidence, None])
+        lines.append([*its_cells, *texts, scheme.label_of(reading_C), confidence, None])
     storage.write_bytes(storage.resolve(out), b"".join(map(csv_rows.line, lines)))
     return len(chosen)

@@ -88,8 +88,8 @@ def test_counts_and_scores_are_refused_unless_they_are_called_classes(tmp_path, 
         assert set(read(path, **options).scheme.labels) == wanted
 
 
-def test_tags_between_commas_are_refused(tmp_path):
-    with pytest.raises(TlmError, match="token labelling"):
+def test_tags_between_commas_are_no_classes(tmp_path):
+    with pytest.raises(TlmError, match=r"line 2: there are \d+ words, but 3 tags"):
         read(as_csv(tmp_path, ["B-X,O,O", "O,O,B-Y,I-Y"] * 9))
 
 

@@ -223,15 +223,16 @@ def test_many_empty_lists_are_no_class_or_no_label_as_the_user_says(tmp_path):
         {"tokens": ["a", "b"], "ner_tags": [0, 1]},
     ],
 )
-def test_labels_of_tokens_are_refused(tmp_path, row):
-    with pytest.raises(TlmError, match="token labelling is not supported"):
-        read(write_jsonl(tmp_path / "a.jsonl", [{"text": text} | row for text in TEXTS[:20]]))
+def test_labels_of_tokens_are_no_classes(tmp_path, row):
+    path = write_jsonl(tmp_path / "a.jsonl", [{"text": text} | row for text in TEXTS[:20]])
+    with pytest.raises(TlmError, match="pass --kind spans"):
+        read(path, kind="multilabel")
 
 
-def test_a_file_with_a_word_a_line_is_refused(tmp_path):
+def test_a_file_with_a_word_a_line_has_no_classes(tmp_path):
     (tmp_path / "a.txt").write_text("Mina NNP B-PER\nrows VBZ O\nhome NN O\n\n" * 9)
-    with pytest.raises(TlmError, match="token labelling is not supported"):
-        read(tmp_path / "a.txt")
+    with pytest.raises(TlmError, match="pass --kind spans"):
+        read(tmp_path / "a.txt", kind="classification")
 
 
 def test_odd_labels_get_a_warning_with_their_line(tmp_path, caplog):

@@ -131,8 +131,8 @@ def test_label_studio_with_two_questions_or_only_spans(tmp_path):
     for column in ("topic", "annotations[0].result[0].value.choices.0"):
         assert labels_in(read(path, text_column="data.note", label_column=column)) == SINGLE
     span = {"result": [{"type": "labels", "value": {"start": 0, "end": 4, "labels": ["X"]}}]}
-    with pytest.raises(TlmError, match="token labelling is not supported"):
-        read(studio_export(path, [[span]]))
+    with pytest.raises(TlmError, match="pass --kind spans"):
+        read(studio_export(path, [[span]]), kind="classification")
 
 
 def test_prodigy(tmp_path, caplog):

@@ -14,7 +14,7 @@ from tlm_jax.model.linear.features import characters_in
 from tlm_jax.model.model import Model
 from tlm_jax.model.runs import predictions
 from tlm_jax.model.runs.run import FINDINGS_FILE, Results, Run
-from tlm_jax.model.scoring import weaknesses
+from tlm_jax.model.scoring import span_mistakes, weaknesses
 from tlm_jax.model.scoring.results import plain_scores
 from tlm_jax.model.scoring.split import TaskData
 from tlm_jax.model.scoring.weaknesses import Quote
@@ -26,7 +26,7 @@ from tlm_jax.store import escaping, migrations, progress
 
 Findings = dict[str, Any]
 
-BASELINE_NAMES = {"majority": "majority class", "tfidf": "TF-IDF, linear model"}
+BASELINE_NAMES = {"majority": "majority class", "tfidf": "TF-IDF, linear model", "crf": "CRF"}
 
 _MISTAKES = 24  # a report shows those that are not among the confused pairs
 _EXPLAINED_WORDS = 3
@@ -34,6 +34,10 @@ _CURVE_SECONDS = 4.0
 _CURVE_SHARE = 0.015  # of the minutes, at most
 _MISTAKE_CHARS = 400
 _ATTENTION_TOKENS = 20
+
+
+def _place(table: Any, row: int) -> str:
+    return str(Place(table["file"][row].as_py(), table["line"][row].as_py()))
 
 
 def _dev_quotes(task: TaskData) -> Quote:
@@ -50,9 +54,7 @@ def _dev_quotes(task: TaskData) -> Quote:
             "row": int(number),
         }
         if table is not None:
-            found["place"] = str(
-                Place(table["file"][number].as_py(), table["line"][number].as_py())
-            )
+            found["place"] = _place(table, number)
         return found
 
     return quote
@@ -83,6 +85,15 @@ def _on_dev(task: TaskData, model: Model, readings: np.ndarray) -> Findings:
     }
 
 
+def _spans_on_dev(task: TaskData, readings: np.ndarray) -> Findings:
+    found = span_mistakes.of(task.splits["dev"], readings)
+    table = task.originals("dev")
+    for mistakes in found["span_mistakes"].values() if table else ():
+        for example in mistakes["examples"]:
+            example["place"] = _place(table, example["row"])
+    return found | {"mistakes": []}
+
+
 def _explain(model: Model, task: TaskData, on_dev: Findings) -> None:
     """Adds the deciding words to the examples that a report shows."""
     quotes = [example for pair in on_dev.get("confused_pairs", ()) for example in pair["examples"]]
@@ -96,6 +107,8 @@ def _explain(model: Model, task: TaskData, on_dev: Findings) -> None:
 
 def _baselines(task: TaskData, results: Results) -> dict[str, Results]:
     train = task.splits["train"]
+    if task.scheme.marks_spans:  # among the candidates, if the run had any
+        return {} if "choice" in results else {"crf": results["baseline"]}
     counts = collections.Counter(number for label in train.labels for number in label)
     guess = task.scheme.constant_guess([counts[n] for n in range(train.scheme.outputs)], len(train))
 
@@ -111,7 +124,7 @@ def _of_network(model: Model, weights: Weights, records: Records, name: str) -> 
     shown = records.vocabulary.tokenizer.decode(stored.splits["dev"][0].tokens)
     tokens, maps = attention_heads.Inspector(model, weights).maps(shown, _ATTENTION_TOKENS)
     is_long = stored.splits["train"].lengths > model.network.length
-    is_cut = stored.scheme.paired or not model.network.windows
+    is_cut = stored.scheme.paired or not (model.network.windows or model.marks_spans)
     return {
         "cut_short": float(is_long.mean()) if is_cut else 0.0,
         "external": records.counts["external"],
@@ -126,16 +139,20 @@ def _of_model(run: Run, model: Model, task: TaskData, minutes: float | None) -> 
     split = "dev" if results["test"] is None else "test"
     scored = task.splits[split]
     guess = scheme.guess(predictions.stored_readings(run, split, scheme))
-    on_dev = _on_dev(task, model, predictions.stored_readings(run, "dev", scheme))
-    if not task.folds:  # or the model has learnt those rows, and no longer makes these mistakes
-        _explain(model, task, on_dev)
-    seconds = min(_CURVE_SECONDS, _CURVE_SHARE * 60 * minutes) if minutes else _CURVE_SECONDS
+    readings = predictions.stored_readings(run, "dev", scheme)
+    if scheme.marks_spans:
+        on_dev = _spans_on_dev(task, readings)
+    else:
+        on_dev = _on_dev(task, model, readings)
+        if not task.folds:  # or the model has learnt those rows, and no longer makes these mistakes
+            _explain(model, task, on_dev)
+        seconds = min(_CURVE_SECONDS, _CURVE_SHARE * 60 * minutes) if minutes else _CURVE_SECONDS
+        on_dev["learning_curve"] = learning_curve.of(task, seconds)
     return {
         "format_version": migrations.version_of(FINDINGS_FILE),
         "kind": scheme.kind,
         "baselines": _baselines(task, results),
         "split": split,
-        "learning_curve": learning_curve.of(task, seconds),
         **scheme.breakdown(scored.truth[scored.counted], guess[scored.counted], scored.names),
         **on_dev,
     }

@@ -23,6 +23,7 @@ from tlm_jax.model.runs.run import (
     Results,
     Run,
 )
+from tlm_jax.model.scoring import span_mistakes
 from tlm_jax.model.scoring.results import MEMBER_NAMES, headline, remarks, verdict
 from tlm_jax.network import flops
 from tlm_jax.network.runtime import hosts
@@ -145,8 +146,10 @@ def write(run: Run) -> str:
     )
     environment.filters["as"] = lambda value, form: "–" if value is None else format(value, form)
     environment.filters |= {"marked": _marked, "embedded": _embedded}
+    environment.filters["as_change"] = span_mistakes.as_change
     page = environment.get_template("report.html.jinja").render(
         sections=sections,
+        ways=span_mistakes.TITLES,
         results=results,
         config=run.read_json(CONFIG_FILE),
         bert_flops=flops.PRETRAINING_FLOPS["BERT-Base"],

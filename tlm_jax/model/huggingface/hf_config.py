@@ -67,6 +67,7 @@ def write(spec: Spec, tokens: Vocabulary, scheme: Scheme | None) -> dict[str, An
     """The config of a classifier, or with no scheme that of the encoder with its MLM head."""
     family = family_of(spec)
     head = "ForSequenceClassification" if scheme else "ForMaskedLM"
+    head = "ForTokenClassification" if scheme and scheme.marks_spans else head
     config = {
         "architectures": [family.class_prefix + head],
         "model_type": spec.architecture.model_type,
@@ -78,10 +79,9 @@ def write(spec: Spec, tokens: Vocabulary, scheme: Scheme | None) -> dict[str, An
     }
     if scheme is None:
         return config
-    labels = scheme.labels or ("value",)
-    return config | {
-        "problem_type": scheme.problem_type,
-        "id2label": dict(enumerate(labels)),
-        "label2id": {name: i for i, name in enumerate(labels)},
-        "text_pairs": scheme.paired,
-    }
+    labels = scheme.output_names or ("value",)
+    config["id2label"] = dict(enumerate(labels))
+    config["label2id"] = {name: i for i, name in enumerate(labels)}
+    if scheme.marks_spans:
+        return config
+    return config | {"problem_type": scheme.problem_type, "text_pairs": scheme.paired}

@@ -38,12 +38,12 @@ def _scored_rows(results: Results, split: str) -> int:
     return results["examples"][split] - is_clean * results.get(f"{split}_texts_in_train", 0)
 
 
-def _scores(results: Results) -> str:
-    scores = results.get("network", results)
+def _scores(results: Results, in_pipeline: Results) -> str:
+    scores = in_pipeline or results.get("network", results)
     rows = "".join(
         f"| {split} | {_scored_rows(results, split):,} | {scores[split]:.2f} |\n"
         for split in ("dev", "test")
-        if results[split] is not None
+        if scores.get(split) is not None
     )
     return (
         f"## Scores\n\n| split | examples | {results['metric']} |\n| --- | --- | --- |\n{rows}\n"
@@ -53,6 +53,12 @@ def _scores(results: Results) -> str:
 
 def caveats(model: Model) -> list[str]:
     """Says what an export of this classifier leaves out."""
+    if model.marks_spans:
+        return [
+            f"transformers' pipeline reads only the first {model.network.length} tokens of a text "
+            "unless it is given a stride, and does not keep to valid sequences of tags. So it "
+            "scores otherwise than the run. export-onnx writes the whole model."
+        ]
     found = []
     results = model.results
     if results.get("choice", NETWORK) != NETWORK:
@@ -72,28 +78,34 @@ def caveats(model: Model) -> list[str]:
     return found
 
 
-def text(model: Model, scheme: Scheme | None) -> str:
+def text(model: Model, scheme: Scheme | None, in_pipeline: Results) -> str:
     """Returns the card of a classifier, or with no scheme of the encoder with its MLM head."""
     task = escaping.markdown(model.results.get("task", "Text"))
+    pipeline, title, options = "text-classification", f"{task} classifier", ", truncation=True"
+    if scheme is None:
+        pipeline, title, options = "fill-mask", "Text encoder", ""
+    elif scheme.marks_spans:
+        pipeline, title = "token-classification", f"{task} tagger"
+        options = f', aggregation_strategy="{in_pipeline["aggregation_strategy"]}"'
     top = _TOP.format(
-        pipeline="text-classification" if scheme else "fill-mask",
-        title=f"{task} classifier" if scheme else "Text encoder",
+        pipeline=pipeline,
+        title=title,
         family=hf_config.family_of(model.network.spec).title,
         layers=model.network.spec.layers,
         width=model.network.spec.width,
         length=model.network.length,
         unit="pair of texts" if scheme and scheme.paired else "text",
-        options=", truncation=True" if scheme else "",
+        options=options,
     )
     sections = [top]
     if hf_config.needs_version_5(model.network.spec):
         sections.append("Its first layer attends locally, so it needs transformers 5 or later.\n")
-    if scheme and model.network.spec.used_pooling == "normed_mean":
+    if scheme and not scheme.marks_spans and model.network.spec.used_pooling == "normed_mean":
         sections.append("One more layer follows, which only takes the mean of the tokens.\n")
     if scheme:
         sections += [f"{caveat}\n" for caveat in caveats(model)]
     if scheme and scheme.labels:
         sections.append(_labels(scheme))
     if scheme and model.results:
-        sections.append(_scores(model.results))
+        sections.append(_scores(model.results, in_pipeline))
     return "\n".join(sections)

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from tlm_jax.model.huggingface import hf_config
+from tlm_jax.model.huggingface.family import HEAD
 from tlm_jax.network.network import Weights
 from tlm_jax.network.spec import Spec
 
@@ -35,6 +36,8 @@ def _links(spec: Spec, paths: list[str]) -> Iterator[tuple[str, Piece]]:
     modules = dict(family.modules)
     if spec.head_activation == "gelu":
         modules |= family.gelu_head
+    if f"{HEAD}/dense/kernel" not in paths:  # a tagger's one layer has this name in every family
+        modules[f"{HEAD}/out"] = "classifier"
     for module, theirs in modules.items():
         for leaf in (leaf for leaf in _LEAVES if f"{module}/{leaf}" in paths):
             for i in range(spec.layers) if "/layers/" in module else [None]:

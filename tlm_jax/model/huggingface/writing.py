@@ -62,11 +62,17 @@ def _tokenizer_config(model: Model, tokens: Vocabulary) -> dict[str, Any]:
     }
 
 
-def write(model: Model, scheme: Scheme | None, out: str) -> None:
-    """Writes a classifier, or with no scheme the encoder with its MLM head."""
+def write(
+    model: Model, scheme: Scheme | None, out: str, in_pipeline: dict[str, Any] | None = None
+) -> None:
+    """Writes a classifier, or with no scheme the encoder with its MLM head.
+
+    `in_pipeline` has a tagger's scores there, which are not those of its run.
+    """
+    pools = bool(scheme and not scheme.marks_spans)
     spec = model.network.spec
     title = hf_config.family_of(spec).title
-    if scheme and spec.head_activation == "gelu" and not spec.architecture.head_activation:
+    if pools and spec.head_activation == "gelu" and not spec.architecture.head_activation:
         raise TlmError(
             f"{model.source} has a GELU head, and that of stock {title} has tanh. Export it with "
             "--head mlm, or fine-tune it, which gives it a new head."
@@ -76,7 +82,7 @@ def write(model: Model, scheme: Scheme | None, out: str) -> None:
             "The export needs transformers 5. For version 4, train with model.local_layers=0."
         )
     weights = _weights(model, scheme)
-    if scheme and spec.used_pooling == "normed_mean":
+    if pools and spec.used_pooling == "normed_mean":
         spec, weights = pooling.as_last_layer(spec, weights)
     for caveat in model_card.caveats(model) if scheme else ():
         log.warning(caveat)
@@ -87,7 +93,7 @@ def write(model: Model, scheme: Scheme | None, out: str) -> None:
         "model.safetensors": safetensors.numpy.save(tensors, {"format": "pt"}),
         vocabulary.FILE: tokens.tokenizer.to_str().encode(),
         "tokenizer_config.json": storage.json_bytes(_tokenizer_config(model, tokens)),
-        "README.md": model_card.text(model, scheme).encode(),
+        "README.md": model_card.text(model, scheme, in_pipeline or {}).encode(),
         "config.json": storage.json_bytes(hf_config.write(spec, tokens, scheme)),
     }
     exports.write(out, files | (model.threshold_files() if scheme else {}), key="config.json")

@@ -71,7 +71,8 @@ class Linear(ArrayMember):
     @classmethod
     def suits(cls, inputs: FitInputs) -> bool:
         """It is a candidate of a blend, and the model itself if there is no network."""
-        return inputs.settings.blend or inputs.trainer is None
+        is_wanted = inputs.settings.blend or inputs.trainer is None
+        return is_wanted and not inputs.task.scheme.marks_spans
 
     @classmethod
     def _learn(cls, inputs: FitInputs, tokenizer: Vocabulary | None, share: float) -> Arrays:
@@ -127,6 +128,8 @@ class Baseline(Linear):
     @classmethod
     def suits(cls, inputs: FitInputs) -> bool:
         train = inputs.task.splits["train"]
+        if train.scheme.marks_spans:
+            return False
         is_small = len(train) * train.scheme.outputs <= _MOST_ROWS_TIMES_CLASSES
         return bool(is_small or inputs.budget) and features.characters_in(train.texts) > 0
 

@@ -121,8 +121,8 @@ def as_csv(scheme: Scheme, table: pa.Table, labels: Labels, rows: int) -> bytes 
 
 
 def write(task: TaskData, run: Run, budget: Budget | None) -> None:
-    """Writes the task's `suspects.csv`, if its rows are known as the user gave them."""
-    table = task.originals("train")
+    """Writes the task's `suspects.csv`, if it labels whole texts that are known as given."""
+    table = None if task.scheme.marks_spans else task.originals("train")
     if table is None or notes.reusable(f"{run.path}/{SUSPECTS_FILE}"):
         return
     progress.name_phase("checking labels")

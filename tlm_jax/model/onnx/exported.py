@@ -10,6 +10,7 @@ from tokenizers import Tokenizer
 
 from tlm_jax import kinds
 from tlm_jax.errors import TlmError
+from tlm_jax.kinds import spans
 from tlm_jax.kinds.classification import Classification
 from tlm_jax.kinds.multilabel import Multilabel
 from tlm_jax.kinds.regression import Regression
@@ -40,7 +41,7 @@ class Exported(Model):
                 files[MODEL_FILE], options, providers=["CPUExecutionProvider"]
             )
             tokenizer = Tokenizer.from_buffer(files[vocabulary.FILE])
-            limit = (tokenizer.truncation or {})["max_length"]
+            limit = (tokenizer.truncation or {}).get("max_length")
             labels = tuple(json.loads(files[LABELS_FILE]))
             thresholds = tuple(json.loads(files.get(exports.THRESHOLDS_FILE, "[]")))
         except Exception as error:  # neither library raises anything narrower
@@ -53,6 +54,8 @@ class Exported(Model):
             self.schemes = (self._scheme_by_trial(labels),)
             return
         facts = migrations.of_file(f"{source}/{MODEL_FILE}", json.loads(stored))
+        if facts["scheme"]["kind"] == spans.Spans.kind:  # the file names the tags
+            labels = tuple(tag.removeprefix("B-") for tag in labels[1::2])
         self.schemes = (kinds.from_json(facts["scheme"] | {"labels": labels}),)
         self.origin = Origin.from_json(facts["origin"])
         self.results = facts["results"]
@@ -103,13 +106,26 @@ class Exported(Model):
         return self._graph_bytes
 
     @property
-    def width(self) -> int:
+    def _width(self) -> int:
         if not (width := self._session.get_outputs()[1].shape[1]):
             raise TlmError(f"{self.source} has no network, and so gives no vectors.")
         return width
 
+    def _spans_of(self, chunk: Chunk) -> np.ndarray:
+        found = chunk.tokenized
+        starts, lengths = found.ids.starts, found.ids.lengths
+        outputs_2T = np.empty((2, len(found.ids.values)))
+        for numbers, inputs in self._batches(chunk):
+            outputs_2BL = np.array(self._session.run(["tags", "confidences"], inputs))
+            for row, number in enumerate(numbers):
+                outputs_2T[:, starts[number] :][:, : lengths[number]] = outputs_2BL[
+                    :, row, : lengths[number]
+                ]
+        tags_W, confidences_W = self._finite(outputs_2T[:, found.firsts_W])
+        return spans.readings_of(found.words, tags_W.astype(np.int64), confidences_W)
+
     def _readings_of(self, chunk: Chunk) -> np.ndarray:
-        return self._run(chunk, 0)
+        return self._spans_of(chunk) if self.marks_spans else self._run(chunk, 0)
 
     def _vectors_of(self, chunk: Chunk) -> np.ndarray:
         return self._run(chunk, 1)

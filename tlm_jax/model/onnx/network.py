@@ -10,6 +10,7 @@ import numpy as np
 
 from tlm_jax.errors import TlmError
 from tlm_jax.model.onnx.graph import Graph, Value
+from tlm_jax.model.onnx.tagging import Overlapping
 from tlm_jax.model.onnx.tokens import Tokens, Windows
 from tlm_jax.network import attention, embedding, heads
 from tlm_jax.network.network import Weights, head_name
@@ -122,22 +123,28 @@ class _Builder:
         normed = self.norm(total, norm)
         return total if self.spec.architecture.norm_placement == "pre" else normed, normed
 
-    def pooled(self, encoder: Weights, types_BL: Value | None) -> Value:
-        """Returns [B, D]: what the task head reads."""
+    def hidden(self, encoder: Weights, types_BL: Value | None, *, only_cls: bool = False) -> Value:
+        """Returns each token's state [B, L, D], or only the first token's [B, D]."""
         op = self.op
         spec = self.spec
         stream = normed = self.embed(encoder, types_BL)
         for number in range(spec.layers):
             layer = jax.tree.map(lambda stacked, at=number: stacked[at], encoder["layers"])
             mixed = self.attend(normed, layer, bool(spec.sliding) and spec.sliding[number])
-            if number == spec.layers - 1 and spec.used_pooling == "cls":  # no other token is read
+            if number == spec.layers - 1 and only_cls:
                 stream = op("Gather", stream, 0, axis=1)
                 mixed = op("Gather", mixed, 0, axis=1)
             update = self.linear(mixed, layer["output"])
             stream, normed = self.add(stream, update, layer["mid_norm"])
             stream, normed = self.add(stream, self.mlp(normed, layer), layer["end_norm"])
-        if spec.used_pooling == "cls":
-            return normed
+        return normed
+
+    def pooled(self, encoder: Weights, types_BL: Value | None) -> Value:
+        """Returns [B, D]: what the task head reads."""
+        op = self.op
+        if self.spec.used_pooling == "cls":
+            return self.hidden(encoder, types_BL, only_cls=True)
+        normed = self.hidden(encoder, types_BL)
         shares_BL = op("Div", self.mask_BL, op("ReduceSum", self.mask_BL, [1]))
         return op("Squeeze", op("MatMul", op("Unsqueeze", shares_BL, [1]), normed), [1])
 
@@ -157,14 +164,33 @@ class _Builder:
         return op("Gemm", x_BD, head["out"]["kernel"], head["out"]["bias"])
 
 
-def logits(tokens: Tokens, spec: Spec, weights: Weights, length: int, in_windows: bool) -> Value:
-    """Returns the outputs [B, C] of a network with rows of `length`, and notes its embedding."""
+def _check_size(weights: Weights) -> None:
     parameters = sum(array.size for array in jax.tree.leaves(weights))
     if parameters > _MOST_PARAMETERS:
         raise TlmError(
             f"The model has {parameters:,} parameters, and one ONNX file holds only "
             f"{_MOST_PARAMETERS:,}. Use export-hf."
         )
+
+
+def tag_logits(tokens: Tokens, spec: Spec, weights: Weights, length: int) -> Value:
+    """Returns a tagger's outputs for the first token of each word, as [B, W, C]."""
+    _check_size(weights)
+    assert tokens.words
+    op = tokens.graph.op
+    windows = Overlapping(tokens, length)
+    builder = _Builder(tokens.graph, spec, windows.ids_RT, windows.mask_RT)
+    x_BWD = windows.at(builder.hidden(weights["encoder"], None), tokens.words.firsts_BW)
+    head = weights["heads"][head_name(0)]
+    if spec.architecture.head_norm:
+        x_BWD = op("MatMul", x_BWD, head["dense"]["kernel"])
+        x_BWD = builder.norm(builder.activation(x_BWD, spec.used_head_activation), head["norm"])
+    return op("Add", op("MatMul", x_BWD, head["out"]["kernel"]), head["out"]["bias"])
+
+
+def logits(tokens: Tokens, spec: Spec, weights: Weights, length: int, in_windows: bool) -> Value:
+    """Returns the outputs [B, C] of a network with rows of `length`, and notes its embedding."""
+    _check_size(weights)
     ids = tokens.ids_BL
     mask = tokens.mask_BL
     types = tokens.types_BL if tokens.may_be_pairs and spec.reads_types else None

@@ -5,11 +5,14 @@ windows of one text.
 """
 
 import functools
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import onnx
 
 from tlm_jax.model.onnx.graph import Graph, Value
+
+if TYPE_CHECKING:
+    from tlm_jax.model.onnx.tagging import GraphWords
 
 
 class Pair(NamedTuple):
@@ -25,6 +28,7 @@ class Tokens:
 
     Attributes:
         embedding: the network's pooled vectors and their width, once it has written its part.
+        words: those that a model of entities tags.
     """
 
     def __init__(self, graph: Graph, separator: int, limit: int, may_be_pairs: bool) -> None:
@@ -34,6 +38,7 @@ class Tokens:
         self.ids_BL = graph.input("input_ids")
         self.mask_BL = graph.input("attention_mask")
         self.embedding: tuple[Value, int] | None = None
+        self.words: GraphWords | None = None
         self._separator = separator
 
     @functools.cached_property
@@ -44,9 +49,6 @@ class Tokens:
     @functools.cached_property
     def lengths_B1(self) -> Value:
         return self.graph.op("ReduceSum", self.mask_BL, [1])
-
-    def _as_int(self, x: Value) -> Value:
-        return self.graph.op("Cast", x, to=onnx.TensorProto.INT64)
 
     def count_to_most(self, sizes: Value) -> Value:
         op = self.graph.op
@@ -69,8 +71,20 @@ class Tokens:
         is_double_B1 = op(
             "And", self.at(is_separator_BL, after_B1), op("Less", after_B1, self.last_B1)
         )
-        start_B1 = op("Add", after_B1, self._as_int(is_double_B1))
+        start_B1 = op("Add", after_B1, self.graph.as_int(is_double_B1))
         return Pair(op("Sub", middle_B1, 1), start_B1, op("Sub", self.last_B1, start_B1))
+
+    def windows(self, owners_W1: Value, skipped_W1: Value, ends_W1: Value) -> tuple[Value, Value]:
+        """Returns the ids and mask of windows that skip so many tokens, with [SEP] at `ends`."""
+        op = self.graph.op
+        places_T = self.count_to_most(op("Add", ends_W1, 1))
+        inner_WT = op("Add", places_T, op("Mul", skipped_W1, op("Min", places_T, 1)))
+        last_W1 = op("GatherND", self.last_B1, owners_W1)
+        places_WT = op("Where", op("Less", places_T, ends_W1), inner_WT, last_W1)
+        row_starts_W1 = op("Mul", owners_W1, op("Shape", self.ids_BL, start=1))
+        flat_ids = op("Reshape", self.ids_BL, [-1])
+        ids_WT = op("Gather", flat_ids, op("Add", row_starts_W1, places_WT))
+        return ids_WT, op("LessOrEqual", places_T, ends_W1)
 
     def cut_pairs(self, length: int) -> tuple[Value, Value]:
         """Returns the places [B, T] that are kept of each pair, and their mask.
@@ -117,14 +131,7 @@ class Windows:
         owners_W1 = op("Gather", used_W2, [0], axis=1)
         ends_W1 = op("Add", op("GatherND", sizes_B1, owners_W1), 1)  # where each [SEP] goes
         skipped_W1 = op("Unsqueeze", op("GatherND", skipped_BK, used_W2), [1])
-        places_T = tokens.count_to_most(op("Add", ends_W1, 1))
-        inner_WT = op("Add", places_T, op("Mul", skipped_W1, op("Min", places_T, 1)))
-        last_W1 = op("GatherND", tokens.last_B1, owners_W1)
-        places_WT = op("Where", op("Less", places_T, ends_W1), inner_WT, last_W1)
-        row_starts_W1 = op("Mul", owners_W1, op("Shape", tokens.ids_BL, start=1))
-        flat_ids = op("Reshape", tokens.ids_BL, [-1])
-        self.ids_WT = op("Gather", flat_ids, op("Add", row_starts_W1, places_WT))
-        self.mask_WT = op("LessOrEqual", places_T, ends_W1)
+        self.ids_WT, self.mask_WT = tokens.windows(owners_W1, skipped_W1, ends_W1)
 
         firsts_B1 = op("CumSum", counts_B1, 0, exclusive=1)
         self._windows_BK = op("Add", firsts_B1, op("Min", numbers_K, gaps_B1))

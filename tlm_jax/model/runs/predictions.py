@@ -20,13 +20,7 @@ def has_text(texts: Sequence[TextOrPair]) -> np.ndarray:
 
 
 def rows(scheme: Scheme, readings_NC: np.ndarray, has_text: np.ndarray) -> Iterator[Prediction]:
-    """Yields predictions. `label` is a name, a list or a number, or None with no text."""
-    for reading, present in zip(readings_NC.tolist(), has_text.tolist(), strict=True):
-        if present:
-            by_class = dict(zip(scheme.labels, reading, strict=True)) if scheme.labels else {}
-            yield {"label": scheme.label_of(reading), "probabilities": by_class}
-        else:
-            yield {"label": None, "probabilities": {}}
+    return map(scheme.prediction, readings_NC.tolist(), has_text.tolist())
 
 
 def beside(originals: pa.Table, columns: Mapping[str, Iterable[Any]]) -> bytes:
@@ -50,7 +44,9 @@ def write(
     run.write(predictions_file(split), escaping.json(lines))
     if originals is None:
         return
-    columns = {"predicted": [row["label"] for row in predictions]}
+    columns = {
+        "predicted": [row["spans" if scheme.marks_spans else "label"] for row in predictions]
+    }
     if scheme.labels:
         confidences = zip(scheme.confidences(readings_NC).tolist(), has_text, strict=True)
         columns["confidence"] = [round(p, 4) if present else None for p, present in confidences]

@@ -9,10 +9,11 @@ from typing import Any
 
 from tlm_jax.config import schema
 from tlm_jax.errors import TlmError
+from tlm_jax.kinds.label_names import count_names
 from tlm_jax.model import input_files
 from tlm_jax.model.model import Model
 from tlm_jax.model.runs import memory
-from tlm_jax.model.scoring import results, weaknesses
+from tlm_jax.model.scoring import results, span_mistakes, weaknesses
 from tlm_jax.model.scoring import split as scoring
 from tlm_jax.model.scoring.split import Split
 from tlm_jax.read import files, sources
@@ -151,7 +152,9 @@ def split_of(
     encoded, unseen = scheme.encode([example.label or () for example in examples])
     if unseen:
         listed = excerpt(", ".join(unseen), 200)
-        if all(label and min(label) >= len(scheme.labels) for label in encoded):
+        used = count_names(example.label for example in examples)
+        has_all = scheme.marks_spans or all(encoded)
+        if has_all and len(used) == len(unseen):
             known = excerpt(", ".join(scheme.labels), 200)
             raise TlmError(f"{source} has the labels {listed}, and the model only {known}.")
         log.warning("The model lacks some labels, whose rows count as mistakes: %s.", listed)
@@ -177,7 +180,7 @@ def evaluate(
     confidences = model.confidences(scored.texts, readings)
     rows = scored.counted
     truth = scored.truth[rows]
-    if (guess == guess[0]).all() and not (truth == truth[0]).all():
+    if not scheme.marks_spans and (guess == guess[0]).all() and not (truth == truth[0]).all():
         log.warning("The model predicts one class only: %s.", scheme.spell(guess[0], names))
 
     def quote(row: int) -> dict[str, Any]:
@@ -185,6 +188,10 @@ def evaluate(
         return {"text": excerpt(text if isinstance(text, str) else "\n".join(text), _QUOTED_CHARS)}
 
     metric = model.origin.metric or scheme.metrics[0]
+    if scheme.marks_spans:
+        flaws = span_mistakes.of(scored, readings)
+    else:
+        flaws = weaknesses.of(scheme, truth, readings[rows], names, quote, confidences[rows])
     both_ways = results.both_ways(scored, guess)
     return {
         "split": split,
@@ -196,6 +203,6 @@ def evaluate(
         **{_WAYS[way]: scores for way, scores in both_ways.items()},
         "interval": results.intervals_of(scored, guess, None, metric)["score"],
         "absent_classes": scheme.absent(truth),
-        **weaknesses.of(scheme, truth, readings[rows], names, quote, confidences[rows]),
+        **flaws,
         **scheme.breakdown(truth, guess[rows], names),
     }

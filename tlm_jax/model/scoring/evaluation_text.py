@@ -4,11 +4,13 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
+from tlm_jax.model.scoring import span_mistakes
 from tlm_jax.store.progress import excerpt
 
 _WIDTH = 80
 _NAME_CHARS = 120
 _MOST_CLASSES = 40  # in the table of them all
+_SPANS_SHOWN = 4  # for each way to go wrong
 _SCORES = ("precision", "recall", "f1")
 _HEADER = "precision   recall       f1 examples"
 
@@ -49,12 +51,25 @@ def _weaknesses(report: dict[str, Any]) -> Iterator[str]:
             yield "{precision:10}%{min_confidence:16g}{coverage:12.1f}".format_map(row)
 
 
+def _span_mistakes(report: dict[str, Any]) -> Iterator[str]:
+    for way, found in report.get("span_mistakes", {}).items():
+        yield from ("", f"{span_mistakes.TITLES[way]}: {found['count']:,}")
+        for example in found["examples"][:_SPANS_SHOWN]:
+            yield from _wrapped("  ", excerpt(span_mistakes.as_change(example), _NAME_CHARS))
+            quoted = "{before}[{text}]{after}".format_map(example)
+            yield from _wrapped("      ", excerpt(quoted, 2 * _WIDTH))
+    if rows := report.get("by_confidence"):
+        yield from ("", "min_confidence  precision   recall       f1")
+        for row in rows:
+            yield "{min_confidence:14.2f}{precision:11.2f}{recall:9.2f}{f1:9.2f}".format_map(row)
+
+
 def _every_class(report: dict[str, Any]) -> Iterator[str]:
     classes = report.get("classes", {})
     if len(classes) > _MOST_CLASSES:
         yield from ("", f"--json has the scores of all {len(classes):,} classes.")
     elif classes:
-        yield from ("", "Every class", _HEADER)
+        yield from ("", "Every type" if "span_mistakes" in report else "Every class", _HEADER)
         for number, (name, row) in enumerate(classes.items()):
             yield from _class_lines(f"{number} {_name(name)}", row)
 
@@ -97,7 +112,7 @@ def as_text(report: dict[str, Any]) -> str:
         lines += textwrap.wrap(_trained_on(report), _WIDTH)
     if absent := report["absent_classes"]:
         lines.append(f"These rows have no example of {excerpt(', '.join(absent), 200)}.")
-    lines += [*_weaknesses(report), *_every_class(report)]
+    lines += [*_weaknesses(report), *_span_mistakes(report), *_every_class(report)]
     if "confusion" in report:
         lines += _matrix(report["confusion"])
     return "\n".join(lines)

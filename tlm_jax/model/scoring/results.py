@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from tlm_jax.kinds import intervals
+from tlm_jax.kinds.spans import Spans
 from tlm_jax.model import mixing
-from tlm_jax.model.member import BASELINE, NETWORK
+from tlm_jax.model.member import BASELINE, CRF, NETWORK
 from tlm_jax.model.mixing import Mix, Outputs
 from tlm_jax.model.runs import held_out, predictions
 from tlm_jax.model.runs.run import Results, Run
@@ -16,7 +17,7 @@ from tlm_jax.read.tasks.splits import SPLITS
 from tlm_jax.store.progress import excerpt, log
 
 BySplit = Mapping[str, Outputs]  # the members' outputs for dev, and for test if there is one
-MEMBER_NAMES = {"linear": "linear model", "vectors": "word vectors"}
+MEMBER_NAMES = {"linear": "linear model", "vectors": "word vectors", "crf": "CRF"}
 
 
 def write_predictions(run: Run, task: TaskData, outputs: BySplit, mix: Mix) -> None:
@@ -63,6 +64,8 @@ def both_ways(split: Split, guess: np.ndarray) -> dict[str, dict[str, float]]:
 
 def _texts_with_label(splits: Splits) -> int:
     """Returns how many texts give their label away, or 0 if that is not suspicious."""
+    if splits["dev"].scheme.marks_spans:
+        return 0
     names = splits["dev"].names
     labelled = [split for split in splits.values() if split.labels and split.scheme.labels]
     texts = (text for split in labelled for text in split.texts)
@@ -113,7 +116,10 @@ def of(
 
 
 def _warn_of_one_class(guess: np.ndarray) -> None:
-    if len(guess) > 1 and (guess == guess[0]).all():
+    if guess.dtype == object:
+        if not any(guess):
+            log.warning("The model finds no span in any dev text. Train for longer, or label more.")
+    elif len(guess) > 1 and (guess == guess[0]).all():
         log.warning(
             "The model predicts one class only, for every dev text. Train for longer. With a "
             "config, you can also lower finetune.learning_rate or set task.class_weights."
@@ -130,11 +136,12 @@ def of_choice(task: TaskData, outputs: BySplit, mixes: Mapping[str, Mix], choice
         return plain_scores(task.splits, guess, task.metric)
 
     _warn_of_one_class(mixes[choice].guess(task.scheme, outputs["dev"]))
+    baseline = CRF if CRF in mixes else BASELINE
     found = {
         "task": task.name,
         **(mixing.as_results(mixes[NETWORK]) if NETWORK in mixes else {}),
-        **of(task.splits, outputs, mixes[choice], task.metric, mixes.get(BASELINE)),
-        "baseline": scores(BASELINE) if BASELINE in mixes else None,
+        **of(task.splits, outputs, mixes[choice], task.metric, mixes.get(baseline)),
+        "baseline": scores(baseline) if baseline in mixes else None,
     }
     found |= {"folds": task.folds} if task.folds else {}
     if choice == NETWORK and mixing.BLEND not in mixes:  # there was nothing to choose from
@@ -170,17 +177,22 @@ def headline(results: Results) -> list[str]:
     ]
 
 
+def is_of_spans(results: Results) -> bool:
+    return results["metric"] in Spans.metrics
+
+
 def verdict(results: Results) -> list[str]:
     """Returns whether the gap to the baseline is more than chance, if the results have one."""
     intervals = results.get("intervals", {})
-    if not intervals.get("gap"):
+    if not intervals.get("gap") or results.get("choice") == CRF:
         return []
     split = intervals["split"]
     baseline = results["baseline"][split]
     low, high = intervals["gap"]
     chance = "could be chance" if low <= 0 <= high else "is more than chance"
+    name = "a CRF" if is_of_spans(results) else "TF-IDF of the raw text"
     return [
-        f"The baseline, TF-IDF of the raw text, scores {baseline:.1f}. The gap of "
+        f"The baseline, {name}, scores {baseline:.1f}. The gap of "
         f"{results[split] - baseline:+.1f} ({low:+.1f} to {high:+.1f}) {chance}."
     ]
 

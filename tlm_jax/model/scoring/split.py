@@ -194,7 +194,7 @@ class TaskData:
             name: Split(
                 task.scheme,
                 records.texts(task, name),
-                task.labels(name),
+                records.labels(task, name),
                 task.unseen,
                 facts=task.facts.get(name, {}),
             )

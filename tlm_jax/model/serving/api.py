@@ -10,12 +10,16 @@ from fastapi import FastAPI, HTTPException, Request, Response
 from pydantic import BaseModel, Field
 from starlette.requests import ClientDisconnect
 
+from tlm_jax.errors import TlmError
+from tlm_jax.kinds import spans
 from tlm_jax.model.model import Model
 from tlm_jax.model.serving.batching import Batcher, PredictionError, QueueFullError
 from tlm_jax.model.serving.limits import Limits
 from tlm_jax.store import escaping
 
 TextOrPair = str | Annotated[list[str], Field(min_length=2, max_length=2)]
+
+_OPTIONS = {"top_k", "min_confidence", "explain"}
 
 
 class Query(BaseModel):
@@ -53,6 +57,26 @@ class Answer(BaseModel):
     """There is one row for each text or pair, in the order of the request."""
 
     predictions: list[Row]
+
+
+class Span(BaseModel):
+    """`start` and `end` count the Unicode characters of the text, and not UTF-16 units."""
+
+    start: int
+    end: int
+    label: str
+    text: str
+    confidence: float
+
+
+class SpanRow(BaseModel):
+    spans: list[Span]
+
+
+class SpanAnswer(BaseModel):
+    """There is one row for each text, in the order of the request."""
+
+    predictions: list[SpanRow]
 
 
 class Refusal(BaseModel):
@@ -120,9 +144,12 @@ def _texts_of(query: Query) -> list[TextOrPair]:
 
 def _check_suits(model: Model, query: Query, texts: list[TextOrPair]) -> None:
     """Refuses what the model would refuse, before the request can join a batch."""
-    for name in ("top_k", "min_confidence"):
-        if getattr(query, name) is not None and not model.labels:
-            raise HTTPException(422, f"{name} needs classes, and this model is a {model.kind}.")
+    try:
+        model.check_suits(**query.model_dump(include=_OPTIONS))
+    except TlmError as error:
+        raise HTTPException(422, str(error)) from None
+    if model.marks_spans and any(len(text) > spans.MOST_CHARACTERS for text in texts):
+        raise HTTPException(413, f"A text has over {spans.MOST_CHARACTERS:,} characters.")
     if model.paired and any(isinstance(text, str) for text in texts):
         advice = "Give text with text_pair, or lists of two strings in texts."
         raise HTTPException(422, f"This model takes only pairs of texts. {advice}")
@@ -159,21 +186,19 @@ def make_app(model: Model, limits: Limits) -> FastAPI:
 
     @app.post(
         "/predict",
-        response_model=Answer,
+        response_model=SpanAnswer if model.marks_spans else Answer,
         responses={code: {"model": Refusal, "description": why} for code, why in refusals.items()},
         openapi_extra={"requestBody": {"required": True, "content": {"application/json": content}}},
     )
     async def predict(request: Request) -> Response:
-        """Returns a label and probabilities for each text or pair."""
+        """Returns a label and probabilities, or spans, for each text or pair."""
         query = _parse(await _read_body(request, limits))
         texts = _texts_of(query)
         if len(texts) > limits.max_texts:
             too_many = f"There are {len(texts):,} texts, and the limit is {limits.max_texts:,}."
             raise HTTPException(413, f"{too_many} Send them in several requests.")
         _check_suits(model, query, texts)
-        options = query.model_dump(
-            include={"top_k", "min_confidence", "explain"}, exclude_none=True
-        )
+        options = query.model_dump(include=_OPTIONS, exclude_none=True)
         try:
             rows = await batcher.predict(texts, options)
         except QueueFullError:

@@ -21,6 +21,7 @@ END = 13.0  # compiling the scorer, saving, blending and the report
 FORWARD_SHARE = 0.45  # scoring a token, over training on it
 CHARACTERS_A_TOKEN = 4
 FEWEST_STEPS = 20
+CRF_PASSES = 12
 LINEAR_SHARE = 0.6  # of the time, at most
 PUBLISHED_BATCH_TOKENS = (384, 2048)  # the bounds for a model of `init_from`
 
@@ -29,6 +30,8 @@ _END_A_HELD_OUT_OUTPUT = 1.4e-6  # writing and reading the predictions
 _ALIGNER = 15.0
 _LINEAR_A_MB = 5.0
 _LINEAR_A_MB_AND_OUTPUT = 0.3
+_CRF_A_MB = 12.0
+_CRF_A_MB_AND_TAG = 0.25
 _FEWEST_SECONDS = 15  # of fine-tuning, for a network to be worth its overhead
 _FEWEST_JOINT_SECONDS = 30
 _FOLDS_SHARE = 0.25  # of the time, at most, for the members other than the network
@@ -87,16 +90,23 @@ def seconds_for_linear(megabytes: float, outputs: int, machine: Machine) -> floa
     return machine.slowness * megabytes * (_LINEAR_A_MB + _LINEAR_A_MB_AND_OUTPUT * outputs)
 
 
+def seconds_for_crf(megabytes: float, tags: int, machine: Machine) -> float:
+    return machine.slowness * megabytes * (_CRF_A_MB + _CRF_A_MB_AND_TAG * tags)
+
+
 def seconds_for_others(settings: Settings, tasks: Sequence[TaskData], budget: Budget) -> float:
     """Returns what the other members take from the network. An accelerator trains beside them."""
     machine = budget.machine
     if machine.on_accelerator:
         return 0.0
-    linear = sum(
-        seconds_for_linear(megabytes(task, "train"), task.scheme.outputs, machine) for task in tasks
-    )
+    linear = 0.0
+    for task in tasks:
+        size = megabytes(task, "train"), task.scheme.outputs, machine
+        fits = 2 if settings.blend else 1  # the member and the baseline
+        linear += (
+            seconds_for_crf(*size) if task.scheme.marks_spans else fits * seconds_for_linear(*size)
+        )
     aligners = sum(task.scheme.paired for task in tasks) if settings.blend else 0
-    linear *= 2 if settings.blend else 1  # the member and the baseline
     once = min(linear, LINEAR_SHARE * budget.left()) + machine.slowness * _ALIGNER * aligners
     return tasks[0].trainings * once
 

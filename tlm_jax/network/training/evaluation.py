@@ -10,9 +10,10 @@ from jax.sharding import Mesh
 from tlm_jax.network import heads
 from tlm_jax.network.network import Network, Weights, head_name
 from tlm_jax.network.runtime import mesh as meshes
+from tlm_jax.records import ragged
 from tlm_jax.records.packing import Layout, Rows
 from tlm_jax.records.store import Examples, TaskRecords
-from tlm_jax.records.windows import Windows
+from tlm_jax.records.windows import Overlapping, Windows
 
 _BATCHES_IN_FLIGHT = 4
 
@@ -36,6 +37,7 @@ class Evaluator:
     def _batches(
         self, weights: Weights, examples: Examples, layout: Layout, size: int
     ) -> Iterator[tuple[np.ndarray, jax.Array]]:
+        size += -size % meshes.row_shards(self._mesh)
         table = layout.arrange(examples)
         table = np.pad(table, [(0, -len(table) % size), (0, 0)], constant_values=-1)
         pending: collections.deque[tuple[np.ndarray, jax.Array]] = collections.deque()
@@ -50,16 +52,34 @@ class Evaluator:
     def _of_each(
         self, weights: Weights, examples: Examples, layout: Layout, size: int
     ) -> np.ndarray:
-        size += -size % meshes.row_shards(self._mesh)
         outputs = np.zeros((len(examples.lengths), self.width), np.float32)
         for numbers, outputs_BMC in self._batches(weights, examples, layout, size):
             outputs[numbers[numbers >= 0]] = np.asarray(outputs_BMC)[numbers >= 0]
         return outputs
 
+    def _of_tokens(
+        self, weights: Weights, examples: Examples, layout: Layout, size: int
+    ) -> np.ndarray:
+        lengths = examples.lengths
+        starts = lengths.cumsum() - lengths
+        outputs = np.zeros((lengths.sum(), self.width), np.float32)
+        for numbers, outputs_BLC in self._batches(weights, examples, layout, size):
+            own = numbers[numbers >= 0]
+            filled_B1 = (lengths[numbers] * (numbers >= 0)).sum(1, keepdims=True)
+            places = starts[own].repeat(lengths[own]) + ragged.places(lengths[own])
+            outputs[places] = np.asarray(outputs_BLC)[np.arange(layout.length) < filled_B1]
+        return outputs
+
     def outputs(
         self, weights: Weights, examples: Examples, layout: Layout, size: int
     ) -> np.ndarray:
-        """[N, C] logits or standardised values, computed in batches of `size` rows."""
+        """[N, C] logits or standardised values, computed in batches of `size` rows.
+
+        With tags, there is a row for each token of each example in turn.
+        """
+        if layout.tags_tokens:
+            overlapping = Overlapping(examples, layout.length)
+            return overlapping.of_texts(self._of_tokens(weights, overlapping, layout, size))
         if not layout.windows:
             return self._of_each(weights, examples, layout, size)
         windows = Windows(examples, layout.length, layout.limit)

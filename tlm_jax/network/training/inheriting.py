@@ -6,12 +6,14 @@ import numpy as np
 from jax.sharding import Mesh
 
 from tlm_jax.kinds import label_names
+from tlm_jax.kinds.classification import Classification
 from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.network import embedding
 from tlm_jax.network.network import Weights, head_name
 from tlm_jax.network.runtime import hosts
 from tlm_jax.network.runtime import mesh as meshes
 from tlm_jax.network.training.stages import Stage
+from tlm_jax.records import casing
 from tlm_jax.records.store import Records
 from tlm_jax.store.progress import log
 
@@ -39,7 +41,7 @@ def head_for_classes(head: Weights, old: Scheme, new: Scheme) -> Weights:
     """Each old class keeps its weights. A new one starts at their mean, and so wins no text yet."""
     if old.labels == new.labels:
         return head
-    shared = shared_classes(old, new)
+    shared = shared_classes(Classification(old.output_names), Classification(new.output_names))
 
     def widened(array: np.ndarray) -> np.ndarray:
         kept = array[..., list(shared.values())]
@@ -80,7 +82,10 @@ def from_records(records: Records, mesh: Mesh) -> Donor:
         if not spec.vector_size:
             return {}
         vectors = hosts.on_all(records.read_vectors)
-        weights = embedding.first_weights(vectors, spec.free_pieces, records.vocabulary.special)
+        tokens = records.vocabulary
+        is_cased = any(task.scheme.marks_spans for task in records.tasks)
+        owners = casing.lower_ids(tokens) if is_cased else None
+        weights = embedding.first_weights(vectors, spec.free_pieces, tokens.special, owners)
         return meshes.put_weights(weights, mesh)
 
     return donor

@@ -1,6 +1,7 @@
 """The two losses that the objectives are made of: the masked tokens', and the task's."""
 
 import dataclasses
+import os
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from tlm_jax.network.network import Transformer, head_name
 from tlm_jax.network.training.masking import Masked
 from tlm_jax.records.packing import Batch
 
+_TAG_SCALE = float(os.environ.get("TAG_SCALE", 4))
 _IMPOSSIBLE = -1e9  # finite, so that a place with no target times its weight of 0 is 0
 
 
@@ -68,7 +70,13 @@ class TaskLoss:
     class_weights: tuple[float, ...] = ()
 
     def example_weights(self, batch: Batch) -> jax.Array:
-        """[B, M], normalised, and 0 in an empty slot."""
+        """[B, M], normalised, and 0 in an empty slot. With tags it is [B, L], for the tokens."""
+        if self.scheme.marks_spans:
+            segments_BL = batch.rows.segments
+            weights_BL = (segments_BL > 0).astype(jnp.float32)
+            if batch.weights is not None:
+                weights_BL *= jnp.take_along_axis(batch.weights, jnp.maximum(0, segments_BL - 1), 1)
+            return _TAG_SCALE * normalised(weights_BL)
         weights = self.scheme.example_weights(PARTS, batch.targets, self.class_weights)
         if batch.weights is not None:
             weights *= batch.weights

@@ -63,7 +63,7 @@ class Setup:
         if task is None:
             return Layout(rows.external_length, rows.packed, pad, sep)
         scheme = self.schemes[task]
-        windows = rows.windows and not scheme.paired
+        windows = (rows.windows or scheme.marks_spans) and not scheme.paired
         return Layout(
             rows.task_length, rows.packed, pad, sep, scheme, windows, limit_for(rows.task_length)
         )
@@ -114,8 +114,8 @@ class Stage:
     def __init__(self, settings: Settings, setup: Setup, tasks: tuple[int, ...]) -> None:
         self.tasks = tasks
         self.options = settings.stages[self.name]
-        outputs = tuple(setup.schemes[task].outputs for task in tasks)
-        self.network = Network(setup.spec, outputs, self.has_mlm, setup.execution)
+        schemes = [setup.schemes[task] for task in tasks]
+        self.network = Network.of(setup.spec, schemes, self.has_mlm, setup.execution)
 
     def options_at(self, step: int) -> StageOptions:
         """Those that the step of that number, from 0, is taken with."""

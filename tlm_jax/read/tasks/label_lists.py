@@ -159,7 +159,7 @@ def _as_set(label: Label) -> Label:
 def settle(rows: FileRows, *, expect_vectors: bool, is_multilabel: bool, version: int) -> bool:
     """Makes each label a name or a sorted set of names, and returns whether they were vectors."""
     if _has_token_tags(rows, r"[\s,;|]+" if version > 1 else r"\s+"):
-        raise rows.error(rows.distinct_labels()[0], advice.NO_TOKEN_LABELS)
+        raise rows.error(rows.distinct_labels()[0], advice.TOKEN_LABELS)
     lists = [label for label in rows.distinct_labels() if label and isinstance(label, tuple)]
     if not lists:
         return False

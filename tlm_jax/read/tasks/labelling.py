@@ -9,7 +9,7 @@ from tlm_jax.errors import TlmError
 from tlm_jax.kinds.label_names import as_number, count_names, names_in
 from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.read import columns, tables
-from tlm_jax.read.files import File
+from tlm_jax.read.files import File, is_pipe
 from tlm_jax.read.tasks import (
     annotators,
     class_folders,
@@ -20,6 +20,7 @@ from tlm_jax.read.tasks import (
     number_labels,
     row_facts,
     rows,
+    span_rows,
     spellings,
 )
 from tlm_jax.read.tasks.rows import BySplit, FileRows, all_parts, distinct_in, labels_in
@@ -241,24 +242,14 @@ def _check_classes_are_shared(by_split: BySplit) -> None:
             )
 
 
-def read(
+def _of_whole_texts(
     groups: Mapping[str, Sequence[File]],
     options: TaskOptions,
-    metric: str = "",
-    hints: Mapping[str, str] | None = None,
-    model: Scheme | None = None,
-    more: Sequence[File] = (),
+    metric: str,
+    hints: Mapping[str, str] | None,
+    model: Scheme | None,
+    more: Sequence[File],
 ) -> Labelled:
-    """Returns the usable rows of each split's files, and reports the rest.
-
-    Args:
-        groups: the files of each split. Only test may lack labels.
-        options: how to read them.
-        metric: one that only some kind of task has decides the kind.
-        hints: the names of columns to look for first.
-        model: the scheme of a model that is to be scored. Without one, there must be a train split.
-        more: further files, whose rows come after those of train.
-    """
     by_split = _read_files(groups, more, options, hints, model)
     parts = all_parts(by_split)
     class_names: tuple[str, ...] = ()
@@ -300,3 +291,36 @@ def read(
         if not model:
             _check_classes_are_shared(by_split)
     return Labelled(kind, by_split, parts[0].columns, class_names)
+
+
+def read(
+    groups: Mapping[str, Sequence[File]],
+    options: TaskOptions,
+    metric: str = "",
+    hints: Mapping[str, str] | None = None,
+    model: Scheme | None = None,
+    more: Sequence[File] = (),
+) -> Labelled:
+    """Returns the usable rows of each split's files, and reports the rest.
+
+    Args:
+        groups: the files of each split. Only test may lack labels.
+        options: how to read them.
+        metric: one that only some kind of task has decides the kind.
+        hints: the names of columns to look for first.
+        model: the scheme of a model that is to be scored. Without one, there must be a train split.
+        more: further files, whose rows come after those of train.
+    """
+    if not (model.marks_spans if model else options.kind == kinds.Spans.kind):
+        try:
+            return _of_whole_texts(groups, options, metric, hints, model, more)
+        except TlmError:  # a file that labels both its texts and its words is read for the texts
+            first = next(iter(groups.values()))[0]
+            is_open = not model and options.kind not in kinds.KINDS and not is_pipe(first.path)
+            if not (is_open and span_rows.are_in(first, options)):
+                raise
+    by_split = span_rows.read(groups, more, options, hints, is_for_training=not model)
+    _respell(by_split, kinds.Spans, model, as_written=options.kind in kinds.KINDS)
+    if not model:
+        _check_classes_are_shared(by_split)
+    return Labelled(kinds.Spans, by_split, all_parts(by_split)[0].columns, ())

@@ -274,6 +274,7 @@ def _scheme(train: Sequence[Example], read: labelling.Labelled, source: str) -> 
             f"the limit of {labels.MAX_LABELS:,}. Check task.label_column, or set "
             "task.kind=regression."
         )
+    scheme = scheme.for_texts([example.text for example in train], labels_of(train))
     return scheme.numbered_as(read.class_names)
 
 

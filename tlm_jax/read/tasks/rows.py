@@ -144,23 +144,18 @@ def columns_of(
     )
 
 
-def of_table(
-    file: File, wanted: Columns, options: TaskOptions, roles: Mapping[str, str] = {}
-) -> FileRows:
-    """`roles` names the columns whose `cells` are kept."""
+def with_cells(file: File, wanted: Columns, roles: Mapping[str, str]) -> tuple[FileRows, list[Any]]:
+    """Returns the rows without their labels, and each row's cell for one.
+
+    `roles` names the columns whose `cells` are kept.
+    """
     flags = tuple(f"--{role}_column" for role in roles)
     wanted = dataclasses.replace(wanted, keep=tuple(roles.values()), keep_flags=flags)
-    cells: list[Any] = []  # each that differs, once
-    number_of: dict[Any, int] = {}
-    numbers = []
+    cells = []
     with tables.open_table(file, wanted) as table:
         rows = FileRows(file.path, table.columns, tuple(map(labels.name_of, table.class_names)))
         for line, text, pair, cell in table.rows:
-            key = cell if type(cell) is str else (repr(cell),)  # as keys, 1 and True are equal
-            if key not in number_of:
-                number_of[key] = len(cells)
-                cells.append(cell)
-            numbers.append(number_of[key])
+            cells.append(cell)
             rows.texts.append(text)
             rows.pairs.append(pair)
             rows.places.append(Place(file.path, line))
@@ -170,6 +165,24 @@ def of_table(
                     cell = tables.clean_cell(kept.pop(), file.path, line)
                     rows.cells.setdefault(role, []).append(cell)
                 rows.annotators += map(str, kept)
+    if rows.texts and wanted.labels == "required" and "label" not in rows.columns:
+        raise TlmError(f"{file.path} has no labels if it is read as '{wanted.text}'.")
+    return rows, cells
+
+
+def of_table(
+    file: File, wanted: Columns, options: TaskOptions, roles: Mapping[str, str] = {}
+) -> FileRows:
+    rows, of_rows = with_cells(file, wanted, roles)
+    cells: list[Any] = []  # each that differs, once
+    number_of: dict[Any, int] = {}
+    numbers = []
+    for cell in of_rows:
+        key = cell if type(cell) is str else (repr(cell),)  # as keys, 1 and True are equal
+        if key not in number_of:
+            number_of[key] = len(cells)
+            cells.append(cell)
+        numbers.append(number_of[key])
     if options.rules > 1:
         cells = labels.with_switches_as_bits(cells, named_missing(options), file.path)
     parsed = []
@@ -184,6 +197,4 @@ def of_table(
             rows.written.setdefault(label, cell.strip())
         # Keys that are all off, as an object or printed, are no empty list.
         rows.marks_absence |= label == () and ":" in str(cell)
-    if rows.texts and wanted.labels == "required" and "label" not in rows.columns:
-        raise TlmError(f"{file.path} has no labels if it is read as '{wanted.text}'.")
     return rows
