@@ -38,8 +38,10 @@ ODD += ["[SEP]", "\ud83d", "\0", "\u0301", "½", "ask ", "flew to ", "Baba", "Da
 @pytest.fixture(scope="module")
 def place(tmp_path_factory):
     place = tmp_path_factory.mktemp("spans")
-    with pretend(step_seconds=1, report=True), no_joint_stage():
-        tlm_jax.fit(entities.write_task(place / "task"), workdir=place / "run")
+    with pretend(step_seconds=0.5, report=True), no_joint_stage():
+        tlm_jax.fit(
+            entities.write_task(place / "task", sizes=(1500, 150, 60)), workdir=place / "run"
+        )
     return place
 
 
@@ -85,7 +87,7 @@ def test_case_is_seen(model):
 
 
 def test_a_long_document_loses_no_entity_at_an_edge(model):
-    text, spans = entities.example(random.Random(5), clauses=1500)
+    text, spans = entities.example(random.Random(5), clauses=1600)
     assert len(model.chunk([text]).tokens[0]) > 8192
     (found,) = model.predict([text])
     assert {span[:2] for span in entities.triples(found)} >= {span[:2] for span in spans}
@@ -155,7 +157,7 @@ def test_compare_suggest_and_fit_again(place, tmp_path, capsys):
         csv.writer(file).writerows([["text", "label"], [rows[0]["text"], ""], *labelled])
     with pretend(report=True):
         results = tlm_jax.fit(place / "task", more=more, minutes=0.2, workdir=tmp_path / "run")
-    assert (results["choice"], results["examples"]["train"]) == ("crf", 300 + len(rows) - 1)
+    assert (results["choice"], results["examples"]["train"]) == ("crf", 1500 + len(rows) - 1)
 
     runs = place / "run", tmp_path / "run"
     found = json.loads(tlm(capsys, "compare", *runs, "--task", place / "task", "--json"))
@@ -197,14 +199,15 @@ def test_joint_training_beside_a_classifier_on_a_mesh_and_from_that_run(task, co
 
     spans = entities.write_task(tmp_path / "names", long, (150, 30, 30))
     values = {"task.path": [str(spans), str(task)], "corpus.path": str(corpus), "mesh.fsdp": 2}
-    values |= {"finetune.steps": 120, "vocabulary.size": 600}
+    values |= {"finetune.steps": 120, "vocabulary.size": 600, "finetune.adversarial": 0}
+    values |= {"model.primed": True, "model.heads": 4, "model.local_layers": 1, "model.window": 2}
     results = support.train(tmp_path / "run", values, devices=4)["tasks"]["names"]
     assert results["test"] > 70
     model = tlm_jax.load(tmp_path / "run/tasks/names")
     texts, truths = zip(*entities.examples(30, 2, long), strict=True)
     assert entities.f1(model.predict(texts), truths) == pytest.approx(results["test"])
 
-    values = {"records": tmp_path / "run/records", "joint.steps": 0, "finetune.steps": 120}
+    values = {"records": tmp_path / "run/records", "joint.steps": 0, "finetune.adversarial": 0}
     again = support.train(tmp_path / "again", values | {"init_from": tmp_path / "run"})
     assert again["tasks"]["names"]["baseline"] == results["baseline"]  # from the RECORDS alone
     assert again["tasks"]["names"]["test"] > 70

@@ -196,7 +196,7 @@ def _mix_and_score(
     dev = task.splits["dev"]
     mixes = mixing.candidates(outputs["dev"], dev, task.metric, inputs.settings)
     on_dev = mixing.dev_scores(mixes, outputs["dev"], dev, task.metric)
-    choice = mixing.choose(on_dev, len(dev.counted))
+    choice = mixing.choose(on_dev, mixing.size_of(dev))
 
     found: Results = results.of_choice(task, outputs, mixes, choice) | {"stages": {}}
     for its in members.values():

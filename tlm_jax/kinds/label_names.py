@@ -6,6 +6,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
+from typing import Any
 
 
 @dataclasses.dataclass(frozen=True, order=True, slots=True)
@@ -17,7 +18,7 @@ class Span:
     label: str
 
 
-Label = str | tuple[str, ...] | tuple[Span, ...]
+Label = str | tuple[Any, ...]  # of names, or of spans
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _LETTER = r"[^\W\d_]"

@@ -162,7 +162,7 @@ class Scheme(abc.ABC):
     # Predicting.
 
     @abc.abstractmethod
-    def readings(self, outputs_NC: np.ndarray) -> np.ndarray:
+    def readings(self, outputs_NC: Array) -> np.ndarray:
         """Returns the [N, C] numbers that a user is given, such as probabilities."""
 
     @abc.abstractmethod

@@ -170,6 +170,12 @@ def dev_scores(
     return {name: score(mixes[name], members, dev, metric) for name in names}
 
 
+def size_of(dev: Split) -> int:
+    """Returns how many things a score on dev counts: its rows, or its spans if those are more."""
+    rows = dev.counted
+    return len(dev.scheme.decisions([dev.truth[rows]], dev.classes)[0])
+
+
 def choose(dev_scores: Mapping[str, float], dev_rows: int) -> str:
     """Returns the name of the candidate to keep, which with no blend among them is the last.
 

@@ -1,25 +1,32 @@
 """Fits the mix of a model of entities on dev.
 
-The members' weights minimise the loss of the true tags. One bias on all tags of entities then
-trades precision for recall, at the best F1. Last, a slope and an offset calibrate the confidences.
+Each member is scaled to its least loss. Their shares in a blend go by F1, as the loss would give
+the network too little for the few tags that it is sure of and gets wrong. So does one bias on all
+tags of entities, which trades precision for recall. Last, Platt's method calibrates the confidence.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from tlm_jax.kinds import chains
 from tlm_jax.kinds.chains import TagScores
 from tlm_jax.kinds.spans import ROUNDING
+from tlm_jax.model.member import NETWORK
 from tlm_jax.model.scoring.split import Split
 from tlm_jax.records import words
 
 _MOST_WORDS = 60_000  # of dev
 _MOST_MOVES = 60_000_000  # words × tags × tags, which decoding takes time for
-_SPREAD = 0.3  # how far a weight is expected to be from its default
-_LEAST_WEIGHT = 0.01
-_BIASES = np.arange(-2, 4.1, 0.5)
-_DOUBT = 4.0  # the points of F1 that a bias of 1 must gain, over the root of the number of spans
+_SPREAD = 1.0  # how far the logarithm of a member's weight is expected to be from 0
+_SHARES = np.array([0.25, 0.4, 0.55, 0.7, 0.85, 0.95])  # of the network, in a blend
+_USUAL_SHARE = 0.7
+_BIASES = np.array([-1, -0.5, -0.25, 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3])
+# The points of F1 that a move of 1 must gain, times the root of the number of true spans.
+_DOUBT_OF_SHARE = 30.0
+_DOUBT_OF_BIAS = 6.0
 
 
 def _spans(tags_W: np.ndarray) -> np.ndarray:
@@ -30,39 +37,37 @@ def _spans(tags_W: np.ndarray) -> np.ndarray:
     return (starts * (len(tags_W) + 1) + ends) * 1024 + tags_W[starts]
 
 
-def _weights(members: list[TagScores], tags_W: np.ndarray, counts_N: np.ndarray) -> np.ndarray:
-    from scipy import optimize  # slow to import
+class _Sample(NamedTuple):
+    """Holds dev's true tags, with its long texts cut."""
 
-    is_entity_K = np.arange(members[0].scores_WK.shape[1]) > 0
-    defaults = np.array([*[1 / len(members)] * len(members), 0])
+    tags_W: np.ndarray
+    counts_N: np.ndarray
 
-    def loss(values: np.ndarray) -> float:
-        *weights, bias = values.tolist()
-        scores_WK = sum(w * its.scores_WK for w, its in zip(weights, members, strict=True))
-        moves_KK = sum(w * its.transitions_KK for w, its in zip(weights, members, strict=True))
-        chain = chains.Chain(scores_WK + bias * is_entity_K, np.array(moves_KK), counts_N)
-        prior = (((values - defaults)[:-1] / _SPREAD) ** 2).sum() / 2 + bias**2 / 2
-        return (chain.loss(tags_W) + prior) / (1 + np.count_nonzero(tags_W))
+    def sharpness(self, outputs: TagScores) -> float:
+        """Returns the weight under which one member's loss is least."""
+        from scipy import optimize  # slow to import
 
-    bounds = [*[(_LEAST_WEIGHT, None)] * len(members), (None, None)]
-    options = {"eps": 1e-3, "ftol": 1e-4}
-    return optimize.minimize(loss, defaults, bounds=bounds, options=options).x[:-1]
+        def loss(logarithm: float) -> float:
+            scaled = math.exp(logarithm) * outputs
+            chain = chains.Chain(scaled.scores_WK, scaled.transitions_KK, self.counts_N)
+            return chain.loss(self.tags_W) + (logarithm / _SPREAD) ** 2 / 2
 
+        return math.exp(optimize.minimize_scalar(loss, bounds=(-3, 1), options={"xatol": 0.03}).x)
 
-def _bias(mixed: TagScores, tags_W: np.ndarray, counts_N: np.ndarray) -> np.ndarray:
-    """Returns [K]. F1 is averaged with that of the neighbouring biases, as it is noisy."""
-    is_entity_K = np.arange(mixed.scores_WK.shape[1]) > 0
-    true = _spans(tags_W)
+    def best(self, choices: Iterable[TagScores], doubts: np.ndarray) -> int:
+        """Returns the number of the best of a row of choices, each of which must beat its doubt.
 
-    def f1(bias: float) -> float:
-        scores_WK = mixed.scores_WK + bias * is_entity_K
-        found = _spans(chains.best_tags(scores_WK, mixed.transitions_KK, counts_N))
-        return 200 * len(np.intersect1d(true, found)) / max(1, len(true) + len(found))
+        Each one's F1 is averaged with its neighbours', as it is noisy.
+        """
+        true = _spans(self.tags_W)
 
-    smooth = np.convolve(np.pad(list(map(f1, _BIASES)), 1, "edge"), [0.25, 0.5, 0.25], "valid")
-    return (
-        _BIASES[(smooth - _DOUBT * abs(_BIASES) / max(1, len(true)) ** 0.5).argmax()] * is_entity_K
-    )
+        def f1(outputs: TagScores) -> float:
+            tags_W = chains.best_tags(outputs.scores_WK, outputs.transitions_KK, self.counts_N)
+            found = _spans(tags_W)
+            return 200 * len(np.intersect1d(true, found)) / max(1, len(true) + len(found))
+
+        smooth = np.convolve(np.pad(list(map(f1, choices)), 1, "edge"), [0.25, 0.5, 0.25], "valid")
+        return int((smooth - doubts / max(1, len(true)) ** 0.5).argmax())
 
 
 def _calibration(mixed: TagScores, dev: Split) -> tuple[float, ...]:
@@ -92,11 +97,29 @@ def fit(
     most = min(_MOST_WORDS, _MOST_MOVES // dev.scheme.outputs**2)
     rows = dev.judging[:: 1 + size // most]
     dev = dev.take(rows)
-    own = [outputs.take(rows) for outputs in members.values()]
-    tags_W = words.word_tags(own[0].words, dev.labels, dev.scheme)
-    counts_N = chains.cut(own[0].words.counts_N, tags_W)
-    weights = _weights(own, tags_W, counts_N).tolist()
-    first, *others = (weight * outputs for weight, outputs in zip(weights, own, strict=True))
-    mixed = sum(others, first)
-    bias_K = tuple(_bias(mixed, tags_W, counts_N).tolist())
-    return dict(zip(members, weights, strict=True)), bias_K, _calibration(mixed + bias_K, dev)
+    own = {name: outputs.take(rows) for name, outputs in members.items()}
+    found = next(iter(own.values())).words
+    tags_W = words.word_tags(found, dev.labels, dev.scheme)
+    sample = _Sample(tags_W, chains.cut(found.counts_N, tags_W))
+    alone = {name: sample.sharpness(outputs) for name, outputs in own.items()}
+    biases_BK = _BIASES[:, None] * (np.arange(dev.scheme.outputs) > 0)
+
+    def weights_for(share: float) -> dict[str, float]:
+        shares = {name: share if name == NETWORK else 1 - share for name in own}
+        return {name: alone[name] * its / sum(shares.values()) for name, its in shares.items()}
+
+    def mixed(share: float) -> TagScores:
+        first, *others = (weight * own[name] for name, weight in weights_for(share).items())
+        return sum(others, first)
+
+    def best_bias(outputs: TagScores) -> tuple[float, ...]:
+        choices = (outputs + bias_K for bias_K in biases_BK)
+        return tuple(biases_BK[sample.best(choices, _DOUBT_OF_BIAS * abs(_BIASES))].tolist())
+
+    share = _USUAL_SHARE
+    bias_K = best_bias(mixed(share))
+    if len(own) > 1:
+        doubts = _DOUBT_OF_SHARE * abs(_SHARES - _USUAL_SHARE)
+        share = _SHARES.item(sample.best((mixed(its) + bias_K for its in _SHARES.tolist()), doubts))
+        bias_K = best_bias(mixed(share))
+    return weights_for(share), bias_K, _calibration(mixed(share) + bias_K, dev)

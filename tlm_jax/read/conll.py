@@ -91,7 +91,7 @@ def _sentences(
     """Yields each sentence's first line, its words, and their tags if there is a column of them."""
     numbered = enumerate(map(_cells, lines), 1)
     for is_sentence, group in itertools.groupby(numbered, lambda row: bool(row[1])):
-        rows = []
+        rows: list[tuple[int, str, str]] = []
         for line, cells in group if is_sentence else ():
             is_tagged = tag and len(cells) > max(1, -tag - 1) and TAG.fullmatch(cells[tag])
             is_plain = len(cells) == width and " " not in cells[0]

@@ -5,7 +5,6 @@ Dropping them makes it learn a name's company and shape too, which is all that a
 Shapes: W words, F features of each, R rows of the kernel, K tags.
 """
 
-import os
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,14 +12,13 @@ import numpy as np
 from tlm_jax.kinds import chains
 from tlm_jax.records import ragged
 
-_FEWEST_TEXTS = int(
-    os.environ.get("FEW", 2)
-)  # that have a feature. So no secret of a single text becomes one
+_FEWEST_TEXTS = 2  # that have a feature. So no secret of a single text becomes one
 _MOST_WEIGHTS = 30_000_000
 _BATCH_WORDS = (100, 600)  # the fewest and the most
 _FEWEST_BATCHES = 40  # in a pass, as far as those bounds allow
-_RATE = float(os.environ.get("RATE", 0.2))
-_DROPPED = float(os.environ.get("DROP", 0.2))
+_RATE = 0.15
+_DROPPED = 0.3
+_FIRST_SQUARE = 0.1  # so that a tiny first slope is no full step
 _AVERAGED = 0.5  # the last share of the passes, whose weights' mean is kept
 
 
@@ -85,7 +83,7 @@ def fit(
     random = np.random.default_rng(0)
     # The transitions are K more rows, after those of the kernel.
     values_RK, mean_RK = np.zeros((2, rows + tags, tags), np.float32)
-    squares_RK = np.full_like(values_RK, float(os.environ.get("EPS", 0.1)))
+    squares_RK = np.full_like(values_RK, _FIRST_SQUARE)
     averaged = max(1, int(_AVERAGED * passes))
     for done in range(passes):
         for number in random.permutation(len(batches)):

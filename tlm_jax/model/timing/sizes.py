@@ -125,8 +125,9 @@ def of_data(
             seconds < (1 - costs.LINEAR_SHARE) * budget.left() + 1
         )  # so the linear model grows too
         needed = budget.seconds - spare * (1.1 / (1 - costs.LINEAR_SHARE) if is_cut else 1.3)
+        simple = "CRF" if all(task.scheme.marks_spans for task in tasks) else "linear model"
         log.warning(
-            "The minutes are too few for a network on this machine, so you get the linear model. "
+            f"The minutes are too few for a network on this machine, so you get the {simple}. "
             f"A network needs about {math.ceil(needed / 60)}."
         )
         return {"has_network": False}, {}

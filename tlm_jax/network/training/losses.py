@@ -1,7 +1,6 @@
 """The two losses that the objectives are made of: the masked tokens', and the task's."""
 
 import dataclasses
-import os
 from typing import Any
 
 import jax
@@ -14,7 +13,6 @@ from tlm_jax.network.network import Transformer, head_name
 from tlm_jax.network.training.masking import Masked
 from tlm_jax.records.packing import Batch
 
-_TAG_SCALE = float(os.environ.get("TAG_SCALE", 4))
 _IMPOSSIBLE = -1e9  # finite, so that a place with no target times its weight of 0 is 0
 
 
@@ -76,7 +74,7 @@ class TaskLoss:
             weights_BL = (segments_BL > 0).astype(jnp.float32)
             if batch.weights is not None:
                 weights_BL *= jnp.take_along_axis(batch.weights, jnp.maximum(0, segments_BL - 1), 1)
-            return _TAG_SCALE * normalised(weights_BL)
+            return normalised(weights_BL)
         weights = self.scheme.example_weights(PARTS, batch.targets, self.class_weights)
         if batch.weights is not None:
             weights *= batch.weights

@@ -25,6 +25,9 @@ from tlm_jax.records.packing import Layout
 from tlm_jax.records.windows import limit_for
 
 _LABELS_OF_A_USUAL_LOSS = 4.7  # a mean over so many is about as large as the loss of one class
+# Times the adversary's distance, which all the words of a text must share. So strong a one would
+# keep a new head from learning at all, and is only for a head that has been trained already.
+_REACH_FOR_TAGS = 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -199,7 +202,8 @@ class Finetune(Stage):
             spec = dataclasses.replace(spec, dropout=options.dropout)
         super().__init__(settings, dataclasses.replace(setup, spec=spec), tasks)
         (task,) = tasks
-        objective = TaskObjective(setup.task_loss(task, 0), options.adversarial)
+        reach = _REACH_FOR_TAGS if setup.schemes[task].marks_spans and setup.keeps_heads else 1
+        objective = TaskObjective(setup.task_loss(task, 0), reach * options.adversarial)
         self.seed = (settings.finetune_seed, 1)
         self.inherits = ("encoder", "heads") if setup.keeps_heads else ("encoder",)
         self.sources = {0: Source(task, setup.layout(settings.rows, task), objective)}

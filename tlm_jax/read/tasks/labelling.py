@@ -314,10 +314,10 @@ def read(
     if not (model.marks_spans if model else options.kind == kinds.Spans.kind):
         try:
             return _of_whole_texts(groups, options, metric, hints, model, more)
-        except TlmError:  # a file that labels both its texts and its words is read for the texts
+        except TlmError as error:  # a file that labels its texts too is read for those labels
             first = next(iter(groups.values()))[0]
             is_open = not model and options.kind not in kinds.KINDS and not is_pipe(first.path)
-            if not (is_open and span_rows.are_in(first, options)):
+            if not (is_open and span_rows.are_in(first, options, error)):
                 raise
     by_split = span_rows.read(groups, more, options, hints, is_for_training=not model)
     _respell(by_split, kinds.Spans, model, as_written=options.kind in kinds.KINDS)

@@ -96,7 +96,7 @@ def _mark(item: Any) -> Mark:
         start, end, name = (values[0] if values else None for values in found)
         quote = item.get("text")
     elif isinstance(item, list | tuple) and len(item) > 2:
-        start, end, name, quote = *item[:3], None
+        start, end, name, quote = item[0], item[1], item[2], None
     else:
         start = end = name = quote = None
     if isinstance(name, list) and len(name) > 1:
@@ -110,7 +110,12 @@ def _mark(item: Any) -> Mark:
             f"{excerpt(str(item))} is no span. Give its start, its end and its type, as in "
             '[0, 5, "PER"] or {"start": 0, "end": 5, "label": "PER"}.'
         )
-    return Mark(*map(int, offsets), labels.name_of(name), quote if isinstance(quote, str) else None)
+    return Mark(
+        int(offsets[0]),
+        int(offsets[1]),
+        labels.name_of(name),
+        quote if isinstance(quote, str) else None,
+    )
 
 
 def of_offsets(cell: Any) -> list[Mark]:

@@ -35,12 +35,13 @@ def _is_of_spans(cell: tables.SpanCell) -> bool:
     return isinstance(value, list) and bool(value)
 
 
-def are_in(file: File, options: TaskOptions) -> bool:
-    """Returns whether some row of the file has spans, or a tag for each word."""
-    wanted = _wanted(options, "required", None)
-    with contextlib.suppress(TlmError), tables.open_table(file, wanted) as table:
-        return any(row.label and _is_of_spans(row.label) for row in table.rows)
-    return False
+def are_in(file: File, options: TaskOptions, failure: TlmError) -> bool:
+    """Returns whether a file has spans or tags, after the `failure` to read labels of its texts."""
+    try:
+        with tables.open_table(file, _wanted(options, "required", None)) as table:
+            return any(row.label and _is_of_spans(row.label) for row in table.rows)
+    except TlmError as error:  # the one that has found its columns says more
+        return isinstance(failure, ColumnError) and not isinstance(error, ColumnError)
 
 
 @contextlib.contextmanager
@@ -114,9 +115,7 @@ def _in_characters(
     for row in chosen:
         marks[row] = moved[row]
     if chosen:
-        log.info(
-            f"{part.path}: the offsets of {len(chosen):,} rows count UTF-16 units."
-        )
+        log.info(f"{part.path}: the offsets of {len(chosen):,} rows count UTF-16 units.")
 
 
 def _report_inside_words(part: FileRows) -> None:
@@ -132,7 +131,7 @@ def _report_inside_words(part: FileRows) -> None:
 
 
 def _of_file(file: File, wanted: Columns, roles: Mapping[str, str], is_further: bool) -> FileRows:
-    """An empty cell means no entities. In a further file, as `suggest` writes it, it is no label."""
+    """An empty cell means no entities. In a further file, as of `suggest`, it is no label."""
     part, cells = rows.with_cells(file, wanted, roles)
     if is_further:
         part.texts = list(map(from_csv_cell, part.texts))
