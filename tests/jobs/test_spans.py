@@ -201,13 +201,15 @@ def test_joint_training_beside_a_classifier_on_a_mesh_and_from_that_run(task, co
     values = {"task.path": [str(spans), str(task)], "corpus.path": str(corpus), "mesh.fsdp": 2}
     values |= {"finetune.steps": 120, "vocabulary.size": 600, "finetune.adversarial": 0}
     values |= {"model.primed": True, "model.heads": 4, "model.local_layers": 1, "model.window": 2}
+    values["finetune.learning_rate"] = 0.02
     results = support.train(tmp_path / "run", values, devices=4)["tasks"]["names"]
     assert results["test"] > 70
     model = tlm_jax.load(tmp_path / "run/tasks/names")
     texts, truths = zip(*entities.examples(30, 2, long), strict=True)
     assert entities.f1(model.predict(texts), truths) == pytest.approx(results["test"])
 
-    values = {"records": tmp_path / "run/records", "joint.steps": 0, "finetune.adversarial": 0}
+    values = {key: value for key, value in values.items() if key.startswith("finetune")}
+    values |= {"records": tmp_path / "run/records", "joint.steps": 0}
     again = support.train(tmp_path / "again", values | {"init_from": tmp_path / "run"})
     assert again["tasks"]["names"]["baseline"] == results["baseline"]  # from the RECORDS alone
     assert again["tasks"]["names"]["test"] > 70

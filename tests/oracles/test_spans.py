@@ -59,7 +59,9 @@ def run(request, tmp_path_factory):
     if request.param == "roberta":  # with random weights, and a tokenizer of bytes
         tokenizer = transformers.AutoTokenizer.from_pretrained("FacebookAI/roberta-base")
         sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-        config = transformers.RobertaConfig(len(tokenizer), intermediate_size=48, **sizes)
+        config = transformers.RobertaConfig(
+            vocab_size=len(tokenizer), intermediate_size=48, **sizes
+        )
         transformers.set_seed(0)
         for part in (transformers.RobertaModel(config), tokenizer):
             part.save_pretrained(start := place / "start")
