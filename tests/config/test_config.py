@@ -25,7 +25,7 @@ TASKS = ["ag", "hyp", "amazon", "imdb", "citation_intent", "sciie", "chemprot", 
         ({"joint.rho2": "nan"}, "joint.rho2 must be a finite number"),
         ({"model.dropout": 1}, "model.dropout must be below 1"),
         ({"model.arch": "gpt"}, "model.arch must be one of bert, modern"),
-        ({"task.metric": "f1"}, "task.metric must be one of"),
+        ({"task.metric": "f2"}, "task.metric must be one of"),
         ({"joint.external_only": "maybe"}, "joint.external_only must be true or false"),
         (
             {"model.heads": 3, "model.width": 128},

@@ -15,7 +15,7 @@ def test_words_that_it_never_met_are_matched_by_their_spelling_alone():
     random = np.random.default_rng(0)
     stems = ["".join(random.choice(list(string.ascii_lowercase), 7)) for _ in range(300)]
     words = [stem + ending for stem in stems for ending in "ao"]
-    tokens = vocabulary.Vocabulary(vocabulary._own_tokenizer([*vocabulary.SPECIAL_TOKENS, *words]))
+    tokens = vocabulary.Vocabulary(vocabulary.own_tokenizer([*vocabulary.SPECIAL_TOKENS, *words]))
     meaningless = WordVectors.of(np.zeros((tokens.size, 16)), np.ones(tokens.size))
 
     def pairs(stems):

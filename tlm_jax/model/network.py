@@ -62,7 +62,7 @@ def _default_stage(run: Run, encoder: bool) -> str:
     if not results["stages"] and "tasks" not in results:
         raise TlmError(
             f"The run {run.path} has no network, as its minutes were enough only for the linear "
-            "model. Fit it again with more."
+            "model or the CRF. Fit it again with more."
         )
     shared = [name for name in results["stages"] if stages.STAGES[name].shared]
     if encoder and shared:

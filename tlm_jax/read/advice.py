@@ -15,6 +15,10 @@ TOKEN_LABELS = (
     "The labels are of words or spans. To learn to mark those, pass --kind spans (task.kind in a "
     "config). Otherwise give each whole text its label."
 )
+A_WORD_A_ROW = (
+    "Each row seems to be one word and its tag. To learn entities, save the words as CoNLL: a "
+    "word, a tab and its tag on each line, and an empty line after each sentence."
+)
 
 _OF_TOKENS = {"nertags", "postags", "chunktags", "upos", "spans", "entities"}
 _ENDS_IN_A_TAG = re.compile(r"(^|\s)([BI]-\S{1,40}|O)$")
@@ -65,7 +69,7 @@ def extended(error: ColumnError, sample: Sample, wanted: Columns) -> ColumnError
         flag = _as_flag("label", bits)
         return ColumnError(f"{error} If each column of 0 and 1 is a label, pass {flag}")
     if _labels_tokens(error.names, rows):
-        return ColumnError(f"{error} {TOKEN_LABELS}")
+        return ColumnError(f"{error} {A_WORD_A_ROW if wanted.spans else TOKEN_LABELS}")
     return error
 
 

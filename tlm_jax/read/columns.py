@@ -18,8 +18,7 @@ HEAD_ROWS = 50  # columns are looked for among these
 # These stand for the text column's name in plain text, and may be given as one.
 EACH_LINE = "each line"
 EACH_FILE = "each file"
-ITS_WORDS = "its words"  # and these for those of CoNLL
-ITS_TAGS = "its tags"
+ITS_WORDS = "its words"  # and this for that of CoNLL
 
 _ANNOTATORS = ("annotator", "annotatorid", "annotationid", "workerid", "rater", "raterid")
 # Each tier outranks the next. Two names of one tier in a table are ambiguous.
@@ -39,9 +38,12 @@ _LABEL = (
     ("categories", "tag", "tags", "score", "rating", "stars", "quality", "y"),
 )
 _WORDS = ("tokens", "words")
-_TAGS = ("nertags", "ner", "nertag", "biotags", "iobtags")
-_OFFSETS = ("spans", "entities", "ents")
-_SPANS = (_TAGS, _OFFSETS, ("label", "labels"), ("tags", "slots", "annotations"))
+_SPANS = (
+    ("nertags", "ner", "nertag", "biotags", "iobtags"),
+    ("spans", "entities", "ents"),
+    ("label", "labels"),
+    ("tags", "slots", "annotations"),
+)
 _PLURALS = ("labels", "categories", "tags")
 _USUAL = frozenset(name for tier in (*_TEXT, *_LABEL) for name in tier)
 _TITLES = ("title", "headline", "heading", "subject", "summary")  # the likeliest first
@@ -61,7 +63,7 @@ _PAIR_OF = {
     "premise": "hypothesis",
     "question": "sentence",
 }
-_NO_NAME = re.compile(rf"{EACH_LINE}|{EACH_FILE}|its (folder|words|tags)|__label__|(column \d+,?)+")
+_NO_NAME = re.compile(rf"{EACH_LINE}|{EACH_FILE}|its (folder|words)|__label__|(column \d+,?)+")
 _NOT_A_LETTER = re.compile(r"[\W_]+")
 
 
@@ -232,10 +234,8 @@ class _Names:
 
 
 def _text_tiers(header: _Names, wanted: Columns, may_pair: bool) -> Sequence[Sequence[str]]:
-    if wanted.spans:  # Prodigy has `tokens` beside its offsets, and tags need them
-        has_tags = any(map(header.has, _TAGS)) or not any(map(header.has, _OFFSETS))
-        by_words = has_tags and wanted.reads_labels
-        return (_WORDS, *_TEXT, ("data",)) if by_words else (*_TEXT, _WORDS, ("data",))
+    if wanted.spans:
+        return (*_TEXT, _WORDS, ("data",))
     if may_pair and header.has("question", "sentence") and plain(wanted.pair) != "question":
         return (*_TEXT[:2], ("question",))  # in GLUE's QNLI, `sentence` is the second text
     if header.has("id", "label"):
@@ -276,6 +276,8 @@ def choose(names: Sequence[str], wanted: Columns, where: str) -> Chosen:
     if may_pair:
         partner = _PAIR_OF.get(plain(names[chosen["text"][0]]), "textpair")
         pick("pair", wanted.pair, [(partner,), ("textpair", "pair")], required=bool(wanted.pair))
+    if wanted.spans and wanted.reads_labels:  # tags are for these, and offsets for the text
+        pick("words", "", [(name,) for name in _WORDS], required=False)
     if wanted.labels != "ignored":
         tiers = _SPANS if wanted.spans else _label_tiers(header)
         pick("label", wanted.label, tiers, required=wanted.labels == "required")

@@ -1,12 +1,16 @@
 """Reads CoNLL's layout: a word and its tags on each line, and an empty line after each sentence."""
 
+import ast
+import contextlib
 import itertools
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from tlm_jax.kinds import scripts
 from tlm_jax.read import advice, columns
-from tlm_jax.read.columns import ITS_TAGS, ITS_WORDS, Cells, ColumnError, Columns, NumberedRows
+from tlm_jax.read.columns import ITS_WORDS, Cells, ColumnError, Columns, NumberedRows
 from tlm_jax.read.files import TextFile, UnreadableFileError
 from tlm_jax.store.progress import excerpt, log
 
@@ -14,19 +18,33 @@ SUFFIXES = (".conll", ".conll03", ".iob", ".iob2", ".bio", ".bioes", ".bmes")
 TAG = re.compile(r"(?i:O|([BIMELSU])(?:[-_](\S.*))?)")  # the part of a span, and its type
 
 _HEAD_LINES = 5000
+_SHARE_OF_CHUNKS = 0.7
 _NEW_DOCUMENT = "-DOCSTART-"
-_CHUNKS = {"I-NP", "I-VP"}, {"B-NP", "B-VP"}  # CoNLL-2003 has a column of these before its entities
-_HEADINGS = {"tag", "tags", "label", "labels", "ner", "nertag", "nertags", "entity"}
+_OF_LABEL_STUDIO = " -X- _ "  # stands between a word and its tag, which may have spaces
+_HEADINGS = {"word", "words", "token", "tokens", "tag", "tags", "label", "labels", "ner", "nertags"}
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
+
+
+def words_in(cell: Any) -> list[Any] | None:
+    """Returns the words of a cell that is a list of them, or spells one as pandas does."""
+    if isinstance(cell, str) and cell.startswith("[") and cell.endswith("]"):
+        with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+            return list(map(ast.literal_eval, _QUOTED.findall(cell)))
+    return cell if isinstance(cell, list) else None
 
 
 def joined(words: Sequence[str]) -> tuple[str, list[int]]:
-    """Returns the words as a text, and where each starts. A script with no spaces gets none."""
+    """Returns the words as a text, and where each starts. A script with no spaces gets none.
+
+    Nor does a text that is given a character at a time, as Chinese and Korean often are.
+    """
+    is_spelt = all(len(word) < 2 for word in words) and not "".join(words).isascii()
     parts = []
     starts = []
     size = 0
     for before, word in itertools.pairwise(["", *words]):
         is_glued = not size or (scripts.is_unspaced(before[-1:]) and scripts.is_unspaced(word[:1]))
-        parts.append(word if is_glued else f" {word}")
+        parts.append(word if is_glued or (is_spelt and word) else f" {word}")
         size += len(parts[-1])
         starts.append(size - len(word))
     return "".join(parts), starts
@@ -36,18 +54,19 @@ def _cells(line: str) -> list[str]:
     line = line.rstrip("\r\n\t ")
     if not line.strip() or line.startswith(_NEW_DOCUMENT):
         return []
-    return [cell.strip(" ") for cell in re.split("\t" if "\t" in line else " +", line)]
+    between = next((its for its in ("\t", _OF_LABEL_STUDIO) if its in line), " +")
+    return [cell.strip(" ") for cell in re.split(between, line)]
 
 
-def _tag_columns(rows: Sequence[list[str]]) -> dict[int, int]:
-    """Returns the columns of tags, counted from the end, and how many words each has in spans."""
+def _tag_columns(rows: Sequence[list[str]]) -> dict[int, float]:
+    """Returns the columns of tags, counted from the end, and each one's share of words in spans."""
     found = {}
     for place in range(-1, -1 - min(map(len, rows), default=0), -1):
         cells = [row[place] for row in rows]
         # A column of Chinese or of parts of speech has no `O`, and one of initials has no types.
         sure = sum(cell.upper() == "O" or bool(TAG.fullmatch(cell) and cell[1:]) for cell in cells)
-        if 2 * sure > len(rows) and not any(chunks <= set(cells) for chunks in _CHUNKS):
-            found[place] = sum(cell.upper() != "O" for cell in cells)
+        if 2 * sure > len(rows):
+            found[place] = sum(cell.upper() != "O" for cell in cells) / len(rows)
     return found
 
 
@@ -59,30 +78,38 @@ def _head(file: TextFile) -> list[list[str]]:
     return [row for row in rows if len(row) == widths[len(widths) // 2]]
 
 
-def is_conll(file: TextFile) -> bool:
-    """Returns whether a file of another name has this layout."""
+def is_conll(file: TextFile, wanted: Columns) -> bool:
+    """Returns whether a file of another name has this layout. A task's test may have no tags."""
     rows = _head(file)
-    is_of_words = sum(" " in cell for row in rows for cell in row) <= len(rows) / 10
-    return bool(rows) and len(rows[0]) > 1 and is_of_words and bool(_tag_columns(rows))
+    if not rows or sum(" " in row[0] for row in rows) > len(rows) / 10:
+        return False
+    if len(rows[0]) == 1:
+        return wanted.labels == "optional" and wanted.hints.get("text") == ITS_WORDS
+    return bool(_tag_columns(rows))
 
 
 def _choose(rows: Sequence[list[str]], wanted: Columns, path: str) -> tuple[int, int | None]:
     """Returns the column of the words, and that of the tags counted from the end, if any."""
     width = len(rows[0])
-    tags = _tag_columns(rows) if width > 1 else {}
-    numbers = [i for i in range(width) if all(row[i].isdecimal() for row in rows)]
-    word = next((i for i in range(width) if i - width not in tags and i not in numbers), 0)
-    tag = max(tags, key=tags.__getitem__, default=None)
     for role, given in {"text": wanted.text, "label": wanted.label}.items():
         if given and not (given.isdecimal() and int(given) < width):
             flag = wanted.flag(role)
             raise ColumnError(f"{path} is CoNLL, so {flag} takes a number from 0 to {width - 1}.")
+    tags = _tag_columns(rows) if width > 1 else {}
+    numbers = [i for i in range(width) if all(row[i].isdecimal() for row in rows)]
+    others = (i for i in range(width) if i - width not in tags and i not in numbers)
+    word = int(wanted.text or next(others, 0))
     if wanted.label:
-        tag = int(wanted.label) - width
-    elif tag and len(tags) > 1 and wanted.reads_labels:
+        return word, int(wanted.label) - width
+    if as_in_train := [i for i in tags if f"column {width + i}" == wanted.hints.get("label")]:
+        return word, as_in_train[0]
+    # Chunks, as in CoNLL-2003, cover nearly every word. Nested entities are rarer than the outer.
+    choices = [place for place, share in tags.items() if share < _SHARE_OF_CHUNKS] or tags
+    tag = max(choices, key=tags.__getitem__, default=None)
+    if tag and len(choices) > 1 and wanted.spans and wanted.labels == "required":
         message = "%s has several columns of tags. Number %d is read, and %s changes that."
         log.warning(message, path, width + tag, wanted.flag("label"))
-    return int(wanted.text or word), tag
+    return word, tag
 
 
 def _sentences(
@@ -97,7 +124,7 @@ def _sentences(
             is_plain = len(cells) == width and " " not in cells[0]
             if cells[0].startswith("#") and not (is_tagged if tag else is_plain) and not rows:
                 continue  # a comment
-            if line == 1 and tag and not is_tagged and columns.plain(cells[-1]) in _HEADINGS:
+            if line == 1 and tag and not is_tagged and _HEADINGS & set(map(columns.plain, cells)):
                 continue
             if tag and len(cells) < width:
                 raise UnreadableFileError(
@@ -120,5 +147,5 @@ def read(file: TextFile, wanted: Columns) -> Cells:
     sentences = _sentences(file.lines(), word, tag, len(head[0]), file.path)
     if wanted.spans and wanted.reads_labels and tag:
         rows: NumberedRows = ((line, cells) for line, *cells in sentences)
-        return Cells({"text": (ITS_WORDS,), "label": (ITS_TAGS,)}, rows)
+        return Cells({"text": (ITS_WORDS,), "label": (f"column {len(head[0]) + tag}",)}, rows)
     return Cells({"text": (ITS_WORDS,)}, ((line, [joined(its)[0]]) for line, its, _ in sentences))

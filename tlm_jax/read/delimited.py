@@ -225,7 +225,7 @@ def read(file: TextFile, wanted: Columns, *, may_be_plain: bool = False) -> Cell
     """Reads a table with any delimiter, JSON or fastText's lines. Plain text has a row a line."""
     if json_rows.is_json(file):
         return json_rows.read(file, wanted)
-    if wanted.spans and conll.is_conll(file):
+    if wanted.spans and conll.is_conll(file, wanted):
         return conll.read(file, wanted)
     head = _head(file)
     if len(head) < _HEAD_LINES and not "".join(head).strip():

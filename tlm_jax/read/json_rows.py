@@ -155,6 +155,8 @@ def _wrapping_key(file: TextFile, wanted: Columns) -> str | None:
     except _NoValueError:  # too long for a row. If it is damaged, reading it will say so
         keys = _HOLDS_OBJECTS.findall(ahead.buffer[: 16 * BLOCK_SIZE])
         return _USUAL_WRAPPER if _USUAL_WRAPPER in keys else next(iter(keys), None)
+    if wanted.spans and first.keys() == {"classes", "annotations"}:  # around spaCy's examples
+        return "annotations"
     texts = {columns.plain(key) for key, value in first.items() if isinstance(value, str)}
     if texts & {"text", *map(columns.plain, wanted.text.split(","))}:
         return None

@@ -16,7 +16,8 @@ from tlm_jax.store.progress import log
 _HIDDEN = re.compile(r"(^|/)(\.|_SUCCESS|__MACOSX|~\$)")
 _NOT_DATA = re.compile(r"readme|licen[cs]e|manifest|dataset_infos?|dataset_dict", re.IGNORECASE)
 _MESSAGE_SUFFIX = re.compile(r"\.(eml|\d+|[0-9a-f]{8,})")  # mail is kept by its number or hash
-_SPLIT_SUFFIXES = (".train", ".dev", ".val", ".valid", ".test")  # as fastText's users name files
+# As fastText's users name files, and as CoNLL-2003 does.
+_SPLIT_SUFFIXES = (".train", ".dev", ".val", ".valid", ".test", ".testa", ".testb")
 
 
 @contextlib.contextmanager

@@ -61,10 +61,10 @@ class LabelColumns(dict[str, Any]):
 
 
 class SpanCell(NamedTuple):
-    """Holds the label of a row of entities, and the cell of its words if it came as words."""
+    """Holds the label of a row of entities, and the list of its words if it has one."""
 
     value: Any
-    words: Any
+    words: list[Any] | None
 
 
 class Row(NamedTuple):
@@ -172,12 +172,13 @@ def _rows_of_spans(cells: Cells, path: str) -> Iterator[Row]:
         if len(names) > 1:
             raise columns.ColumnError(f"{path}: spans take one {role} column, not {len(names)}.")
     by_words = any(map(columns.are_words, cells.names.get("text", ())))
-    for line, (cell, *label) in cells.rows:
-        text = cell
-        if by_words and isinstance(cell, list):
-            text = conll.joined([as_given(word, path, line) for word in cell])[0]
-        spans_cell = SpanCell(label[-1], cell if by_words else None) if label else None
-        yield Row(line, as_given(text, path, line), None, spans_cell)
+    for line, row in cells.rows:
+        own = dict(zip(cells.names, row, strict=True))
+        words = conll.words_in(own["text"] if by_words else own.get("words"))
+        if by_words and words is not None:
+            own["text"] = conll.joined([as_given(word, path, line) for word in words])[0]
+        label = SpanCell(own["label"], words) if "label" in own else None
+        yield Row(line, as_given(own["text"], path, line), None, label)
 
 
 def is_plain_text(name: str) -> bool:

@@ -59,7 +59,8 @@ def conll(path, line="{word}\t{tag}", scheme="iob2", top="", ending="\n"):
         {"line": "{number}\t{word}\t{tag}\tO"},
         {"line": "{tag}\t{word}"},
         {"line": "{word}   {tag} ", "ending": "\r\n", "top": "\ufeff\n\n"},
-        {"top": "word\ttag\n"},
+        {"top": "token\tBIO\n"},
+        {"line": "{word} -X- _ {tag}"},
     ],
 )
 def test_conll(tmp_path, name, layout):
@@ -215,3 +216,43 @@ def test_limits(tmp_path):
     write_jsonl(path, [{"text": "a " * 500_001, "spans": [[0, 1, "X"]]}])
     with pytest.raises(TlmError, match=r"line 1: .*at most 1,000,000"):
         read(path)
+
+
+def test_a_character_a_line_gives_the_text_as_it_is_written(tmp_path):
+    (path := tmp_path / "a.txt").write_text(
+        "在\tO\nN\tB-ORG\nB\tI-ORG\nA\tI-ORG\n\n서\tLOC-B\n울\tLOC-I\n에\tO\n \tO\n산\tO\n"
+    )
+    assert read(path) == [("在NBA", [(1, 4, "ORG")]), ("서울에 산", [(0, 2, "LOC")])]
+
+
+def test_offsets_count_in_the_text_and_tags_in_the_words_beside_it(tmp_path):
+    both = {"text": "Hi,  Eve!", "tokens": ["Hi", ",", "Eve", "!"]}
+    cells = [[5, 8, "PER"]], [{"span": [5, 8], "type": "PER"}], ["O", "O", "B-PER", "O"]
+    found = read(write_jsonl(tmp_path / "a.jsonl", [both | {"label": cell} for cell in cells]))
+    assert [text[start:end] for text, ((start, end, _),) in found] == ["Eve"] * 3
+
+
+@pytest.mark.parametrize("header", ["sentence_id,words,labels", "Sentence #,Word,Tag"])
+def test_a_table_with_a_row_for_each_word_is_refused(tmp_path, header):
+    rows = "".join(
+        f"Sentence: {n},New,B-LOC\nSentence: {n},York,I-LOC\nSentence: {n},is,O\n" for n in range(9)
+    )
+    (path := tmp_path / "a.csv").write_text(f"{header}\n{rows}")
+    with pytest.raises(TlmError, match="save the words as CoNLL"):
+        read(path)
+
+
+def test_the_other_splits_are_read_as_train_is(tmp_path):
+    (tmp_path / "eng.train").write_text("Ada B-PER O\nBo B-PER B-LOC\nran O O\nfar O O\n")
+    (tmp_path / "eng.testa").write_text("Cy B-PER B-LOC\nOz O B-LOC\nsat O O\n")
+    (tmp_path / "eng.testb").write_text("Di\nsat\n\nEd\n")
+    splits = reading.read_task(str(tmp_path), TaskOptions()).splits
+    assert [span.label for span in splits["dev"][0].label] == ["PER"]
+    assert [example.text for example in splits["test"]] == ["Di sat", "Ed"]
+
+
+def test_the_apostrophe_that_guards_a_spreadsheet_is_not_counted(tmp_path):
+    cells = ({"start": start, "end": start + 3, "label": "PER", "text": "Ada"} for start in (1, 2))
+    rows = [{"text": "'@Ada", "spans": [cell]} for cell in cells]
+    wanted = [("@Ada", [(1, 4, "PER")]), ("'@Ada", [(2, 5, "PER")])]
+    assert read(write_jsonl(tmp_path / "a.jsonl", rows)) == wanted

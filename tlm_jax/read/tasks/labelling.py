@@ -8,7 +8,7 @@ from tlm_jax.config.schema import TaskOptions
 from tlm_jax.errors import TlmError
 from tlm_jax.kinds.label_names import as_number, count_names, names_in
 from tlm_jax.kinds.scheme import Scheme
-from tlm_jax.read import columns, tables
+from tlm_jax.read import advice, columns, tables
 from tlm_jax.read.files import File, is_pipe
 from tlm_jax.read.tasks import (
     annotators,
@@ -242,6 +242,15 @@ def _check_classes_are_shared(by_split: BySplit) -> None:
             )
 
 
+def _check_not_tags(train: Sequence[FileRows]) -> None:
+    parts = {str(label)[:2] for label in distinct_in(train)}
+    if {"O", "B-", "I-"} <= parts <= {"O", "B-", "I-", "E-", "S-"}:
+        raise TlmError(
+            f"{train[0].path}: {advice.A_WORD_A_ROW} If these are classes, pass --kind "
+            "classification."
+        )
+
+
 def _of_whole_texts(
     groups: Mapping[str, Sequence[File]],
     options: TaskOptions,
@@ -277,6 +286,8 @@ def _of_whole_texts(
     left_out = missing.leave_out(by_split, options, classes, model)
     if not (kind or class_names or metric in kinds.Regression.metrics):
         joined_labels.check(parts)
+    if not kind and options.rules > 2:
+        _check_not_tags(by_split["train"])
     kind = kind or _infer_kind(by_split, metric, options)
     missing.settle_empty_lists(by_split, kind, options)
     if not (class_names or kind.takes_lists):

@@ -55,7 +55,9 @@ def as_list(cell: Any) -> Any:
 def as_tags(cell: Any) -> list[Any] | None:
     """Returns the tags of a cell that has one for each word, and otherwise None."""
     items = re.split(r"[\s,;|]+", cell.strip()) if isinstance(cell, str) else cell
-    if not (cell and isinstance(items, list)) or any(map(labels.is_span, items)):
+    if not (cell and isinstance(items, list)) or any(
+        isinstance(i, dict | list | tuple) for i in items
+    ):
         return None
     return items
 
@@ -94,6 +96,8 @@ def _mark(item: Any) -> Mark:
     if isinstance(item, dict):
         found = ([item[key] for key in keys if key in item] for keys in (_STARTS, _ENDS, _TYPES))
         start, end, name = (values[0] if values else None for values in found)
+        if isinstance(pair := item.get("span"), list) and len(pair) == 2:
+            start, end = pair
         quote = item.get("text")
     elif isinstance(item, list | tuple) and len(item) > 2:
         start, end, name, quote = item[0], item[1], item[2], None

@@ -10,7 +10,7 @@ from tlm_jax.config.schema import TaskOptions
 from tlm_jax.errors import TlmError
 from tlm_jax.kinds import spans
 from tlm_jax.kinds.label_names import count_names
-from tlm_jax.read import annotation_tools, columns, conll, tables
+from tlm_jax.read import advice, annotation_tools, columns, conll, tables
 from tlm_jax.read.columns import ColumnError, Columns
 from tlm_jax.read.files import File
 from tlm_jax.read.tasks import labels, row_facts, rows, span_cells
@@ -19,6 +19,7 @@ from tlm_jax.read.tasks.span_cells import Mark, TagError
 from tlm_jax.store.escaping import from_csv_cell
 from tlm_jax.store.progress import excerpt, log
 
+_PART_LAST = re.compile(r"^(.+)[-_]([BI])$")
 _DOCCANOS_COLUMNS = ("label", "labels")
 
 
@@ -27,19 +28,20 @@ def _wanted(options: TaskOptions, need: str, hints: Mapping[str, str] | None) ->
     return dataclasses.replace(wanted, pair="none", spans=True, keeps_annotator=False)
 
 
-def _is_of_spans(cell: tables.SpanCell) -> bool:
+def _is_of_spans(cell: tables.SpanCell, of_words: bool) -> bool:
     value = span_cells.as_list(cell.value)
     if tags := span_cells.as_tags(value):
         is_tagged = all(conll.TAG.fullmatch(str(tag)) for tag in tags)
-        return cell.words is not None or (is_tagged and len(tags) > 1)
+        return cell.words is not None or (is_tagged and (of_words or len(tags) > 1))
     return isinstance(value, list) and bool(value)
 
 
 def are_in(file: File, options: TaskOptions, failure: TlmError) -> bool:
     """Returns whether a file has spans or tags, after the `failure` to read labels of its texts."""
     try:
-        with tables.open_table(file, _wanted(options, "required", None)) as table:
-            return any(row.label and _is_of_spans(row.label) for row in table.rows)
+        with tables.open_table(file, _wanted(options, "optional", None)) as table:
+            of_words = columns.are_words(table.columns.get("text", ""))
+            return any(row.label and _is_of_spans(row.label, of_words) for row in table.rows)
     except TlmError as error:  # the one that has found its columns says more
         return isinstance(failure, ColumnError) and not isinstance(error, ColumnError)
 
@@ -57,9 +59,9 @@ def _at(part: FileRows, row: int) -> Iterator[None]:
 
 
 def _named(tags: Sequence[Any], class_names: Sequence[str]) -> list[str]:
-    names = [labels.name_of(tag) if isinstance(tag, str | int | float) else "?" for tag in tags]
+    names = [labels.name_of(tag) for tag in tags]
     if not all(name.lstrip("-").isdecimal() for name in names):
-        return names
+        return [n if conll.TAG.fullmatch(n) else _PART_LAST.sub(r"\2-\1", n) for n in names]
     if not class_names:
         raise labels.LabelError(
             "the tags are numbers, and the file does not name them. Save the dataset with "
@@ -83,10 +85,12 @@ def _marks(part: FileRows, cells: Sequence[tables.SpanCell]) -> tuple[list[list[
             elif value:
                 marks[row] = span_cells.of_offsets(value)
                 by_offsets.append(row)
+    if len(tagged) > 1 and all(len(tags) == 1 for tags in tagged.values()):
+        raise TlmError(f"{part.path}: {advice.A_WORD_A_ROW}")
     has_parts = span_cells.has_parts([tag for tags in tagged.values() for tag in tags])
     for row, tags in tagged.items():
         with _at(part, row):
-            if isinstance(words := span_cells.as_list(cells[row].words), list):
+            if words := cells[row].words:
                 words = [tables.as_given(word) for word in words]
                 part.texts[row], starts = conll.joined(words)
             else:
@@ -133,13 +137,15 @@ def _report_inside_words(part: FileRows) -> None:
 def _of_file(file: File, wanted: Columns, roles: Mapping[str, str], is_further: bool) -> FileRows:
     """An empty cell means no entities. In a further file, as of `suggest`, it is no label."""
     part, cells = rows.with_cells(file, wanted, roles)
-    if is_further:
-        part.texts = list(map(from_csv_cell, part.texts))
     if wanted.labels == "optional" and all(not cell or cell.value in (None, "") for cell in cells):
         part.labels = [None] * len(cells)
         return part
 
     marks, by_offsets = _marks(part, cells)
+    for row, text in enumerate(part.texts):  # a CSV of ours has an apostrophe before `@Ada`
+        if (plain := from_csv_cell(text)) != text and (marks[row] or is_further):
+            gain = span_cells.misfit(text, marks[row]) - span_cells.misfit(plain, marks[row])
+            part.texts[row] = plain if (gain or is_further) > 0 else text
     first = span_cells.as_list(cells[by_offsets[0]].value) if by_offsets else None
     is_triple = isinstance(first, list) and isinstance(first[0], list)
     by_doccano = "start_offset" in str(first) or (
@@ -152,8 +158,8 @@ def _of_file(file: File, wanted: Columns, roles: Mapping[str, str], is_further: 
             found = span_cells.checked(text, marks[row])
         part.labels.append(None if is_blank or cell.value is annotation_tools.UNANSWERED else found)
     part.keep([bool(text.strip()) for text in part.texts], "text")
-    advice = "For a text with no entities, write []" if is_further else ""
-    part.keep([label is not None for label in part.labels], "label", advice)
+    remedy = "For a text with no entities, write []" if is_further else ""
+    part.keep([label is not None for label in part.labels], "label", remedy)
     _report_inside_words(part)
     return part
 

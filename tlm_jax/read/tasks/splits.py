@@ -21,6 +21,7 @@ _MARK_OF_A_COPY = re.compile(r"\(\d+\)|copy|old|new|backup|bak|orig(inal)?|final
 
 
 def _splits_in(name: str) -> list[str]:
+    name = re.sub(r"\.testb$", ".test", re.sub(r"\.testa$", ".dev", name))  # CoNLL-2003's
     words = {re.sub("(data)?(set)?$", "", word) for word in re.split("[^a-z]+", name.lower())}
     return [split for split in SPLITS if words & _WORDS[split]]
 
