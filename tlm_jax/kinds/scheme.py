@@ -40,6 +40,7 @@ class Scheme(abc.ABC):
         problem_type: its name in a config of transformers.
         takes_lists: whether an example may have any number of labels.
         marks_spans: whether the head gives outputs for each token, and not for each text.
+        answer_key: under which a prediction has its answer.
         labels: the classes of the training split, in the order of the head's outputs.
         paired: whether an example has two texts.
         mean, deviation: the head's outputs are in these units.
@@ -51,6 +52,7 @@ class Scheme(abc.ABC):
     problem_type: ClassVar[str]
     takes_lists: ClassVar[bool] = False
     marks_spans: ClassVar[bool] = False
+    answer_key: ClassVar[str] = "label"
 
     labels: tuple[str, ...] = ()
     paired: bool = False

@@ -125,6 +125,7 @@ class Spans(Scheme):
     metrics = ("f1",)
     problem_type = "token_classification"
     marks_spans = True
+    answer_key = "spans"
 
     within_words: bool = False
     calibration: tuple[float, ...] = (1.0, 0.0)

@@ -145,6 +145,13 @@ def fit(members: Outputs, dev: Split, metric: str) -> Mix:
     return _with_offsets(mix, members, dev) if mix.thresholds else mix
 
 
+def for_checkpoint(members: Outputs, dev: Split, metric: str) -> Mix:
+    """Returns the mix that a checkpoint is judged with: only what can change a decision."""
+    if dev.scheme.marks_spans:
+        return fit(members, dev, metric)
+    return with_thresholds(RAW, members, dev, metric)
+
+
 def score_alone(outputs_NC: np.ndarray, dev: Split, metric: str) -> float:
     """Returns the score on dev of one member, once it is fitted there."""
     members = {LINEAR: outputs_NC}

@@ -203,7 +203,7 @@ class Model:
 
     def chunk(self, texts: Sequence[TextOrPair]) -> Chunk:
         return Chunk(
-            texts, self.tokenizer, self.limit, self.schemes[0] if self.marks_spans else None
+            texts, self.tokenizer, self.limit, self.schemes[0] if len(self.schemes) == 1 else None
         )
 
     def _chunks(self, texts: Texts) -> Iterator[Chunk]:
@@ -248,14 +248,12 @@ class Model:
         first = list(itertools.islice(chunks, 1))  # a few texts do not wait for a thread to start
         later = runners.map_threads(tokenized, chunks, 1, ahead=1)
         for chunk in itertools.chain(first, later):
-            readings = self._readings_of(chunk)
-            readings = readings if self.marks_spans else readings.astype(np.float64)
-            yield readings, predictions.has_text(chunk.texts)
+            yield self._readings_of(chunk), predictions.has_text(chunk.texts)
 
     def all_readings(self, texts: Texts) -> np.ndarray:
         """Returns the [N, C] probabilities or values of all the texts, or their N spans."""
-        nothing = np.empty(0, object) if self.marks_spans else np.empty((0, self.scheme.outputs))
-        return np.concatenate([nothing, *(readings for readings, _ in self.readings(texts))])
+        found = [readings for readings, _ in self.readings(texts)]
+        return np.concatenate(found) if found else np.empty((0, self.scheme.outputs))
 
     def vectors(self, texts: Texts) -> Iterator[np.ndarray]:
         """Yields float32 [N, D] for each chunk. An empty text gets zeros."""

@@ -114,7 +114,7 @@ def write_predictions(
     explain: int | None = None,
 ) -> None:
     """Writes one row for each row of the files, in order. An `out` of `-` is standard output."""
-    texts = inputs.texts("no spans" if model.marks_spans else "no label")
+    texts = inputs.texts(f"no {model.scheme.answer_key}")
     answers = model.stream(texts, top_k=top_k, min_confidence=min_confidence, explain=explain)
     columns = _our_columns(model, top_k, explain)
     names = [column.name for column in columns]

@@ -29,6 +29,10 @@ _DOUBT_OF_SHARE = 30.0
 _DOUBT_OF_BIAS = 6.0
 
 
+def most_words(tags: int) -> int:
+    return min(_MOST_WORDS, _MOST_MOVES // tags**2)
+
+
 def _spans(tags_W: np.ndarray) -> np.ndarray:
     """Returns a number for each span, which its start, its end and its type decide."""
     starts = np.flatnonzero(tags_W % 2)
@@ -94,7 +98,7 @@ def fit(
 ) -> tuple[dict[str, float], tuple[float, ...], tuple[float, ...]]:
     """Returns the fields of a `Mix`. A large dev gives only a sample."""
     size = next(iter(members.values())).words.counts_N[dev.judging].sum()
-    most = min(_MOST_WORDS, _MOST_MOVES // dev.scheme.outputs**2)
+    most = most_words(dev.scheme.outputs)
     rows = dev.judging[:: 1 + size // most]
     dev = dev.take(rows)
     own = {name: outputs.take(rows) for name, outputs in members.items()}

@@ -139,10 +139,8 @@ class Trainer:
         members = {NETWORK: self._as_outputs(task, "dev", logits)}
         dev = task.splits["dev"]
         mix = mixing.RAW
-        if self.settings.finetune.calibrate and task.scheme.marks_spans:
-            mix = mixing.fit(members, dev, task.metric)
-        elif self.settings.finetune.calibrate:
-            mix = mixing.with_thresholds(mix, members, dev, task.metric)
+        if self.settings.finetune.calibrate:
+            mix = mixing.for_checkpoint(members, dev, task.metric)
         # Hosts must agree on the best step, and their libraries may round differently.
         return hosts.gather(mixing.score(mix, members, dev, task.metric))[0]
 

@@ -125,7 +125,7 @@ class Exported(Model):
         return spans.readings_of(found.words, tags_W.astype(np.int64), confidences_W)
 
     def _readings_of(self, chunk: Chunk) -> np.ndarray:
-        return self._spans_of(chunk) if self.marks_spans else self._run(chunk, 0)
+        return self._spans_of(chunk) if self.marks_spans else self._run(chunk, 0).astype(float)
 
     def _vectors_of(self, chunk: Chunk) -> np.ndarray:
         return self._run(chunk, 1)

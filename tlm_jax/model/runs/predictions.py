@@ -44,9 +44,7 @@ def write(
     run.write(predictions_file(split), escaping.json(lines))
     if originals is None:
         return
-    columns = {
-        "predicted": [row["spans" if scheme.marks_spans else "label"] for row in predictions]
-    }
+    columns = {"predicted": [row[scheme.answer_key] for row in predictions]}
     if scheme.labels:
         confidences = zip(scheme.confidences(readings_NC).tolist(), has_text, strict=True)
         columns["confidence"] = [round(p, 4) if present else None for p, present in confidences]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from tlm_jax.kinds import intervals
+from tlm_jax.kinds.scheme import Scheme
 from tlm_jax.kinds.spans import Spans
 from tlm_jax.model import mixing
 from tlm_jax.model.member import BASELINE, CRF, NETWORK
@@ -115,8 +116,8 @@ def of(
     return results
 
 
-def _warn_of_one_class(guess: np.ndarray) -> None:
-    if guess.dtype == object:
+def _warn_of_one_class(scheme: Scheme, guess: np.ndarray) -> None:
+    if scheme.marks_spans:
         if not any(guess):
             log.warning("The model finds no span in any dev text. Train for longer, or label more.")
     elif len(guess) > 1 and (guess == guess[0]).all():
@@ -135,7 +136,7 @@ def of_choice(task: TaskData, outputs: BySplit, mixes: Mapping[str, Mix], choice
 
         return plain_scores(task.splits, guess, task.metric)
 
-    _warn_of_one_class(mixes[choice].guess(task.scheme, outputs["dev"]))
+    _warn_of_one_class(task.scheme, mixes[choice].guess(task.scheme, outputs["dev"]))
     baseline = CRF if CRF in mixes else BASELINE
     found = {
         "task": task.name,

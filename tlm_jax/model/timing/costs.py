@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 from tlm_jax.config import scaling
 from tlm_jax.config.schema import Settings
+from tlm_jax.model import span_mixing
 from tlm_jax.model.linear.features import characters_in
 from tlm_jax.model.scoring.split import TaskData
 from tlm_jax.model.timing.budget import Budget
@@ -32,6 +33,10 @@ _LINEAR_A_MB = 5.0
 _LINEAR_A_MB_AND_OUTPUT = 0.3
 _CRF_A_MB = 12.0
 _CRF_A_MB_AND_TAG = 0.25
+_DECODING_A_TOKEN = 4e-7
+_DECODING_A_MOVE = 1e-9  # from one tag to another
+_DECODINGS_OF_SAMPLE = 130
+_DECODINGS = 25  # one that gives confidences counts as several
 _FEWEST_SECONDS = 15  # of fine-tuning, for a network to be worth its overhead
 _FEWEST_JOINT_SECONDS = 30
 _FOLDS_SHARE = 0.25  # of the time, at most, for the members other than the network
@@ -92,6 +97,13 @@ def seconds_for_linear(megabytes: float, outputs: int, machine: Machine) -> floa
 
 def seconds_for_crf(megabytes: float, tags: int, machine: Machine) -> float:
     return machine.slowness * megabytes * (_CRF_A_MB + _CRF_A_MB_AND_TAG * tags)
+
+
+def seconds_to_decode(dev_tokens: float, tokens: float, tags: int, machine: Machine) -> float:
+    """Returns what fitting a tagger's mixes on a sample of dev takes, and then scoring them."""
+    a_token = _DECODING_A_TOKEN + _DECODING_A_MOVE * tags**2
+    sample = min(dev_tokens, span_mixing.most_words(tags))
+    return machine.slowness * a_token * (_DECODINGS_OF_SAMPLE * sample + _DECODINGS * tokens)
 
 
 def seconds_for_others(settings: Settings, tasks: Sequence[TaskData], budget: Budget) -> float:

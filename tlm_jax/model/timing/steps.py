@@ -70,6 +70,9 @@ def _seconds_for(
         scored += float(lengths["dev"].sum()) / settings.finetune.eval_every
         seconds -= costs.FORWARD_SHARE * a_token * scored + machine.slowness * costs.END
         seconds -= costs.seconds_to_store(sum(map(len, lengths.values())), outputs, machine)
+        if task.scheme.marks_spans:
+            tokens = sum(float(its.sum()) for its in lengths.values())
+            seconds -= costs.seconds_to_decode(lengths["dev"].sum(), tokens, outputs, machine)
         if stage.shared or number:
             seconds -= shape.seconds_to_compile(costs.COMPILE_FINETUNE, machine)
         if number and not machine.on_accelerator:

@@ -137,7 +137,8 @@ def _report_inside_words(part: FileRows) -> None:
 def _of_file(file: File, wanted: Columns, roles: Mapping[str, str], is_further: bool) -> FileRows:
     """An empty cell means no entities. In a further file, as of `suggest`, it is no label."""
     part, cells = rows.with_cells(file, wanted, roles)
-    if wanted.labels == "optional" and all(not cell or cell.value in (None, "") for cell in cells):
+    blanks = None, "", annotation_tools.UNANSWERED
+    if wanted.labels == "optional" and all(not cell or cell.value in blanks for cell in cells):
         part.labels = [None] * len(cells)
         return part
 
@@ -153,7 +154,7 @@ def _of_file(file: File, wanted: Columns, roles: Mapping[str, str], is_further: 
     )
     _in_characters(part, marks, by_offsets, by_doccano)
     for row, (text, cell) in enumerate(zip(part.texts, cells, strict=True)):
-        is_blank = is_further and cell.value in (None, "")
+        is_blank = is_further and cell.value in blanks
         with _at(part, row):
             found = span_cells.checked(text, marks[row])
         part.labels.append(None if is_blank or cell.value is annotation_tools.UNANSWERED else found)
