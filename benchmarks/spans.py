@@ -15,6 +15,9 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+from seqeval.metrics.sequence_labeling import get_entities
+
 from benchmarks import span_peers
 
 
@@ -30,6 +33,21 @@ def _of_peer(name: str, task: str, minutes: float) -> dict[str, object]:
     return {split: span_peers.f1(tagger, splits[split]) for split in ("dev", "test")}
 
 
+def calibration_error(run: str, task: str) -> float:
+    """Returns the mean gap between confidence and accuracy on test, in ten bins."""
+    lines = Path(run, "test_predictions.jsonl").read_text().splitlines()
+    gaps = np.zeros(10)
+    count = 0
+    for line, (words, tags) in zip(lines, _sentences(f"{task}/test.conll"), strict=True):
+        starts = np.cumsum([0, *(len(word) + 1 for word in words)]).tolist()
+        true = {(starts[a], starts[b + 1] - 1, label) for label, a, b in get_entities(tags)}
+        for span in json.loads(line)["spans"]:
+            is_right = (span["start"], span["end"], span["label"]) in true
+            gaps[int(10 * span["confidence"])] += span["confidence"] - is_right
+            count += 1
+    return 100 * abs(gaps).sum() / max(1, count)
+
+
 def _of_fit(task: str, flags: argparse.Namespace) -> dict[str, object]:
     """An empty cache makes it compile, and count its vectors, within the minutes."""
     with tempfile.TemporaryDirectory() as folder:
@@ -39,7 +57,9 @@ def _of_fit(task: str, flags: argparse.Namespace) -> dict[str, object]:
         environment = os.environ | {"TLM_CACHE": f"{folder}/cache"}
         subprocess.run(command, check=True, stdout=sys.stderr, env=environment)
         results = json.loads(Path(run, "results.json").read_text())
-    return {key: results[key] for key in ("dev", "test", "choice", "baseline", "network")}
+        results["calibration_error"] = calibration_error(run, task)
+    keys = "dev", "test", "test_as_published", "choice", "baseline", "network", "calibration_error"
+    return {key: results.get(key) for key in keys}
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ from tlm_jax.errors import TlmError
 from tlm_jax.jobs.report import advice, findings, plots
 from tlm_jax.jobs.report.findings import Findings
 from tlm_jax.jobs.task_runs import TaskRuns
+from tlm_jax.model.member import CRF
 from tlm_jax.model.runs.description import Description
 from tlm_jax.model.runs.run import (
     CONFIG_FILE,
@@ -53,12 +54,13 @@ def _marked(quote: dict[str, Any]) -> Iterator[tuple[str, bool]]:
 
 
 def _scores(results: Results, found: Findings) -> dict[str, Results]:
-    """Returns the rows of the table. Only what was kept and the network were scored on test."""
+    """Returns the rows of the table. Some members were not scored on test."""
     choice = results.get("choice")
     rows = {f"kept: {MEMBER_NAMES.get(choice, choice)}" if choice else "this model": results}
     for name, dev in results.get("candidates", {}).items():
         if name != choice:
-            rows[MEMBER_NAMES.get(name, name)] = results.get(name) or {"dev": dev, "test": None}
+            own = results.get("baseline" if name == CRF else name)
+            rows[MEMBER_NAMES.get(name, name)] = own or {"dev": dev, "test": None}
     baselines = reversed(found["baselines"].items())
     return rows | {findings.BASELINE_NAMES[name]: score for name, score in baselines}
 
