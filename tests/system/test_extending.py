@@ -55,7 +55,7 @@ class Prior(ArrayMember):
 CHANGES = {
     "tlm_jax/kinds/__init__.py": {
         "# The first is the default.": KIND,
-        r"Multilabel, Regression\)": "Multilabel, Regression, Ordinal)",
+        r"Regression, Spans\)": "Regression, Spans, Ordinal)",
     },
     "tlm_jax/network/training/stages.py": {"# In order,": STAGE, r"\(Joint, ": "(Joint, Adapt, "},
     "tlm_jax/store/migrations.py": {'"minutes": None,': '"minutes": None, "adapt.steps": 0,'},

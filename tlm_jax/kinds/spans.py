@@ -15,6 +15,7 @@ import numpy as np
 from tlm_jax.errors import TlmError
 from tlm_jax.kinds import chains, label_names, metrics, scripts
 from tlm_jax.kinds.chains import Words
+from tlm_jax.kinds.classification import Classification
 from tlm_jax.kinds.label_names import Label, Span
 from tlm_jax.kinds.scheme import Array, LossParts, Scheme
 
@@ -171,10 +172,8 @@ class Spans(Scheme):
     def targets(
         self, slots: int, filled: np.ndarray, values: np.ndarray, counts: np.ndarray
     ) -> np.ndarray:
-        """Each token is a slot, and its value is its tag."""
-        targets = np.zeros(slots, np.int32)
-        targets[filled] = values
-        return targets
+        """Each token is a slot, and its tag is its class."""
+        return Classification().targets(slots, filled, values, counts)
 
     def losses(
         self, parts: LossParts, outputs_BMC: Array, targets: Array, weights: Sequence[float]
