@@ -224,8 +224,8 @@ def predict(texts, **options):
     time.sleep(1 if "slow" in texts else 0)
     return [{"label": "a", "probabilities": {}} for _ in texts]
 
-model = types.SimpleNamespace(marks_spans=False, check_suits=lambda **_: None,
-    predict=predict, labels=("a",), paired=False, may_take_pairs=False)
+model = types.SimpleNamespace(predict=predict, labels=("a",), paired=False, may_take_pairs=False)
+model.marks_spans, model.check_suits = False, lambda **options: None
 tlm_jax.load = lambda path: model
 for name in sys.argv.pop(1).split(","):
     sys.modules[name] = None
