@@ -38,7 +38,7 @@ class GraphWords:
         self._goes_on_BL = goes_on_BL
         is_first_BL = op("Mul", is_text_BL, op("Sub", 1, goes_on_BL))
         self._numbers_BL = op("CumSum", is_first_BL, 1)  # of each token's word, from 1
-        self.places_L = op("Range", 0, op("Gather", op("Shape", self.ids_BL), 1), 1)
+        places_L = op("Range", 0, op("Gather", op("Shape", self.ids_BL), 1), 1)
         counts_B1 = op("ReduceSum", is_first_BL, [1])
         places_W = tokens.count_to_most(op("Max", counts_B1, 1))
         self.is_word_BW1 = op("Unsqueeze", op("Less", places_W, counts_B1), [2])
@@ -48,7 +48,7 @@ class GraphWords:
             zeros_BL = op("Mul", self.ids_BL, 0)
             slots_BL = op("Mul", self._numbers_BL, is_wanted_BL)
             found_BL = op(
-                "ScatterElements", zeros_BL, slots_BL, op("Add", zeros_BL, self.places_L), axis=1
+                "ScatterElements", zeros_BL, slots_BL, op("Add", zeros_BL, places_L), axis=1
             )
             return op("Gather", found_BL, op("Add", places_W, 1), axis=1)
 

@@ -64,7 +64,7 @@ def one_or_several(names: Iterable[str]) -> Label:
     return listed[0] if len(listed) == 1 else listed
 
 
-def is_span(item: Any) -> bool:
+def _is_span(item: Any) -> bool:
     if isinstance(item, dict):
         return "start" in item or "start_offset" in item
     return isinstance(item, list | tuple) and len(item) > 2 and isinstance(item[0], int)
@@ -77,7 +77,7 @@ def _is_answer(value: Any) -> bool:
 
 
 def _refusal(value: Any) -> LabelError:
-    if any(map(is_span, value if isinstance(value, list) else [value])):
+    if any(map(_is_span, value if isinstance(value, list) else [value])):
         return LabelError(advice.TOKEN_LABELS)
     return LabelError(
         "a label must be a text, a number, a boolean or a list of those. To read one key of an "
